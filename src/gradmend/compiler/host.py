@@ -49,7 +49,7 @@ class Call:
 
     def __init__(self, function: HostFunction, inputs: Sequence[np.ndarray]) -> None:
         outputs, self._pullback = function(inputs)
-        self.outputs = [np.asarray(output) for output in outputs]
+        self.outputs = list(map(np.asarray, outputs))
         self._input_types = [(array.shape, array.dtype) for array in inputs]
 
     def gradients(self, cotangents: Sequence[np.ndarray | None]) -> list[np.ndarray]:

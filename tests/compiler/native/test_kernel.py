@@ -82,6 +82,16 @@ def test_the_gradient_ignores_later_changes_to_inputs_and_outputs():
         np.testing.assert_array_equal(pullback([weights])[-1], wanted)
 
 
+@pytest.mark.parametrize("hold", [lambda a: a, lambda a: a[5:].T.view(np.int64), memoryview])
+def test_a_large_result_is_recycled_only_once_nothing_sees_it(hold):
+    kernel, (size, x) = compiled(lambda x: np.cumsum(x, 1) ** 2, *normal((100, 100)))
+    held = [hold(array) for (array,) in run(kernel, [size, x])]
+    before = [np.array(each) for each in held]
+    places = {run(kernel, [size, x + step])[0][0].ctypes.data for step in range(1, 6)}
+    assert all(map(np.array_equal, held, before))
+    assert len(places) == 1
+
+
 def test_strided_and_read_only_inputs():
     x, w = normal((5, 8), (3, 5))
     x.flags.writeable = False

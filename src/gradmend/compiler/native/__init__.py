@@ -7,15 +7,16 @@ import numpy as np
 from gradmend.compiler.backend import HostFunction
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Graph, ops_in
-from gradmend.compiler.native.interface import Interface
+from gradmend.compiler.native.interface import Interface, Unchanging
 from gradmend.compiler.native.loops.scalarise import supports
 
-__all__ = ["compile_graph", "supports"]
+__all__ = ["Unchanging", "compile_graph", "supports"]
 
 
 def compile_graph(graph: Graph, float_dtype: Any) -> HostFunction:
-    """A function of the graph's sizes and then its inputs. Half precision is computed and returned as single.
+    """A function of the graph's sizes and then its inputs, each an array or an `Unchanging`.
 
+    Half precision is computed and returned as single.
     Raises `Unsupported` now for what has no machine code, and from a call where an assumed `require` fails.
     """
     # These load LLVM, which a program that never takes this route is spared.

@@ -22,6 +22,17 @@ def is_literal(constant: np.ndarray) -> bool:
     return abs(number) == np.inf or (abs(number) <= 16 and (2 * number).is_integer())
 
 
+class Unchanging:
+    """An input that nothing will write to again, so that a kernel converts it once and never copies it."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._array, self.shape = array, array.shape
+
+    def as_dtype(self, dtype: np.dtype[Any]) -> np.ndarray:
+        self._array = np.asarray(self._array, dtype, order="C")
+        return self._array
+
+
 class _Outline(Printer):
     def parameter(self, value: Any) -> str:
         return "data" if isinstance(value, np.ndarray) and not is_literal(value) else super().parameter(value)

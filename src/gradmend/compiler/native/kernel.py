@@ -1,9 +1,13 @@
 """Machine code as a function of NumPy arrays."""
 
 import ctypes
+import itertools
 import json
+import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +15,13 @@ import numpy as np
 from gradmend.compiler.backend import Pullback
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import TERMS, evaluate
-from gradmend.compiler.native import runtime
+from gradmend.compiler.native import runtime, workspace
 from gradmend.compiler.native.failures import failure
-from gradmend.compiler.native.interface import Interface
-from gradmend.compiler.native.runtime import Workspace, address_of, aligned_empty
+from gradmend.compiler.native.interface import Interface, Unchanging
+from gradmend.compiler.native.workspace import Workspace, address_of
+
+Shapes = tuple[tuple[int, ...], ...]
+_REMEMBERED_SHAPES = 16
 
 
 class Compiled(NamedTuple):
@@ -38,19 +45,17 @@ class _Pass:
     def __init__(self, kernel: "Kernel", name: str) -> None:
         self._compiled, self._requirements = kernel.compiled, kernel.interface.requirements
         self._library = kernel.library
-        self._function = kernel.library.function(name, ctypes.c_void_p)
+        self._function = kernel.library.function(name, ctypes.c_char_p)
         self._token = object()
-        weakref.finalize(self, runtime.drop_workspaces, self._token)
+        weakref.finalize(self, workspace.drop_all, self._token)
 
     def take(self) -> Workspace:
-        threads = runtime.pool(self._compiled.uses_threads).threads
-        return runtime.take_workspace(self._token, self._compiled.slots, threads)
+        return workspace.take(self._token, self._compiled.slots, runtime.pool(self._compiled.uses_threads).threads)
 
-    def run(self, workspace: Workspace, kept: Workspace, arrays: Sequence[np.ndarray | None]) -> None:
+    def run(self, own: Workspace, kept: Workspace, addresses: list[int]) -> None:
         pool = runtime.pool(self._compiled.uses_threads)
-        record = [workspace.address, workspace.row_length, kept.address, pool.address, workspace.threads]
-        record += [0 if array is None else address_of(array) for array in arrays]
-        if code := self._function((ctypes.c_uint64 * len(record))(*record)):
+        record = (own.address, own.row_length, kept.address, pool.address, own.threads, *addresses)
+        if code := self._function(struct.pack(f"{len(record)}Q", *record)):
             raise failure(code, self._requirements)
 
 
@@ -61,57 +66,73 @@ class Kernel:
         self.interface, self.compiled = interface, compiled
         self.library = runtime.load(compiled.code)
         self.forward, self.backward = _Pass(self, "forward"), _Pass(self, "backward")
+        self.reads, self.writes = frozenset(compiled.reads), frozenset(compiled.writes)
         self._constants = interface.constants()
+        self._constant_addresses = list(map(address_of, self._constants))
+        self._dtypes = [interface.dtypes[value.kind] for value in interface.given]
+        self._output_dtypes = [interface.dtypes[value.kind] for value in interface.graph.outputs]
+        self._integers = [place for place, value in enumerate(interface.given) if _is_integer(value)]
+        self._output_shapes = lru_cache(_REMEMBERED_SHAPES)(partial(_output_shapes, interface))
 
-    def __call__(self, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], Pullback]:
-        interface, reads = self.interface, self.compiled.reads
-        workspace = self.forward.take()
-        given = []
-        # The caller may change its arrays before it asks for the gradient, so the backward pass reads copies.
-        for place, (value, array) in enumerate(zip(interface.given, inputs, strict=True)):
-            dtype = interface.dtypes[value.kind]
-            given.append(workspace.copy(place, np.asarray(array), dtype) if place in reads else _plain(array, dtype))
-        pairs = list(zip(interface.given, given, strict=True))
-        integers = {value: int(array) for value, array in pairs if value.kind == "int" and not array.ndim}
-        for value, array in pairs:
-            _check(value, array, integers)
-        results = interface.graph.outputs
-        outputs = [aligned_empty(_shape(out, integers), interface.dtypes[out.kind]) for out in results]
-        arrays = [*given, *self._constants, *outputs]
-        self.forward.run(workspace, workspace, arrays)
-        for place, output in enumerate(outputs, interface.first_output):
-            arrays[place] = workspace.copy(place, output, output.dtype) if place in reads else output
-        return outputs, _Pullback(self, workspace, arrays)
+    def __call__(self, inputs: Sequence[Any]) -> tuple[list[np.ndarray], Pullback]:
+        own, reads, arrays = self.forward.take(), self.reads, []
+        for place, (array, dtype) in enumerate(zip(inputs, self._dtypes, strict=True)):
+            if type(array) is Unchanging:
+                arrays.append(array.as_dtype(dtype))
+            elif place in reads or array.dtype != dtype:
+                # The caller may change its arrays before it asks for the gradient.
+                arrays.append(own.copy(place, array, dtype))
+            else:
+                arrays.append(_plain(array, dtype))
+        shapes = tuple([array.shape for array in arrays])
+        output_shapes = self._output_shapes(shapes, *[int(arrays[place]) for place in self._integers])
+        first = self.interface.first_output
+        outputs = list(map(own.result, itertools.count(first), output_shapes, self._output_dtypes))
+        addresses = [*map(address_of, arrays), *self._constant_addresses, *map(address_of, outputs)]
+        self.forward.run(own, own, addresses)
+        addresses = [address if place in reads else 0 for place, address in enumerate(addresses)]
+        for place, output in enumerate(outputs, first):
+            if place in reads:
+                addresses[place] = address_of(own.copy(place, output, output.dtype))
+        read = [array for place, array in enumerate(arrays) if place in reads]
+        return outputs, _Pullback(self, own, read, addresses, shapes, output_shapes)
 
 
+@dataclass(slots=True, eq=False)
 class _Pullback:
-    def __init__(self, kernel: Kernel, kept: Workspace, arrays: list[np.ndarray]) -> None:
-        self._kernel, self._kept = kernel, kept
-        weakref.finalize(self, runtime.give_back, kept)
-        self._shapes = [array.shape for array in arrays]
-        self._arrays = [array if place in kernel.compiled.reads else None for place, array in enumerate(arrays)]
+    kernel: Kernel
+    kept: Workspace
+    # The inputs that the backward pass reads, held so that their addresses stay good.
+    read: list[np.ndarray]
+    addresses: list[int]
+    input_shapes: Shapes
+    output_shapes: Shapes
 
     def __call__(self, cotangents: Sequence[np.ndarray]) -> list[np.ndarray | None]:
-        kernel, interface = self._kernel, self._kernel.interface
-        real, workspace = interface.dtypes["float"], kernel.backward.take()
+        kernel, interface = self.kernel, self.kernel.interface
+        real, own = interface.dtypes["float"], kernel.backward.take()
         seeds: list[np.ndarray | None] = []
-        for n, (_, given) in enumerate(zip(interface.graph.outputs, cotangents, strict=True)):
-            place, shape = interface.first_cotangent + n, self._shapes[interface.first_output + n]
-            seed = given if np.shape(given) == shape else np.broadcast_to(given, shape)
-            if place in kernel.compiled.writes:
-                seeds.append(workspace.copy(place, np.asarray(seed), real))
+        for place, (shape, given) in enumerate(zip(self.output_shapes, cotangents, strict=True)):
+            place += interface.first_cotangent
+            seed = np.asarray(given) if np.shape(given) == shape else np.broadcast_to(given, shape)
+            if place in kernel.writes or (place in kernel.reads and seed.dtype != real):
+                seeds.append(own.copy(place, seed, real))
             else:
-                seeds.append(_plain(seed, real) if place in kernel.compiled.reads else None)
+                seeds.append(_plain(seed, real) if place in kernel.reads else None)
         gradients = [
-            aligned_empty(shape, real) if place in kernel.compiled.writes else None
-            for place, shape in enumerate(self._shapes[: len(interface.given)], interface.first_gradient)
+            own.result(place, shape, real) if place in kernel.writes else None
+            for place, shape in enumerate(self.input_shapes, interface.first_gradient)
         ]
-        kernel.backward.run(workspace, self._kept, [*self._arrays, *seeds, *gradients])
-        runtime.give_back(workspace)
-        return [
-            np.zeros(self._shapes[n], real) if gradient is None and n in interface.differentiated else gradient
-            for n, gradient in enumerate(gradients)
-        ]
+        more = [0 if array is None else address_of(array) for array in (*seeds, *gradients)]
+        kernel.backward.run(own, self.kept, self.addresses + more)
+        workspace.give_back(own)
+        for place in interface.differentiated:
+            if gradients[place] is None:
+                gradients[place] = np.zeros(self.input_shapes[place], real)
+        return gradients
+
+    def __del__(self, give_back: Callable[[Workspace], None] = workspace.give_back) -> None:
+        give_back(self.kept)
 
 
 def _plain(array: Any, dtype: np.dtype[Any]) -> np.ndarray:
@@ -119,14 +140,21 @@ def _plain(array: Any, dtype: np.dtype[Any]) -> np.ndarray:
     return plain if plain.flags.aligned else plain.copy()
 
 
-def _shape(value: Value, integers: dict[Value, int]) -> tuple[int, ...]:
-    return tuple(evaluate(size, integers.__getitem__, TERMS) for size in value.shape)
+def _is_integer(value: Value) -> bool:
+    return value.kind == "int" and not value.shape
 
 
-def _check(value: Value, array: np.ndarray, integers: dict[Value, int]) -> None:
-    """The machine code trusts the shapes and the bounds that the graph states."""
-    if array.shape != (expected := _shape(value, integers)):
-        raise ValueError(f"an argument has shape {array.shape} where the compiled function expects {expected}")
-    low, high = value.low, value.high
-    if (isinstance(low, int) and integers[value] < low) or (isinstance(high, int) and integers[value] > high):
-        raise ValueError(f"a size is {integers[value]}, which is outside what the function was compiled for")
+def _output_shapes(interface: Interface, shapes: Shapes, *numbers: int) -> Shapes:
+    """It also checks the shapes and the bounds that the graph states, because the machine code trusts them."""
+    integers = dict(zip(filter(_is_integer, interface.given), numbers, strict=True))
+
+    def shape_of(value: Value) -> tuple[int, ...]:
+        return tuple(evaluate(size, integers.__getitem__, TERMS) for size in value.shape)
+
+    for value, shape in zip(interface.given, shapes, strict=True):
+        if shape != shape_of(value):
+            raise ValueError(f"an argument has shape {shape} where the compiled function expects {shape_of(value)}")
+        low, high = value.low, value.high
+        if (isinstance(low, int) and integers[value] < low) or (isinstance(high, int) and integers[value] > high):
+            raise ValueError(f"a size is {integers[value]}, which is outside what the function was compiled for")
+    return tuple(map(shape_of, interface.graph.outputs))

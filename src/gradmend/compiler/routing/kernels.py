@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,12 +15,13 @@ from gradmend.compiler.capture.inputs import spec_of
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Value
+from gradmend.compiler.native import Unchanging
 
 if TYPE_CHECKING:
     from gradmend.compiler.routing.call import Call
 
 
-def _with_sizes(captured: Captured, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+def _with_sizes(captured: Captured, arrays: Sequence[Any]) -> list[Any]:
     return [*(np.asarray(arrays[which].shape[axis], np.int64) for which, axis in captured.extents), *arrays]
 
 
@@ -35,7 +36,11 @@ class _Host:
         self.kernel, self.captured, self.call = kernel, captured, call
         # A backward pass, or a staged graph, must not see what is done to a NumPy argument later.
         self.copies = {id(each): each.copy() for each in captured.sources if isinstance(each, np.ndarray)}
-        self.places = [n for n, source in enumerate(captured.sources) if id(source) not in self.copies]
+        first = len(captured.extents)
+        self.places = [n for n, source in enumerate(captured.sources, first) if id(source) not in self.copies]
+        self.fixed = [
+            Unchanging(self.copies[id(each)]) if id(each) in self.copies else None for each in captured.sources
+        ]
 
     @cached_property
     def as_python(self) -> HostFunction:
@@ -45,20 +50,17 @@ class _Host:
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> tuple[Sequence[np.ndarray], Pullback]:
         given = iter(inputs)
-        arrays = [self.copies[id(each)] if id(each) in self.copies else next(given) for each in self.captured.sources]
+        arrays = [each or next(given) for each in self.fixed]
         try:
             outputs, pullback = self.kernel(_with_sizes(self.captured, arrays))
         except Unsupported:
             if self.call.options.route or not self.call.is_staging:
                 raise
             return self.as_python(inputs)
-        skipped = len(self.captured.extents)
+        return outputs, partial(self._of_tensors, pullback)
 
-        def of_tensors(cotangents: Sequence[np.ndarray]) -> list[np.ndarray | None]:
-            gradients = pullback([np.asarray(g, out.dtype) for g, out in zip(cotangents, outputs, strict=True)])
-            return [gradients[skipped + place] for place in self.places]
-
-        return outputs, of_tensors
+    def _of_tensors(self, pullback: Pullback, cotangents: Sequence[np.ndarray]) -> list[np.ndarray | None]:
+        return list(map(pullback(cotangents).__getitem__, self.places))
 
 
 def on_tensors(kernel: HostFunction, captured: Captured, call: Call, float_dtype: np.dtype[Any]) -> list[Any]:

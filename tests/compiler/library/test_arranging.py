@@ -62,7 +62,10 @@ def test_shapes(case):
     m.sort(); m, np.lexsort((v, i)), np.sort(v[np.argpartition(v, 2)[:2]])
     np.searchsorted(np.sort(sig), m), np.searchsorted(np.sort(i), i, "right"), np.digitize(v, [1, 0, -1])
     np.searchsorted(v, k, sorter=np.argsort(v)), np.digitize(m, np.linspace(-1, 1, 40), right=True)
-    !np.unique(np.concatenate([v, v]), True, True, True), np.unique(m, axis=0)
+    np.unique(np.concatenate([v, v]), True, True, True), np.unique(np.floor(m), return_inverse=True)
+    np.setdiff1d(i, lab), np.intersect1d(i, lab), np.union1d(v, w), np.unique(i[i > 9], return_counts=True)
+    np.repeat(v, i), np.delete(v, lab), np.delete(m, q > 0, 0)
+    !np.unique(m, axis=0)
     !np.trim_zeros(np.pad(v, 2))
     """,
     axis=AXES,

@@ -19,7 +19,7 @@ SMOOTH = ["np.tanh({})", "math.sin({})", "np.cos({})", "math.exp(-({}) ** 2)", "
 KINKED = ["abs({})", "max({}, 0.1)", "np.minimum({}, 0.3)"]
 FLAT = ["assign", "accumulate", "store", "update", "swap", "extreme", "rows", "view", "buffers", "count", "append"]
 NESTING = ["reduction", "reduction", "reduction", "branch", "branch", "repeat"]
-KINDS = [*FLAT, *NESTING, "leave", "call", "grow"]
+KINDS = [*FLAT, *NESTING, "leave", "call", "grow", "sift", "splice"]
 HELPERS = """
 def clipped(value, limit):
     if value > limit:
@@ -204,6 +204,17 @@ class Writer:
     def grow(self):
         self.emit(f"grown = np.append(grown, {self.pick(self.expression(1), self.vector('m'))})")
 
+    def sift(self):
+        level = f"{self.atom()} - {self.constant()}37"
+        forms = [f"pool[pool > {level}]", "pool[1:]", f"np.cos(pool[::-1] + {self.atom()})", self.vector("n")]
+        self.emit(f"pool = {self.pick(*forms, f'np.append(pool[1:], {self.atom()})')}")
+
+    def splice(self):
+        value = self.expression(1)
+        self.emit(self.pick(*(form.format(value) for form in ("queue.append({})", "queue.insert(1, {})"))))
+        self.emit(f"if {self.condition()}:")
+        self.emit(f"    {self.pick('queue.pop(0)', 'del queue[-1]', 'del queue[1:3]', 'queue = queue[-2:]')}")
+
     def call(self):
         name = self.pick(*self.written)
         axis = self.pick(*self.axes[name])
@@ -296,6 +307,12 @@ class Writer:
         if "grow" in self.kinds:
             self.emit("grown = v[:1]")
             results.append(self.pick("grown", "np.sum(np.sin(grown))"))
+        if "sift" in self.kinds:
+            self.emit("pool = v * 1.0")
+            results.append("np.sum(pool * np.arange(1, len(pool) + 1))")
+        if "splice" in self.kinds:
+            self.emit("queue = [v[0], v[-1]]")
+            results.append("sum(place * item for place, item in enumerate(queue)) + v[0]")
         self.statements()
         self.emit(f"return {', '.join(f'{name} + 0.0' if name in self.scalars else name for name in results)},")
         return "\n".join(["def program(x, w, v):", *self.lines, ""])

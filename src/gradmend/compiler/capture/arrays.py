@@ -103,6 +103,8 @@ class StagedArray(Array):
         step = 1 if item.step is None else operator.index(self.builder.as_dim(item.step))
         if step == 0:
             raise ValueError("slice step cannot be zero")
+        if item.start is None and item.stop is None and step == 1:
+            return Span(0, 1, size)
         first, last = (0, size) if step > 0 else (-1, size - 1)
 
         def bound(given: Any, default: Dim) -> Dim:

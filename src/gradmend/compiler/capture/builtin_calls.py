@@ -10,17 +10,20 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.capture import list_methods, objects, operators, prelude
+from gradmend.compiler.capture import list_methods, objects, operators, prelude, searching
 from gradmend.compiler.capture.branches import select
 from gradmend.compiler.capture.builder import builder
+from gradmend.compiler.capture.choices import Callee
 from gradmend.compiler.capture.functions import Stream
 from gradmend.compiler.capture.iteration import Counted, Nested, Range, all_counted, combined, counted, items_of
 from gradmend.compiler.capture.lists import Listed
 from gradmend.compiler.capture.objects import born, real
+from gradmend.compiler.capture.rolled import SHORT
 from gradmend.compiler.capture.truth import truth_of
 from gradmend.compiler.capture.values import Maybe, is_scalar, is_traced, present, settled
 from gradmend.compiler.errors import Unsupported
@@ -33,6 +36,7 @@ from gradmend.compiler.surface import Surface
 
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 _NO_DEFAULT = object()
+_DEEPEST_CHOICE = 4
 
 
 def _following(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -96,10 +100,39 @@ def _ndenumerate(array: Any) -> Nested:
     return Nested(all_counted(map(_range, array.shape)), lambda at: (at, settled(array[at])))
 
 
-def _combinations(iterable: Any, r: Any) -> Any:
-    if r == 2 and isinstance(iterable, (range, Range, Surface)):
-        return builder().call(prelude.pairs_of, iterable)
-    return born(itertools.combinations(items_of(iterable), real(r)))
+def _choices(function: Any, iterable: Any, r: Any = None) -> Any:
+    """`itertools.combinations` and its like, as `r` loops."""
+    b, items, r = builder(), present(iterable), real(r)
+    if isinstance(items, (Counted, Listed)):
+        items = _list(items)
+    is_numbers = isinstance(items, (range, Range, Surface)) or (isinstance(items, Listed) and items.is_staged)
+    is_few = is_numbers and isinstance(count := _len(items), int) and count ** (r or 0) <= SHORT
+    if not is_numbers or is_few or r is None or not 0 < r <= _DEEPEST_CHOICE:
+        return born(function(items_of(items), r))
+    if function is itertools.permutations:
+        return b.call(prelude.permutations, items, r)
+    return b.call(prelude.combinations, items, r, int(function is itertools.combinations))
+
+
+def _getter(get: Callable[[Any, Any], Any], *keys: Any) -> Any:
+    """`operator.itemgetter` and `operator.attrgetter`."""
+    return functools.partial(_picked, get, keys)
+
+
+def _picked(get: Callable[[Any, Any], Any], keys: tuple[Any, ...], target: Any) -> Any:
+    found = tuple(get(target, key) for key in keys)
+    return found if len(found) > 1 else found[0]
+
+
+def _dotted(target: Any, path: str) -> Any:
+    return functools.reduce(objects.get_attribute, path.split("."), target)
+
+
+def _namespace(**attributes: Any) -> Any:
+    made = objects.born_with_attributes(SimpleNamespace())
+    for name, value in attributes.items():
+        objects.set_attribute(made, name, value)
+    return made
 
 
 def _list(iterable: Any = ()) -> Any:
@@ -255,7 +288,7 @@ RULES: dict[Any, Callable[..., Any]] = {
     divmod: lambda a, b: (operators.binary("floordiv", a, b), operators.binary("mod", a, b)),
     isinstance: lambda value, kinds: isinstance(_specimen(value), kinds),
     type: lambda value: type(_specimen(value)),
-    callable: callable,
+    callable: lambda value: isinstance(value, Callee) or callable(present(value)),
     hasattr: _hasattr,
     getattr: _getattr,
     setattr: objects.set_attribute,
@@ -271,7 +304,15 @@ RULES: dict[Any, Callable[..., Any]] = {
     functools.partial: functools.partial,
     itertools.product: lambda *iterables, repeat=1: Nested(all_counted(iterables) * repeat),
     itertools.pairwise: _pairwise,
-    itertools.combinations: _combinations,
+    **{
+        function: functools.partial(_choices, function)
+        for function in (itertools.combinations, itertools.combinations_with_replacement, itertools.permutations)
+    },
+    operator.itemgetter: functools.partial(_getter, operators.get_item),
+    operator.attrgetter: functools.partial(_getter, _dotted),
+    _picked: _picked,
+    SimpleNamespace: _namespace,
+    **searching.RULES,
     itertools.chain: _following(prelude.chained),
     itertools.accumulate: lambda items, func=operator.add, *, initial=None: builder().call(
         prelude.accumulated, items, func, initial

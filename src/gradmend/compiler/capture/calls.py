@@ -19,6 +19,7 @@ from gradmend.compiler.capture import builtin_calls, draws, external, list_metho
 from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.cells import pair, storages_in
+from gradmend.compiler.capture.choices import Callee
 from gradmend.compiler.capture.effects import generator_behind
 from gradmend.compiler.capture.facts import CannotRoll
 from gradmend.compiler.capture.functions import Closure
@@ -52,6 +53,8 @@ def call(function: Any, args: Arguments, kwargs: Keywords) -> Any:
     b = builder()
     if isinstance(function, Closure):
         return function(*args, **kwargs)
+    if isinstance(function, Callee):
+        return function.call(args, kwargs)
     if isinstance(function, functools.partial):
         return call(function.func, (*function.args, *args), function.keywords | kwargs)
     rule = (

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from gradmend.compiler.capture import growth, peeling
+from gradmend.compiler.capture import growth, peeling, piles
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.cells import Cell, storages_in
 from gradmend.compiler.capture.facts import CannotRoll
 from gradmend.compiler.capture.frames import Frame, value_of
 from gradmend.compiler.capture.layouts import (
+    Layout,
     Mismatch,
     Number,
     is_absent,
@@ -18,9 +19,12 @@ from gradmend.compiler.capture.layouts import (
     recalled,
     remember,
 )
+from gradmend.compiler.capture.ragged import Ragged
+from gradmend.compiler.capture.room import guessed_rows, static_bound
+from gradmend.compiler.capture.rows import Rows
 from gradmend.compiler.capture.storage import ALIASED, Storage
 from gradmend.compiler.capture.values import NOTHING, Deferred, Expired, peeked, resolved
-from gradmend.compiler.ir.sizes import Dim, Sym
+from gradmend.compiler.ir.sizes import Dim, Sym, at_most, maximum
 
 if TYPE_CHECKING:
     from gradmend.compiler.capture.rolled import RolledLoop
@@ -78,6 +82,8 @@ class Carried(Deferred):
         step = b.facts.get(*self.key("step"))
         if _is_counter(first) and step not in (None, _UNEVEN) and (step := b.inputs.restored(step)) is not None:
             return Counter(self, first, step)
+        if pile := piles.begun(self, first):
+            return Piled(self, pile)
         if grown := growth.begun(self, first):
             return grown
         with b.back_in(self.loop.outer), self.loop.not_a_read(first):
@@ -108,11 +114,31 @@ class Carried(Deferred):
     def misfit(self, cell: Cell, end: Any) -> None:
         """The value at the bottom does not fit the cell. Note what would do better, and let the pass go on."""
         try:
-            remember(join(cell.layout, layout_of(end)), *self.key("layout"))
+            remember(self._wider(cell.layout, layout_of(end)), *self.key("layout"))
         except Mismatch as mismatch:
             if self.loop.peeled >= peeling.MOST or self.loop.is_short:
                 raise CannotRoll(f"`{self.name}`: {mismatch.reason}", self.loop.construct.site) from None
             raise peeling.asked_for(self.loop.construct.key, self.frame, self.name, self.first) from None
+
+    def _wider(self, narrow: Layout, end: Layout) -> Layout:
+        b, wider = builder(), join(narrow, end)
+        if not isinstance(wider, (Ragged, Rows)):
+            return wider
+        if isinstance(narrow, Number) and isinstance(end, Number) and isinstance(wider, Ragged):
+            is_broadcast = narrow.shape[wider.axis] == 1 and b.inputs.portable(wider.room) is not None
+            if is_broadcast and not self.loop.peeled:
+                raise Mismatch
+        if not isinstance(narrow, (Ragged, Rows)) or wider.room != narrow.room:
+            piles.suspect(self, wider)
+        if not isinstance(narrow, (Ragged, Rows)) or not b.facts.get(*self.key("layout")):
+            return wider
+        room, needed = static_bound(narrow.room), static_bound(wider.room)
+        if room is None or needed is None or at_most(needed, room) or not b.facts.lets_lengths_vary():
+            return wider
+        # It has been given more room once already, so it goes on growing.
+        rounds = static_bound(self.loop.count)
+        spare = guessed_rows(self.loop.region, 1) if rounds is None else rounds * maximum(needed - room, 1)
+        return wider.with_room(needed + spare, is_guess=True)
 
 
 class Counter(Way):
@@ -150,6 +176,13 @@ class InCell(Way):
     def after(self) -> Any:
         # After a misfit the pass is lost, but the loops around can learn of the wider type in it too.
         return self.cell if self.widened is NOTHING else Cell(self.widened).load()
+
+
+class Piled(InCell):
+    cell: piles.Pile
+
+    def after(self) -> Any:
+        return self.cell.result()
 
 
 class Copied(Way):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.capture.arrays import StagedArray, whole
+from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import WIDEST, builder
 from gradmend.compiler.capture.frames import InMemory
 from gradmend.compiler.capture.layouts import Layout, Mismatch, fits, layout_of
@@ -22,6 +22,7 @@ class Cell(InMemory):
     def __init__(self, layout: Layout, initial: Any = NOTHING) -> None:
         """Allocates in the present region."""
         b = builder()
+        layout = layout.bounded(lambda value: b.is_visible(value, b.region))
         self.layout, self.home = layout, b.region
         self.buffers: list[Value] = []
         for (shape, kind), part in zip(layout.slots(), layout.spread(initial), strict=True):
@@ -36,13 +37,10 @@ class Cell(InMemory):
             return False
 
     def store(self, value: Any) -> None:
-        for buffer, part in zip(self.buffers, self.layout.spread(value), strict=True):
-            if part is not None:
-                builder().emit_effect("store", buffer, part.read(), index=whole(buffer.shape))
+        self.layout.store_in(self.buffers, value)
 
     def load(self) -> Any:
-        b = builder()
-        return self.layout.gather(b.from_value(b.emit("load", each, index=whole(each.shape))) for each in self.buffers)
+        return self.layout.load_from(self.buffers)
 
 
 def storages_in(value: Any) -> Iterator[Storage]:

@@ -15,7 +15,7 @@ from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import Builder, TooLong
 from gradmend.compiler.capture.calls import call
 from gradmend.compiler.capture.effects import Effects
-from gradmend.compiler.capture.facts import SHORT_ONES_UNROLLED, UNROLLED, CannotRoll, Facts, Restart
+from gradmend.compiler.capture.facts import SHORT_ONES_UNROLLED, UNROLLED, VARYING, CannotRoll, Facts, Restart
 from gradmend.compiler.capture.guards import Guards
 from gradmend.compiler.capture.inputs import Inputs, float_dtype_of, is_array
 from gradmend.compiler.capture.lists import Listed
@@ -54,7 +54,7 @@ class Captured:
     effects: Effects
     # The frameworks whose own functions the graph calls.
     frameworks: set[str]
-    # A check stands in for an `except` clause.
+    # A check stands in for an `except` clause, or guards a guess at a length, so Python must be able to take over.
     catches: bool
     guards: Guards
 
@@ -74,6 +74,18 @@ class Request:
 
 def capture(request: Request, facts: Facts) -> Captured:
     """Raises `Unsupported`, with the user's line, where the function cannot be made a graph."""
+    # What was learnt at other sizes, such as to unroll a loop, may be what is in the way.
+    may_pass = has_old_facts = bool(facts.known)
+    while True:
+        try:
+            return _settled_capture(request, facts)
+        except Unsupported as failure:
+            failure.may_pass = may_pass = may_pass or failure.may_pass
+            if has_old_facts or not facts.turn_to_varying_lengths():
+                raise
+
+
+def _settled_capture(request: Request, facts: Facts) -> Captured:
     first_failure: Unsupported | None = None
     for _ in range(_MOST_PASSES):
         builder = Builder(facts, Effects(), request.float_dtype)
@@ -179,15 +191,21 @@ def _trace(builder: Builder, request: Request) -> Captured:
         args, kwargs = _owned(args), {name: _owned(value) for name, value in kwargs.items()}
     outputs: list[Value] = []
     structure = _with_outputs(call(request.function, args, kwargs), outputs)
-    inputs.release_sizes()
     taken = list(inputs.taken.values())
+    varies = bool(builder.facts.get(VARYING))
+    # In a staged graph the next attempt takes NumPy arguments as constants, which may settle the shape.
+    may_fold = any(isinstance(each.source, np.ndarray) for each in taken) and request.is_staging()
+    if (varies or may_fold) and any(inputs.portable(size) is None for output in outputs for size in output.shape):
+        raise NeedsValue("the shape of a result depends on the data")
+    inputs.release_sizes()
     constant = {each.value for each in taken if isinstance(each.source, np.ndarray) or each.value.kind != "float"}
     graph = Graph(list(inputs.sizes), [each.value for each in taken], builder.region.block, outputs, constant)
     sources = [each.source for each in taken]
     extents = list(inputs.sizes.values())
     effects, guards = builder.effects, builder.guards
     guards.is_repeatable &= not (effects or builder.frameworks or request.folds_arrays)
-    return Captured(graph, sources, extents, structure, effects, builder.frameworks, builder.has_caught, guards)
+    catches = builder.has_caught or varies
+    return Captured(graph, sources, extents, structure, effects, builder.frameworks, catches, guards)
 
 
 def _owned(argument: Any) -> Any:

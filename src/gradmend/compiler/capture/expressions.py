@@ -10,6 +10,7 @@ from gradmend.compiler.capture import definitions, objects, operators
 from gradmend.compiler.capture.branches import Truth, choose
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.calls import call
+from gradmend.compiler.capture.choices import Callee
 from gradmend.compiler.capture.definitions import kept_on
 from gradmend.compiler.capture.frames import Frame
 from gradmend.compiler.capture.functions import Closure, outside
@@ -155,7 +156,8 @@ def _dict(node: ast.Dict, frame: Frame) -> Any:
 
 
 def _call(node: ast.Call, frame: Frame) -> Any:
-    function = present(evaluate(node.func, frame))
+    function = evaluate(node.func, frame)
+    function = function if isinstance(function, Callee) else present(function)
     if function is zip and len(node.args) == 1 and isinstance(node.args[0], ast.Starred):
         rows = evaluate(node.args[0].value, frame)
         arrive(node, frame)

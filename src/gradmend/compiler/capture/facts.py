@@ -17,6 +17,9 @@ Key = Hashable
 UNROLLED, SHORT_ONES_UNROLLED = "unrolled", "short loops unrolled"
 # The iterations of an unrolled loop share what is learnt in them, unless they prove too different.
 APART = "iterations apart"
+# The last resort: variables hold arrays whose length varies, and lists grow in loops that have no count.
+VARYING = "lengths vary"
+CHANGES_PILES = "an array that grows is changed in place"
 
 
 class Restart(BaseException):
@@ -43,6 +46,18 @@ class Facts:
         self._names: dict[Key, int] = dict(earlier._names) if earlier else {}
         self.revisions: dict[Key, int] = {}
         self.is_news = False
+        self._would_vary = False
+
+    def lets_lengths_vary(self) -> bool:
+        self._would_vary = True
+        return bool(self.get(VARYING))
+
+    def turn_to_varying_lengths(self) -> bool:
+        """Start afresh with `VARYING`, if that is new and could change anything."""
+        if not self._would_vary or self.get(VARYING):
+            return False
+        self.known, self.revisions = {(VARYING,): True}, {}
+        return True
 
     def named(self, key: Key) -> int:
         """A short name for a long key, the same in every pass."""

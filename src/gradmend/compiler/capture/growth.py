@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 from gradmend.compiler.capture.arrays import StagedArray, whole
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 _UNEVEN = "an array does not grow by the same amount in every iteration"
 
 
-def _origin(value: Value) -> Value:
+def origin(value: Value) -> Value:
     """The earliest value that is certain to equal `value`."""
     b, found = builder(), value
     while (op := b.definitions.get(value)) is not None:
@@ -35,16 +36,20 @@ def _appended(start: Any, end: Any) -> tuple[int, Value] | None:
     """The axis and the piece, if `end` is `start` with something joined on."""
     if not (isinstance(start, StagedArray) and isinstance(end, StagedArray) and start.shape):
         return None
-    b, head, value = builder(), _origin(start.read()), _origin(end.read())
+    return appended_to({origin(start.read())}, end)
+
+
+def appended_to(heads: Container[Value], end: StagedArray) -> tuple[int, Value] | None:
+    b, value = builder(), origin(end.read())
     pieces: list[Value] = []
     axes = set()
-    while value is not head:
+    while value not in heads:
         op = b.definitions.get(value)
         if op is None or op.name != "concatenate":
             return None
         pieces[:0] = op.operands[1:]
         axes.add(op.params["axis"])
-        value = _origin(op.operands[0])
+        value = origin(op.operands[0])
     if len(axes) != 1:
         return None
     (axis,) = axes
@@ -59,6 +64,8 @@ def noticed(variable: Carried, start: Any, end: Any) -> bool:
     axis, piece = found
     size = b.inputs.portable(piece.shape[axis])
     if size is None or loop.count is None or loop.can_stop or b.facts.times_learnt(*variable.key("grows")) > 2:
+        if b.facts.lets_lengths_vary():
+            return False
         raise CannotRoll(_UNEVEN, loop.construct.site)
     b.facts.learn(*variable.key("grows"), value=(axis, size))
     began_empty = (variable.frame, variable.name) in loop.none_before_peeling and loop.peeled == 1

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.capture.arrays import StagedArray
+from gradmend.compiler.capture.arrays import StagedArray, whole
 from gradmend.compiler.capture.builder import WIDEST, builder
 from gradmend.compiler.capture.facts import CannotRoll, Restart
 from gradmend.compiler.capture.values import NOTHING, UNBOUND, Maybe, OneOf, is_same, settled
-from gradmend.compiler.ir.graph import Kind
-from gradmend.compiler.ir.sizes import Dim, Shape, Sym
+from gradmend.compiler.ir.graph import Kind, Value
+from gradmend.compiler.ir.sizes import Dim, Shape, Sym, maximum, upper_bound, values_in
 from gradmend.compiler.library import Complex, asarray
 from gradmend.compiler.library.values import as_kind, weakly
 from gradmend.compiler.primitives.structural import kind_of
@@ -24,6 +24,9 @@ Slot = tuple[Shape, Kind]
 # None stands for a part that nothing will read.
 Parts = list[StagedArray | None]
 MapDim = Callable[[Dim], Dim]
+IsFixed = Callable[[Value], bool]
+
+_UNBOUNDED = "the size of an array depends on the data or the iteration"
 
 
 class Mismatch(CannotRoll):
@@ -55,6 +58,39 @@ class Layout:
     def joined(self, other: Any) -> Layout:
         """With another of the same class."""
         return self
+
+    def bounded(self, is_fixed: IsFixed) -> Layout:
+        """A wider layout, whose sizes are made only of the values that `is_fixed` accepts."""
+        return self
+
+    def store_in(self, buffers: list[Value], value: Any) -> None:
+        for buffer, part in zip(buffers, self.spread(value), strict=True):
+            if part is not None:
+                builder().emit_effect("store", buffer, part.read(), index=whole(buffer.shape))
+
+    def load_from(self, buffers: list[Value]) -> Any:
+        return self.gather(loaded(each, each.shape) for each in buffers)
+
+
+def loaded(buffer: Value, shape: Shape) -> StagedArray:
+    """The first `shape` elements."""
+    b = builder()
+    return b.from_value(b.emit("load", buffer, index=whole(shape)))
+
+
+def bound_on(size: Dim, is_fixed: IsFixed) -> Dim:
+    bound = upper_bound(size, is_fixed)
+    if bound is None:
+        raise Mismatch(_UNBOUNDED)
+    return bound if bound == size else maximum(bound, 0)
+
+
+def length_in(scalar: StagedArray, room: Dim) -> Dim:
+    """A length that was loaded just now."""
+    length = builder().size_of(scalar)
+    for value in values_in(length):
+        value.low, value.high = 0, room
+    return length
 
 
 ANYTHING = Layout()
@@ -112,6 +148,14 @@ class Number(Layout):
     def with_dims(self, change: MapDim) -> Layout:
         return replace(self, shape=tuple(map(change, self.shape)))
 
+    def bounded(self, is_fixed: IsFixed) -> Layout:
+        loose = [axis for axis, size in enumerate(self.shape) if not all(map(is_fixed, values_in(size)))]
+        if not loose or not builder().facts.lets_lengths_vary():
+            return self
+        from gradmend.compiler.capture.ragged import Ragged
+
+        return Ragged(self, loose[0]).bounded(is_fixed)
+
     def joined(self, other: Number) -> Layout:
         narrow, wide = sorted((self, other), key=lambda each: ("biufc".index(each.dtype.kind), not each.weak))
         differ_as_ints = wide.dtype.kind in "iu" and not narrow.weak and narrow.dtype != wide.dtype
@@ -168,6 +212,9 @@ class Group(Layout):
     def with_dims(self, change: MapDim) -> Layout:
         return replace(self, items=tuple(item.with_dims(change) for item in self.items))
 
+    def bounded(self, is_fixed: IsFixed) -> Layout:
+        return replace(self, items=tuple(item.bounded(is_fixed) for item in self.items))
+
     def joined(self, other: Group) -> Layout:
         if self.make != other.make or len(self.items) != len(other.items):
             raise Mismatch
@@ -194,6 +241,9 @@ class Optional(Layout):
     def with_dims(self, change: MapDim) -> Layout:
         return replace(self, inner=self.inner.with_dims(change))
 
+    def bounded(self, is_fixed: IsFixed) -> Layout:
+        return replace(self, inner=self.inner.bounded(is_fixed))
+
 
 def is_absent(value: Any) -> bool:
     return value is None or value is UNBOUND
@@ -215,9 +265,13 @@ def join(a: Layout, b: Layout) -> Layout:
     absent |= also_absent
     if len(absent) == 1:
         return Optional(join(a, b), *absent)
-    if absent or type(a) is not type(b):
+    if absent:
         raise Mismatch
-    return a.joined(b)
+    if type(a) is type(b) and not (isinstance(a, Number) and isinstance(b, Number) and a.shape != b.shape):
+        return a.joined(b)
+    from gradmend.compiler.capture.ragged import of_either_length
+
+    return of_either_length(a, b)
 
 
 def join_all(layouts: Iterator[Layout]) -> Layout:
@@ -259,7 +313,7 @@ def _carried_over(convert: Callable[[Dim], Dim | None]) -> MapDim:
     def change(dim: Dim) -> Dim:
         converted = convert(dim)
         if converted is None:
-            raise Mismatch("the size of an array depends on the data or the iteration")
+            raise Mismatch(_UNBOUNDED)
         return converted
 
     return change
@@ -273,6 +327,7 @@ def remember(layout: Layout, *key: Any) -> None:
         raise Restart
     if b.facts.times_learnt(*key) >= 4:
         raise Mismatch
+    layout = layout.bounded(b.inputs.sizes.__contains__)
     b.facts.learn(*key, value=layout.with_dims(_carried_over(b.inputs.portable)))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -15,10 +16,12 @@ from gradmend.compiler.capture.facts import CannotRoll
 from gradmend.compiler.capture.layouts import Group, Layout, Number
 from gradmend.compiler.capture.lists import Listed
 from gradmend.compiler.capture.objects import holds_traced, real
-from gradmend.compiler.capture.rows import Rows
+from gradmend.compiler.capture.rolled import SHORT
+from gradmend.compiler.capture.rows import Rows, blank, is_numeric
 from gradmend.compiler.capture.truth import at_most
 from gradmend.compiler.capture.values import settled
 from gradmend.compiler.errors import NeedsValue
+from gradmend.compiler.ir import sizes
 from gradmend.compiler.library import asarray
 
 
@@ -27,18 +30,18 @@ class Deque(Listed):
 
     def appendleft(self, value: Any) -> None:
         self._drop_if_full(-1)
-        self.insert(0, value)
+        insert(self, 0, value)
 
     def append(self, value: Any) -> None:
         self._drop_if_full(0)
         super().append(value)
 
     def popleft(self) -> Any:
-        return self.pop(0)
+        return pop(self, 0)
 
     def _drop_if_full(self, end: int) -> None:
         if self.maxlen is not None:
-            branch(at_most(self.maxlen, self.length), lambda: self.pop(end))
+            branch(at_most(self.maxlen, self.length), lambda: pop(self, end))
 
 
 def deque(iterable: Any = (), maxlen: Any = None) -> Deque:
@@ -104,6 +107,49 @@ def _index(target: Listed, value: Any) -> Any:
     return builder().size_of(matches.argmax()) if matches._known() is None else int(settled(matches.argmax()))
 
 
+def _is_pythons(target: Listed, key: Any) -> bool:
+    """Whether a change at `key` is left to Python's own list."""
+    b = builder()
+    if b.region is not target.home:
+        return False
+    is_short = not target.is_staged or (isinstance(target.length, int) and target.length <= SHORT)
+    if is_short and isinstance(b.as_dim(key), int):
+        return True
+    return isinstance(item := target.layout().item, Rows) or not is_numeric(item)
+
+
+def insert(target: Listed, key: Any, value: Any) -> None:
+    b = builder()
+    if _is_pythons(target, key):
+        target.change(list.insert, operator.index(b.as_dim(key)), value)
+    else:
+        count = target.length
+        target.put_before(sizes.minimum(sizes.maximum(b.wrapped(b.as_dim(key), count), 0), count), value)
+
+
+def pop(target: Listed, key: Any = -1) -> Any:
+    b = builder()
+    if _is_pythons(target, key):
+        return target.change(list.pop, operator.index(b.as_dim(key)))
+    target.ready_to_shift()
+    item = target.item_at(at := b.position(key, target.length))
+    target.cut(at, 1)
+    return item
+
+
+def delete(target: Listed, key: Any) -> None:
+    b = builder()
+    if b.region is target.home and not target.is_staged and not holds_traced(key):
+        target.change(list.__delitem__, key)
+    elif not isinstance(key, slice):
+        pop(target, key)
+    elif key.step is None:
+        places = blank((target.length,), "bool")[key].index[0]
+        target.cut(places.start, places.size)
+    else:
+        target.change(list.__delitem__, real(key))
+
+
 def _replace(target: Listed, items: Listed) -> None:
     """With as many others."""
     if target.is_staged or items.is_staged:
@@ -115,16 +161,19 @@ def _replace(target: Listed, items: Listed) -> None:
 _METHODS: dict[str, Callable[..., Any]] = {
     "extend": lambda target, items: builder().call(prelude.extend, target, items),
     "copy": lambda target: target[:],
+    "insert": insert,
+    "pop": pop,
     "index": _index,
     "count": lambda target, value: real(target).count(real(value)),
     "sort": lambda target, **options: _replace(target, sorted_(target, **options)),
     "reverse": lambda target: _replace(target, target[::-1]),
-    "clear": lambda target: target.change(list.clear),
+    "clear": lambda target: delete(target, slice(None)),
+    "remove": lambda target, value: delete(target, _index(target, value)),
 }
 
 
 def call(target: Listed, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if name in ("append", "appendleft", "insert", "pop", "popleft"):
+    if name in ("append", "appendleft", "popleft"):
         return getattr(target, name)(*args)
     if name not in _METHODS or (isinstance(target, Deque) and name == "copy"):
         raise CannotRoll(f"`list.{name}` is not compiled")

@@ -25,15 +25,15 @@ from gradmend.compiler.capture.layouts import (
     remember,
 )
 from gradmend.compiler.capture.regions import Construct
+from gradmend.compiler.capture.room import Capacity
 from gradmend.compiler.capture.rows import (
     LETTERS,
     Rows,
     blank,
     holds_arrays,
     is_numeric,
-    open_capacity,
-    reserve_one,
     stacked,
+    width_of,
 )
 from gradmend.compiler.capture.storage import Storage
 from gradmend.compiler.capture.values import is_same
@@ -65,7 +65,7 @@ class Listed(list[Any]):
         # The arrays that its rows were copied from or to.
         self._copies: list[Storage] = []
         self._prepared_for: Construct | None = None
-        self._capacity: Value | None = None
+        self._capacity: Capacity | None = None
         # A row that was appended while it may still be filled, and its position. It is copied in when its region ends.
         self._open_row: tuple[Listed, Dim] | None = None
 
@@ -231,36 +231,31 @@ class Listed(list[Any]):
             self._put(count, value)
         self._resize(count + 1)
 
-    def insert(self, key: Any, value: Any) -> None:
-        b = builder()
-        if b.region is self.home:
-            self.change(list.insert, operator.index(b.as_dim(key)), value)
-            return
-        self._check_shiftable()
+    def put_before(self, at: Dim, value: Any) -> None:
+        if self.parent is not None or isinstance(value, list):
+            raise CannotRoll("a list of lists is spliced inside a loop or branch")
+        self._close_row()
         count = self.length
-        at = sizes.minimum(sizes.maximum(b.wrapped(b.as_dim(key), count), 0), count)
         self._make_room(count, value)
         self._shift(at, at + 1, count - at)
         self._put(at, value)
         self._resize(count + 1)
 
-    def pop(self, key: Any = -1) -> Any:
-        b = builder()
-        if b.region is self.home:
-            return self.change(list.pop, operator.index(b.as_dim(key)))
-        self._check_shiftable()
-        if not self.is_staged:
-            self._widen(ANYTHING)
-        count = self.length
-        item = self.item_at(at := b.position(key, count))
+    def cut(self, at: Dim, count: Dim) -> None:
+        """Remove items that are known to be there."""
+        self.ready_to_shift()
+        length = self.length
         self.token.note_write()
-        self._shift(at + 1, at, count - at - 1)
-        self._resize(count - 1)
-        return item
+        self._shift(at + count, at, length - at - count)
+        self._resize(length - count)
 
-    def _check_shiftable(self) -> None:
+    def ready_to_shift(self) -> None:
         if self.parent is not None or isinstance(self.layout().item, Rows):
             raise CannotRoll("a list of lists is shortened or spliced inside a loop or branch")
+        if not self.is_staged and builder().region is self.home:
+            self._stage(self.layout().item, self.length, None)
+        elif not self.is_staged:
+            self._widen(ANYTHING)
 
     def _shift(self, source: Dim, target: Dim, count: Dim) -> None:
         for column in (self.columns or ()) if count != 0 else ():
@@ -285,7 +280,7 @@ class Listed(list[Any]):
             self._move(count, self._at_most(count) + 1)
         else:
             assert self._capacity is not None
-            reserve_one(self._capacity, self.home)
+            self._capacity.reserve(count, 1)
 
     def change(self, method: Any, *args: Any, **kwargs: Any) -> Any:
         """Any other change, which only a list of Python's own can take."""
@@ -370,8 +365,8 @@ class Listed(list[Any]):
     def _stage(self, item: Layout, count: Dim, grown_by: Construct | None) -> None:
         room = self._at_most(count)
         if grown_by is not None:
-            self._capacity = open_capacity(self._at_most(count), grown_by)
-            room = sizes.symbol(self._capacity)
+            self._capacity = Capacity(room, grown_by, width_of(item))
+            room = self._capacity.size
         self._move(count, room, item)
 
     def _at_most(self, count: Dim) -> Dim:

@@ -210,16 +210,28 @@ class Shape(tuple[Any, ...]):
         return Shape(found) if isinstance(key, slice) else found
 
 
+def assigns_by_method(target: Any, name: str) -> bool:
+    if isinstance(target, Surface):
+        return False
+    described = inspect.getattr_static(type(target), name, None)
+    return isinstance(described, property) or is_followed(type(target).__setattr__)
+
+
+def _attribute_or_none(target: Any, name: str) -> Any:
+    return getattr(target, name, None)
+
+
 def set_attribute(target: Any, name: str, value: Any) -> None:
     b = builder()
     if isinstance(target, Surface):
         if name not in ("real", "imag", "flat"):
             raise Unsupported(f"`.{name}` of an array is assigned")
         setattr(target, name, value)
-    elif isinstance(inspect.getattr_static(type(target), name, None), property) or is_followed(
-        type(target).__setattr__
-    ):
-        raise Unsupported("an attribute is assigned through a method")
+    elif assigns_by_method(target, name):
+        setter = getattr(watched(_attribute_or_none, type(target), name), "fset", None)
+        if not (isinstance(setter, FunctionType) and is_followed(setter)) or is_followed(type(target).__setattr__):
+            raise Unsupported("an attribute is assigned through a method")
+        b.call(setter, target, value)
     elif (attributes := b.attributes.get(id(target))) is not None:
         attributes.assign(name, value)
         # Code that is not followed sees the real attribute, which cannot hold what differs between iterations.

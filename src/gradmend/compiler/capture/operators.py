@@ -1,25 +1,29 @@
 """Python's operators and subscripts, on everything that a variable can hold."""
 
 import ast
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.capture import objects
-from gradmend.compiler.capture.branches import Truth
+from gradmend.compiler.capture import list_methods, objects
+from gradmend.compiler.capture.branches import Truth, choose
 from gradmend.compiler.capture.builder import builder
+from gradmend.compiler.capture.choices import Callee, are_functions, chosen
 from gradmend.compiler.capture.facts import CannotRoll
 from gradmend.compiler.capture.iteration import Range
 from gradmend.compiler.capture.lists import Listed
 from gradmend.compiler.capture.objects import adopted, holds_traced, real
-from gradmend.compiler.capture.truth import at_most, both, equal, negated, or_else, truth_of
+from gradmend.compiler.capture.rolled import SHORT
+from gradmend.compiler.capture.truth import at_most, both, either, equal, negated, or_else, truth_of
 from gradmend.compiler.capture.values import Maybe, OneOf, is_scalar, is_traced, present, settled
 from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.sizes import Dim, Sym
 from gradmend.compiler.library import asarray
+from gradmend.compiler.library.axes import as_dim
 from gradmend.compiler.library.joining import concatenate
 from gradmend.compiler.library.values import expanded
 from gradmend.compiler.surface import Surface
@@ -161,6 +165,8 @@ def compare(kind: type, a: Any, b: Any) -> Any:
     if any(isinstance(a, each) and isinstance(b, each) for each in (tuple, list)):
         if name in ("eq", "ne") and holds_traced((a, b)):
             return _all_equal(tuple(a), tuple(b)) if name == "eq" else negated(_all_equal(tuple(a), tuple(b)))
+        if holds_traced((a, b)):
+            return _ordered(kind, tuple(a), tuple(b))
         return _function(name)(real(a), real(b))
     if isinstance(a, dict) and holds_traced((a, b)):
         raise NeedsValue("dicts of traced values are compared")
@@ -180,6 +186,7 @@ def _identical(a: Any, b: Any) -> Truth:
         return negated(a.tag)
     if a is None or b is None or a is Ellipsis or b is Ellipsis:
         return a is b
+    a, b = (present(each) if isinstance(each, Callee) else each for each in (a, b))
     traced = [isinstance(each, (Surface, Sym, Maybe, OneOf, Listed)) for each in (a, b)]
     numeric = [isinstance(each, (int, float, str, np.ndarray, np.generic)) for each in (a, b)]
     if a is not b and any(traced) and all(map(operator.or_, traced, numeric)):
@@ -191,6 +198,14 @@ def _all_equal(a: tuple[Any, ...], b: tuple[Any, ...]) -> Truth:
     if len(a) != len(b) or not a:
         return len(a) == len(b)
     return both(truth_of(compare(ast.Eq, a[0], b[0])), lambda: _all_equal(a[1:], b[1:]))
+
+
+def _ordered(kind: type, a: tuple[Any, ...], b: tuple[Any, ...]) -> Truth:
+    """The first items that differ decide."""
+    if not (a and b):
+        return _function(COMPARISONS[kind])(len(a), len(b))
+    are_equal = truth_of(compare(ast.Eq, a[0], b[0]))
+    return choose(are_equal, lambda: _ordered(kind, a[1:], b[1:]), lambda: truth_of(compare(kind, a[0], b[0])))
 
 
 def _contains(container: Any, item: Any) -> Truth:
@@ -207,8 +222,33 @@ def _any_equal(items: tuple[Any, ...], item: Any) -> Truth:
     return or_else(truth_of(compare(ast.Eq, items[0], item)), lambda: _any_equal(items[1:], item))
 
 
+def _is_undecided(key: Any) -> bool:
+    if isinstance(key, OneOf):
+        return True
+    if isinstance(key, Surface):
+        return not key.shape and key.dtype.kind in "biu" and key._known() is None
+    return isinstance(key, Sym) and sizes.pinned(key) is None
+
+
+def _looked_up(table: dict[Any, Any], key: Any) -> Any:
+    """A small dict's value for a word or an integer that is known only at run time."""
+    kind = str if isinstance(key, OneOf) else (int, np.integer)
+    if not 0 < len(table) <= SHORT or not all(isinstance(each, kind) for each in table):
+        raise CannotRoll("a dict is read by a key that is known only at run time")
+    cases = [(truth_of(compare(ast.Eq, key, each)), get_item(table, each)) for each in table]
+    found = functools.reduce(either, (holds for holds, _ in cases))
+    builder().require(builder().lift(found), KeyError, "a key is not in the dict", assumed=True)
+    return chosen(cases)
+
+
 def get_item(container: Any, key: Any) -> Any:
-    container, key = present(container), present(key)
+    container = present(container)
+    if type(container) is dict and _is_undecided(key):
+        return _looked_up(container, key)
+    key = present(key)
+    if isinstance(container, (tuple, list)) and _is_undecided(key) and are_functions(container):
+        at = builder().position(as_dim(key), len(container))
+        return chosen([(equal(at, place), function) for place, function in enumerate(container)])
     if isinstance(container, (range, Range)) and not isinstance(key, slice) and holds_traced((container, key)):
         count = len(container) if isinstance(container, range) else container.count
         return container.start + container.step * builder().position(key, count)
@@ -245,7 +285,7 @@ def set_item(container: Any, key: Any, value: Any) -> None:
 
 def delete_item(container: Any, key: Any) -> None:
     if isinstance(container, Listed):
-        container.change(list.__delitem__, real(key))
+        list_methods.delete(container, present(key))
     elif isinstance(container, dict):
         with objects.changing(container):
             del container[real(key)]

@@ -93,10 +93,22 @@ def accumulated(items: Any, function: Any, initial: Any) -> Any:
         yield initial
 
 
-def pairs_of(items: Any) -> Any:
-    for first in range(len(items)):
-        for second in range(first + 1, len(items)):
-            yield items[first], items[second]
+def combinations(items: Any, r: Any, gap: Any, start: Any = 0, taken: Any = ()) -> Any:
+    """With a `gap` of 0 an item may be taken again."""
+    if r == 0:
+        yield taken
+    else:
+        for place in range(start, len(items)):
+            yield from combinations(items, r - 1, gap, place + gap, (*taken, items[place]))
+
+
+def permutations(items: Any, r: Any, places: Any = (), taken: Any = ()) -> Any:
+    if r == 0:
+        yield taken
+    else:
+        for place in range(len(items)):
+            if place not in places:
+                yield from permutations(items, r - 1, (*places, place), (*taken, items[place]))
 
 
 def picked(items: Any, places: Any) -> Any:
@@ -115,3 +127,67 @@ def first_of(items: Any) -> Any:
         if first is None:
             first = (item,)
     return first
+
+
+def bisect(is_right: Any, a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Any:
+    assert lo >= 0
+    hi = len(a) if hi is None else hi
+    while lo < hi:
+        middle = (lo + hi) // 2
+        item = a[middle] if key is None else key(a[middle])
+        if x < item if is_right else not item < x:
+            hi = middle
+        else:
+            lo = middle + 1
+    return lo
+
+
+def insort(is_right: Any, a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> None:
+    a.insert(bisect(is_right, a, x if key is None else key(x), lo, hi, key=key), x)
+
+
+def _raise_in_heap(heap: Any, top: Any, place: Any, item: Any) -> None:
+    while place > top and item < heap[(place - 1) // 2]:
+        heap[place] = heap[(place - 1) // 2]
+        place = (place - 1) // 2
+    heap[place] = item
+
+
+def _sink_in_heap(heap: Any, top: Any, item: Any) -> None:
+    place = top
+    while 2 * place + 1 < len(heap):
+        child = 2 * place + 1
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[place] = heap[child]
+        place = child
+    _raise_in_heap(heap, top, place, item)
+
+
+def heap_push(heap: Any, item: Any) -> None:
+    heap.append(item)
+    _raise_in_heap(heap, 0, len(heap) - 1, item)
+
+
+def heap_replace(heap: Any, item: Any) -> Any:
+    least = heap[0]
+    _sink_in_heap(heap, 0, item)
+    return least
+
+
+def heap_pop(heap: Any) -> Any:
+    last = heap.pop()
+    return heap_replace(heap, last) if heap else last
+
+
+def heap_push_pop(heap: Any, item: Any) -> Any:
+    return heap_replace(heap, item) if heap and heap[0] < item else item
+
+
+def heapify(heap: Any) -> None:
+    for place in range(len(heap) // 2 - 1, -1, -1):
+        _sink_in_heap(heap, place, heap[place])
+
+
+def first_sorted(reverse: Any, n: Any, iterable: Any, key: Any = None) -> Any:
+    return sorted(iterable, key=key, reverse=reverse)[: max(n, 0)]

@@ -161,8 +161,8 @@ class RolledLoop:
         self._trips.store(self.index + 1)
 
     def _count_from(self, goes_on: Truth) -> bool:
-        """Gives a `while` loop the count that its condition implies, as `i < n` does."""
-        b = builder()
+        """Gives a `while` loop the count that its condition implies, as `i < n` does. False if that is only a bound."""
+        b, bound = builder(), None
         for given in () if isinstance(goes_on, bool) else goes_on.implies[0]:
             slope, rest = sizes.linear_in(given, self.counter) or (0, 0)
             if isinstance(slope, int) and slope < 0 and all(b.is_visible(v, self.outer) for v in sizes.values_in(rest)):
@@ -171,9 +171,13 @@ class RolledLoop:
                 elif rest - slope in self.enters.implies[0] and self.enters.is_exact == goes_on.is_exact:
                     self.count = sizes.maximum(rest // -slope + 2, 0)
                 else:
+                    bound = sizes.maximum(rest // -slope + 1, 0) + 1
                     continue
                 self.construct.count, self.counter.high = self.count, self.count - 1
                 return True
+        if bound is not None:
+            self.count = self.construct.count = bound
+            self.counter.high = bound - 1
         return False
 
     def _count_by_running_ahead(self) -> None:

@@ -8,11 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradmend.compiler.capture.arrays import StagedArray
+from gradmend.compiler.capture.arrays import StagedArray, whole
 from gradmend.compiler.capture.builder import WIDEST, builder
-from gradmend.compiler.capture.facts import UNROLLED, CannotRoll
-from gradmend.compiler.capture.layouts import ANYTHING, Group, Layout, MapDim, Mismatch, Number, Parts, Slot, join
-from gradmend.compiler.capture.regions import Construct, Region
+from gradmend.compiler.capture.layouts import (
+    ANYTHING,
+    Group,
+    IsFixed,
+    Layout,
+    MapDim,
+    Mismatch,
+    Number,
+    Parts,
+    Slot,
+    bound_on,
+    join,
+    length_in,
+    loaded,
+)
+from gradmend.compiler.capture.room import require_room
+from gradmend.compiler.capture.values import NOTHING
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Kind, Span, Value
 from gradmend.compiler.ir.sizes import Dim, Shape
@@ -32,11 +46,19 @@ def blank(shape: Shape, kind: Kind) -> StagedArray:
 
 @dataclass(frozen=True)
 class Rows(Layout):
-    """A list. If it is `ragged`, `length` is only a bound, and the true one has a slot."""
+    """A list. If it is `ragged`, `length` is only a bound, or even a guess, and the true one has a slot."""
 
     item: Layout
     length: Dim
     ragged: bool = False
+    is_guess: bool = False
+
+    @property
+    def room(self) -> Dim:
+        return self.length
+
+    def with_room(self, room: Dim, is_guess: bool) -> Rows:
+        return Rows(self.item, room, True, is_guess)
 
     def slots(self) -> list[Slot]:
         rows: list[Slot] = [((self.length, *shape), kind) for shape, kind in self.item.slots()]
@@ -47,6 +69,8 @@ class Rows(Layout):
         columns = value.columns_as(self.item, count)
         if not self.ragged:
             return list(columns)
+        if self.is_guess:
+            require_room(count, self.length)
         padded = [blank(*slot) for slot in self.slots()[1:]]
         for room, column in zip(padded, columns, strict=True):
             room.leading(Span(0, 1, count))._assign(column)
@@ -55,61 +79,49 @@ class Rows(Layout):
     def gather(self, parts: Iterator[StagedArray]) -> Listed:
         from gradmend.compiler.capture.lists import Listed
 
-        count = builder().size_of(next(parts)) if self.ragged else self.length
+        count = length_in(next(parts), self.length) if self.ragged else self.length
         return Listed.of_columns(self.item, [next(parts) for _ in self.item.slots()], count)
+
+    def store_in(self, buffers: list[Value], value: Any) -> None:
+        if not self.is_guess or value is NOTHING:
+            super().store_in(buffers, value)
+            return
+        b, count = builder(), value.length
+        require_room(count, self.length)
+        for buffer, part in zip(buffers, [b.lift(count), *value.columns_as(self.item, count)], strict=True):
+            b.emit_effect("store", buffer, part.read(), index=whole(part.shape))
+
+    def load_from(self, buffers: list[Value]) -> Any:
+        """A guess is generous, so only the rows in use are moved."""
+        if not self.is_guess:
+            return super().load_from(buffers)
+        count = length_in(loaded(buffers[0], ()), self.length)
+        return Rows(self.item, count).gather(loaded(each, (count, *each.shape[1:])) for each in buffers[1:])
+
+    def bounded(self, is_fixed: IsFixed) -> Layout:
+        rows = replace(self, item=self.item.bounded(is_fixed))
+        if all(map(is_fixed, sizes.values_in(self.length))) or not builder().facts.lets_lengths_vary():
+            return rows
+        return rows.with_room(bound_on(self.length, is_fixed), self.is_guess)
 
     def with_dims(self, change: MapDim) -> Layout:
         return replace(self, item=self.item.with_dims(change), length=change(self.length))
 
     def joined(self, other: Rows) -> Layout:
+        if self.is_guess or other.is_guess:
+            return replace(self if self.is_guess else other, item=join(self.item, other.item))
         ragged = self.ragged or other.ragged or self.length != other.length
         return Rows(join(self.item, other.item), sizes.maximum(self.length, other.length), ragged)
-
-
-def open_capacity(count: Dim, grown_by: Construct) -> Value:
-    """A size that starts at `count`, and that `reserve_one` raises until the construct has been traced."""
-    b = builder()
-    capacity = b.emit("size", dim=count)
-    capacity.low = 0
-
-    def settle() -> None:
-        capacity.low = capacity.high = b.definitions[capacity].params["dim"]
-
-    grown_by.afterwards.append(settle)
-    return capacity
-
-
-def reserve_one(capacity: Value, home: Region) -> None:
-    """Make room for one item each time that this point can be reached."""
-    b, inner = builder(), builder().regions_inside(home)
-    loops = [region.construct for region in inner if region.construct.is_loop]
-
-    def is_fixed(value: Value) -> bool:
-        return b.is_visible(value, home) and value.order < capacity.order
-
-    def reserve() -> None:
-        times: Dim = 1
-        for loop in loops:
-            if loop.count is None:
-                raise b.facts.restart_with(UNROLLED, loop.key)
-            # A bound in the inputs' sizes gives a buffer of one size, where a tighter one might vary with the data.
-            bound = sizes.upper_bound(loop.count, b.inputs.sizes.__contains__)
-            if bound is None and (bound := sizes.upper_bound(loop.count, is_fixed)) is None:
-                raise CannotRoll("a list grows in a loop whose length is not known beforehand")
-            times = times * sizes.maximum(bound, 0)
-        b.definitions[capacity].params["dim"] += times
-
-    if any(loop.count is None for loop in loops):
-        # A `while` loop may turn out to have a count, once its counter is known to be even.
-        inner[0].construct.afterwards.insert(0, lambda: None if b.facts.is_news else reserve())
-    else:
-        reserve()
 
 
 def is_numeric(item: Layout) -> bool:
     if isinstance(item, Group):
         return all(map(is_numeric, item.items))
     return is_numeric(item.item) if isinstance(item, Rows) else isinstance(item, Number)
+
+
+def width_of(item: Layout) -> Dim:
+    return sum(sizes.product(shape) for shape, _ in item.slots())
 
 
 def holds_arrays(item: Layout) -> bool:

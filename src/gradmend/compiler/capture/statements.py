@@ -151,14 +151,14 @@ def _update(node: ast.AugAssign, frame: Frame) -> None:
         container, key = evaluate(target.value, frame), evaluate(target.slice, frame)
         arrive(target, frame)
         old = operators.get_item(container, key)
-        if (
-            new := updated(container.for_update(old) if isinstance(container, Listed) else old)
-        ) is not old or isinstance(container, Surface):
+        new = updated(container.for_update(old) if isinstance(container, Listed) else old)
+        # Only Python's own containers are sure to have handed out the item itself, and not a copy.
+        if new is not old or not isinstance(container, (list, tuple, dict)):
             operators.set_item(container, key, new)
     else:
         owner, name = evaluate(target.value, frame), mangled(target.attr, frame)
         old = objects.get_attribute(owner, name)
-        if (new := updated(old)) is not old:
+        if (new := updated(old)) is not old or objects.assigns_by_method(owner, name):
             objects.set_attribute(owner, name, new)
 
 

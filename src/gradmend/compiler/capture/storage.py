@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradmend.compiler.capture.facts import CannotRoll
+from gradmend.compiler.capture.facts import CHANGES_PILES, CannotRoll
 from gradmend.compiler.capture.regions import Region
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Index, Kind, Value
@@ -38,6 +38,8 @@ class Storage:
         self.is_read_only = False
         # It stands for a real array or has been copied into a list, which a write here would not reach.
         self.is_lent = False
+        # While this loop is open, it stands for part of a buffer that a write here would not reach.
+        self.frozen_in: Region | None = None
         # For a list: two of its rows may be the same list.
         self.shares_rows = False
         self.was_written = False
@@ -111,6 +113,8 @@ class Storage:
             raise Unsupported("an array that outlives the call is changed in place")
         if any(each.is_lent for each in (self, *self.twins)):
             raise CannotRoll("an array that is held in a list, or outside the function, is changed in place")
+        if any(each.frozen_in is not None and each.frozen_in.is_open for each in (self, *self.twins)):
+            raise self.builder.facts.restart_with(CHANGES_PILES)
         if not self.shape:
             raise Unsupported("an array with no axes is changed in place")
         if self.is_stale or not self.home.is_open:

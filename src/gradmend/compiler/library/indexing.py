@@ -57,7 +57,8 @@ def _item(item: Any) -> Any:
         return slice(*(None if part is None else as_dim(part) for part in (item.start, item.stop, item.step)))
     if isinstance(item, np.integer):
         return int(item)
-    array = asarray(np.zeros(0, int) if isinstance(item, (list, tuple, range)) and not item else item)
+    is_empty = isinstance(item, (list, tuple, range)) and not hasattr(item, "_as_array") and not item
+    array = asarray(np.zeros(0, int) if is_empty else item)
     if array.dtype.kind in "fc":
         raise IndexError("only integers, slices (`:`), ellipsis (`...`), None and integer or boolean arrays are valid")
     return array if array.shape or array.kind == "bool" else as_dim(array)

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.array import bind
-from gradmend.compiler.ir.sizes import product
+from gradmend.compiler.ir.sizes import product, values_in
 from gradmend.compiler.library.axes import (
     along,
+    as_dim,
     as_dims,
     as_shape,
     flattened,
@@ -18,11 +19,12 @@ from gradmend.compiler.library.axes import (
     with_axis,
 )
 from gradmend.compiler.library.complex_pair import Complex
-from gradmend.compiler.library.creation import iota
+from gradmend.compiler.library.creation import iota, zeros
 from gradmend.compiler.library.indexing import gathered
 from gradmend.compiler.library.registry import method, numpy
 from gradmend.compiler.library.shapes import at_least, expand_dims, moveaxis, transpose
 from gradmend.compiler.library.values import (
+    INT,
     Traced,
     agreed,
     asarray,
@@ -30,8 +32,10 @@ from gradmend.compiler.library.values import (
     copy,
     expanded,
     fresh,
+    known,
     needed,
     promoted,
+    require,
     typed,
 )
 from gradmend.compiler.surface import Surface
@@ -166,15 +170,29 @@ def tile(A: Any, reps: Any) -> Traced:
     return reshaped(fresh(expanded(spread, sum(groups, ())), spread), tuple(map(product, groups)))
 
 
+def _repeated_places(counts: Traced) -> Traced:
+    """`np.repeat(np.arange(len(counts)), counts)`."""
+    if counts.kind != "int" or counts.ndim != 1 or known(counts) is not None:
+        values = needed(counts, "the length of np.repeat's result")
+        return asarray(np.repeat(np.arange(len(values)), values))
+    require(counts >= 0, ValueError, "repeats may not contain negative values.")
+    counts = cast(counts, INT)
+    total = as_dim(counts.sum())
+    for value in values_in(total):
+        value.low = 0
+    ends = zeros((total + 1,), INT)
+    ends._scatter((counts.cumsum(),), asarray(1), True)
+    return ends.cumsum()[:total]
+
+
 @method()
 @numpy()
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Traced:
     a, axis = with_axis(a, axis)
     size = a.shape[axis]
     if rank_of(repeats) and asarray(repeats).shape != (1,):
-        counts = needed(repeats, "the length of np.repeat's result")
-        agreed(len(counts), size, "np.repeat needs one count for each element")
-        return gathered(a, axis, asarray(np.repeat(np.arange(len(counts)), counts)))
+        agreed(asarray(repeats).shape[0], size, "np.repeat needs one count for each element")
+        return gathered(a, axis, _repeated_places(asarray(repeats)))
     (count,) = as_shape(repeats)
     spread = expand_dims(a, axis + 1)
     copies = fresh(expanded(spread, replaced(a.shape, axis, size, count)), spread)

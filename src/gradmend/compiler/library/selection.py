@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.engine import engine
-from gradmend.compiler.ir.sizes import Dim, product
+from gradmend.compiler.ir.sizes import Dim, pinned, product
 from gradmend.compiler.library.arithmetic import clip, equal, logical_not
 from gradmend.compiler.library.axes import (
     aligned,
@@ -24,6 +24,7 @@ from gradmend.compiler.library.joining import concatenate, resize, stack
 from gradmend.compiler.library.registry import method, numpy, only
 from gradmend.compiler.library.shapes import at_least, broadcast_arrays, moveaxis
 from gradmend.compiler.library.values import (
+    BOOL,
     INT,
     Traced,
     as_kind,
@@ -31,6 +32,7 @@ from gradmend.compiler.library.values import (
     cast,
     copy,
     expanded,
+    known,
     needed,
     require,
     sampled,
@@ -166,6 +168,10 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Traced:
     if not isinstance(obj, slice) and not rank_of(obj):
         kept = iota(size - 1)
         return gathered(x, axis, kept + (kept >= _positions(obj, size, "raise")))
+    if not isinstance(obj, slice) and (known(obj) is None or pinned(size) is None):
+        is_gone = zeros((size,), BOOL)
+        is_gone[list(obj) if isinstance(obj, tuple) else obj] = True
+        return gathered(x, axis, true_positions(logical_not(is_gone))[0])
     gone = obj if isinstance(obj, slice) else needed(obj, "the length of np.delete's result")
     return gathered(
         x, axis, asarray(np.delete(np.arange(as_int(size)), gone if isinstance(gone, slice) or gone.size else []))
@@ -217,6 +223,8 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise") -> Trace
 
 @numpy()
 def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Traced:
+    if (sought := known(element)) is not None and (among := known(test_elements)) is not None:
+        return asarray(np.isin(sought, among, invert=invert))
     found = equal(asarray(element)[..., None], flattened(asarray(test_elements))).any(-1)
     return logical_not(found) if invert else found
 

@@ -5,6 +5,8 @@ a *full* twin with the mask's length there. Reductions, checks and writes then u
 the selection itself keeps it.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -38,6 +40,8 @@ class _Spreader:
         self.masks: dict[Dim, Value] = {}
         self.positions: set[Value] = set()
         self.full: dict[Value, _Full] = {}
+        # The comparisons that come out the same for every element.
+        self.verdicts: dict[Value, bool] = {}
         self.emitted: Block = []
         self.current: Op
 
@@ -108,7 +112,8 @@ class _Spreader:
         return found
 
     def elementwise(self, op: Op) -> None:
-        if place := self.place(op.result.shape):
+        self.settle_range_check(op)
+        if op.result not in self.full and (place := self.place(op.result.shape)):
             mask, axis, shape = place
             if twins := self.twins(op.operands, mask, len(shape) - axis):
                 params = {"shape": shape} if op.name == "broadcast" else {}
@@ -138,6 +143,7 @@ class _Spreader:
             self.masks[steps.params["size"]] = mask
             self.positions.add(op.result)
             self.full[op.result] = _Full(self.emit("iota", size=mask.shape[0]), mask, 0)
+            self.rewrite("load", self.packed_positions(mask), index=_whole(op.result.shape))
             return
         if (mask := self.mask_of(indices)) is None:
             return
@@ -150,6 +156,38 @@ class _Spreader:
         # What was left out may be NaN, which no gradient should have to pass.
         full = _Full(value, mask, 0)
         self.full[op.result] = full._replace(value=self.masked(full, 1)) if value.kind == "float" else full
+
+    def packed_positions(self, mask: Value) -> Value:
+        """The positions where the mask holds, and then zeros, found in one pass and not by sorting."""
+        ones = self.emit("to_int", mask)
+        before = self.emit("subtract", self.emit("scan", ones, how="sum", axis=0), ones)
+        packed = self.emit("alloc", self.emit("const", value=np.asarray(0, np.int64)), shape=mask.shape)
+        packed.is_buffer = True
+        places = self.emit("multiply", self.emit("iota", size=mask.shape[0]), ones)
+        self.emitted.append(Op("scatter", (packed, places, before), (), {"add": True}, self.current.site))
+        return packed
+
+    def number(self, value: Value) -> Dim | None:
+        if value.shape or value.kind != "int":
+            return None
+        op = self.definitions.get(value)
+        if op is None or op.name not in ("const", "size"):
+            return symbol(value)
+        return int(op.params["value"]) if op.name == "const" else op.params["dim"]
+
+    def settle_range_check(self, op: Op) -> None:
+        """Indexing wraps and checks any array of positions, but those of a mask are in its range."""
+        first, *others = op.operands
+        if op.name == "less" and first in self.positions and (limit := self.number(others[0])) is not None:
+            if limit in (0, self.full[first].mask.shape[0]):
+                self.verdicts[op.result] = limit != 0
+        elif op.name == "less_equal" and others[0] in self.positions and self.number(first) == 0:
+            self.verdicts[op.result] = True
+        elif op.name == "logical_and" and self.verdicts.get(first) and others[0] in self.verdicts:
+            self.verdicts[op.result] = self.verdicts[others[0]]
+        elif op.name == "where" and self.verdicts.get(first) is False and others[1] in self.positions:
+            self.positions.add(op.result)
+            self.full[op.result] = self.full[others[1]]
 
     def mask_of(self, indices: list[Value]) -> Value | None:
         """The mask that all of these vectors were selected by."""
@@ -196,7 +234,9 @@ class _Spreader:
             self.rewrite("contract", *operands, **op.params)
 
     def require(self, op: Op) -> None:
-        if full := self.full.get(op.operands[0]):
+        if self.verdicts.get(op.operands[0]):
+            self.rewrite("require", self.emit("const", value=np.asarray(True)), **op.params)
+        elif full := self.full.get(op.operands[0]):
             self.rewrite("require", self.masked(full, True), **op.params)
 
     def scatter(self, op: Op) -> None:

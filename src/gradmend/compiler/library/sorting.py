@@ -7,7 +7,7 @@ import numpy as np
 from gradmend.compiler.array import bind
 from gradmend.compiler.ir.sizes import Sym
 from gradmend.compiler.library.arithmetic import isnan, less, less_equal, minimum
-from gradmend.compiler.library.axes import flattened, one_axis, with_axis
+from gradmend.compiler.library.axes import with_axis
 from gradmend.compiler.library.creation import zeros
 from gradmend.compiler.library.indexing import assign, gathered
 from gradmend.compiler.library.registry import method, numpy, only
@@ -23,7 +23,6 @@ from gradmend.compiler.library.values import (
     known,
     real_only,
     require,
-    sampled,
     select,
 )
 
@@ -100,19 +99,6 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Traced:
     bins, side = asarray(bins), "left" if right else "right"
     rising = searchsorted(bins, x, side)
     return select(bins[0] <= bins[-1], rising, bins.shape[0] - searchsorted(bins[::-1], x, side))
-
-
-@numpy()
-def unique(
-    ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False, axis: Any = None
-) -> Any:
-    x = asarray(ar)
-    _, first, inverse, counts = np.unique(sampled(x, "the length of np.unique's result"), True, True, True, axis)
-    source, axis = (flattened(x), 0) if axis is None else (x, one_axis(axis, x.ndim))
-    values = gathered(source, axis, asarray(first))
-    asked = zip((first, inverse, counts), (return_index, return_inverse, return_counts), strict=True)
-    extras = [asarray(extra) for extra, is_wanted in asked if is_wanted]
-    return (values, *extras) if extras else values
 
 
 def top_k(x: Any, k: Any, axis: Any = -1, largest: bool = True) -> tuple[Traced, Traced]:

@@ -1,0 +1,63 @@
+"""Arrays as sets. How long each result is depends on the data."""
+
+from typing import Any
+
+import numpy as np
+
+from gradmend.compiler.library.arithmetic import isnan
+from gradmend.compiler.library.axes import flattened, one_axis
+from gradmend.compiler.library.creation import iota, zeros
+from gradmend.compiler.library.indexing import gathered, true_positions
+from gradmend.compiler.library.joining import concatenate
+from gradmend.compiler.library.registry import numpy
+from gradmend.compiler.library.selection import isin
+from gradmend.compiler.library.sorting import argsort
+from gradmend.compiler.library.values import INT, Traced, asarray, detached, known, sampled
+
+
+def _groups(x: Traced) -> list[Traced]:
+    """For a vector: where each distinct value is first, which of them each element is, and how many there are."""
+    (size,), order = x.shape, argsort(x)
+    ranked = gathered(detached(x), 0, order)
+    before = gathered(ranked, 0, iota(size) - (iota(size) > 0))
+    is_new = (iota(size) == 0) | ((ranked != before) & ~isnan(before))
+    (starts,) = true_positions(is_new)
+    inverse = zeros((size,), INT)
+    inverse._scatter((order,), is_new.cumsum() - 1, False)
+    ends = gathered(concatenate([starts, asarray(size)[None]]), 0, iota(starts.shape[0]) + 1)
+    return [gathered(order, 0, starts), inverse, ends - starts]
+
+
+@numpy()
+def unique(
+    ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False, axis: Any = None
+) -> Any:
+    x = asarray(ar)
+    if known(detached(x)) is None and (axis is None or x.ndim == 1):
+        first, inverse, counts = _groups(flattened(x))
+        inverse = inverse.reshape(x.shape)
+    else:
+        found = np.unique(sampled(x, "the length of np.unique's result"), True, True, True, axis)
+        first, inverse, counts = map(asarray, found[1:])
+    source, axis = (flattened(x), 0) if axis is None else (x, one_axis(axis, x.ndim))
+    values = gathered(source, axis, first)
+    asked = zip((first, inverse, counts), (return_index, return_inverse, return_counts), strict=True)
+    extras = [extra for extra, is_wanted in asked if is_wanted]
+    return (values, *extras) if extras else values
+
+
+@numpy()
+def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Traced:
+    kept = flattened(asarray(ar1)) if assume_unique else unique(ar1)
+    return kept[isin(kept, ar2, invert=True)]
+
+
+@numpy()
+def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Traced:
+    kept = unique(concatenate([ar1, asarray(ar2).reshape(-1)[:0]], None))
+    return kept[isin(kept, ar2)]
+
+
+@numpy()
+def union1d(ar1: Any, ar2: Any) -> Traced:
+    return unique(concatenate([ar1, ar2], None))

@@ -1,6 +1,6 @@
 import pytest
 
-from gradmend.compiler.native.schedule import threads, vectors
+from tests.compiler.native.harness import force_schedule
 
 
 @pytest.fixture(autouse=True)
@@ -11,8 +11,4 @@ def cache_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def eager_schedule(monkeypatch):
-    """Lanes, tiles and threads even where the loops are too short to gain from them."""
-    for name in ("_LEAST_PART", "_FOR_THREAD", "_FOR_BALANCE"):
-        monkeypatch.setattr(threads, name, 1)
-    monkeypatch.setattr(vectors, "_LEAST_TILED", 0)
-    monkeypatch.setattr(vectors, "_MARGIN", 3)
+    force_schedule(monkeypatch.setattr)

@@ -6,9 +6,20 @@ from gradmend.compiler import capture, native
 from gradmend.compiler.native import pipeline
 from gradmend.compiler.native.interface import Interface
 from gradmend.compiler.native.loops.text import show
+from gradmend.compiler.native.schedule import fission, threads, vectors
 from gradmend.compiler.native.schedule.plan import schedule
 from tests.compiler.oracle import assert_right
 from tests.frameworks.drivers import weights_for
+
+
+def force_schedule(patch=setattr):
+    """Lanes, tiles, threads and split recurrences even where the loops are too short to gain from them."""
+    for name in ("_LEAST_PART", "_FOR_THREAD", "_FOR_BALANCE"):
+        patch(threads, name, 1)
+    for name in ("_LEAST_TILED", "_LEAST_REPEATED", "_SHORTEST_SPLIT", "_MERGING"):
+        patch(vectors, name, 0)
+    patch(vectors, "_MARGIN", 3)
+    patch(fission, "_STRIP", 8)
 
 
 def normal(*shapes, seed=0, dtype=np.float64):

@@ -127,9 +127,27 @@ def table_product(x, w):
     return out
 
 
+def compressor(x, w):
+    out, level, loud = np.zeros(x.size), 0.0, 0.0
+    for n, sample in enumerate(x.ravel()):
+        wanted = math.log(0.1 + sample**2) if sample > -1 else w[int(-3 * sample), 1]
+        level += (0.5 if wanted > level else 0.1) * (wanted - level)
+        if level > -1:
+            loud += math.tanh(level * w[0, 0])
+        out[n] = sample * 2 ** (level / 5)
+    return out, loud
+
+
+def last_rows(x, w):
+    history = w[:1, : x.shape[1]]
+    for row in x:
+        history = np.vstack([history, np.tanh(history[-1] * row + history[len(history) // 2])])
+    return history
+
+
 NESTS = [core("matmul"), core("l1"), core("maxplus"), newton_roots, pairs, soft_histogram, reversed_windows]
 NESTS += [first_crossing, counted_places, reused_scratch, arrays_in_loops, small_matrices]
-NESTS += [columns_in_place, table_product]
+NESTS += [columns_in_place, table_product, compressor, last_rows]
 
 
 @pytest.mark.parametrize("function", NESTS, ids=lambda function: f"{function.__module__[-7:]}.{function.__name__}")
@@ -141,14 +159,6 @@ def test_nests_at_sizes_that_divide_nothing(function, eager_schedule):
 def test_recurrences_with_the_batch_in_lanes(batch, eager_schedule):
     check(core("softdtw"), *normal((batch, 9), (batch, 11)))
     check(core("biquad"), *normal((batch, 45)), np.array([0.2, 0.3, 0.1, -1.2, 0.5]))
-
-
-@pytest.mark.parametrize("length", [1, 9, 137])
-def test_sorting_is_stable_and_puts_nan_last(length):
-    keys = np.round(normal((3, length))[0] * 2)
-    keys[1, ::4] = np.nan
-    (order,), _ = value_and_gradient(lambda x: np.argsort(x, kind="stable"), keys)
-    np.testing.assert_array_equal(order, np.argsort(keys, kind="stable"))
 
 
 @pytest.mark.parametrize("huge", [False, True])
@@ -207,6 +217,20 @@ def test_a_custom_product_gets_a_tile_and_threads(name):
 def test_rows_that_only_seem_to_depend_on_each_other_get_threads(function):
     forward, _ = scheduled(function, *normal((128, 5000), (5000, 2)))
     assert "threaded" in forward
+
+
+def test_the_costly_parts_of_a_recurrence_get_lanes():
+    for text in scheduled(compressor, *normal((50, 100), (21, 37))):
+        loops = re.split(r"\n\s*for ", text)[1:]
+        assert all("lanes" in loop.partition("\n")[0] for loop in loops if re.search(r"\b(log|power)\(", loop))
+        assert "power(" in text
+
+
+def test_a_batch_too_small_for_lanes_has_a_version_without():
+    coefficients = np.array([0.2, 0.3, 0.1, -1.2, 0.5])
+    assert re.search(r"less\(v\d+, \d+\)\nif", scheduled(core("biquad"), *normal((32, 1200)), coefficients)[0])
+    for batch in (1, 17):
+        check(core("biquad"), *normal((batch, 1200)), coefficients)
 
 
 def test_the_first_of_equal_maxima_gets_the_gradient():

@@ -10,6 +10,7 @@ import tempfile
 import warnings
 from collections import Counter
 
+from tests.compiler.native.harness import force_schedule
 from tests.compiler.oracle import ROUTES
 from tests.compiler.programs import generate, judge
 from tests.compiler.programs.shrink import shrunk
@@ -25,6 +26,7 @@ def options():
     parser.add_argument("--framework", default="torch", choices=["torch", "tensorflow", "jax"])
     parser.add_argument("--mode", default="eager", choices=["eager", "staged", "xla", "unknown", "unknown xla"])
     parser.add_argument("--large", action="store_true", help="use sizes from 17 to 67, which is slow")
+    parser.add_argument("--forced", action="store_true", help="give even tiny loops lanes, tiles and threads")
     parser.add_argument("--shrink", type=int, default=5, metavar="N", help="shrink the first N failures")
     parser.add_argument("--declined", action="store_true", help="say why a route declined a program")
     return parser.parse_args()
@@ -53,6 +55,8 @@ def smallest(source, seed, large, wanted, *how):
 def main():
     chosen, tally, judged, failures = options(), Counter(), 0, 0
     seed = chosen.first - 1
+    if chosen.forced:
+        force_schedule()
     while judged < chosen.count:
         seed += 1
         source = generate.program(seed)

@@ -8,6 +8,8 @@ from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Op
 
 OUT_OF_MEMORY, EMPTY_REDUCTION, SINGULAR, NOT_POSITIVE_DEFINITE, NEGATIVE_POWER, NO_PIVOT = range(-1, -7, -1)
+# Less the number of the callout.
+CALLOUT_FAILED = -7
 
 _BUILT_IN: dict[int, tuple[type[Exception], str]] = {
     OUT_OF_MEMORY: (MemoryError, "a differentiable function could not get memory for its arrays or for its gradient"),
@@ -19,7 +21,9 @@ _BUILT_IN: dict[int, tuple[type[Exception], str]] = {
 }
 
 
-def failure(code: int, requirements: Sequence[Op]) -> Exception:
+def failure(code: int, requirements: Sequence[Op], callouts: Sequence[Op]) -> Exception:
+    if code <= CALLOUT_FAILED:
+        return Unsupported("NumPy or SciPy refused these values", callouts[CALLOUT_FAILED - code].site)
     if code < 0:
         error, message = _BUILT_IN[code]
         return error(message)

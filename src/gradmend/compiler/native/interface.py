@@ -12,6 +12,7 @@ from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Graph, Op, Value, ops_in
 from gradmend.compiler.ir.sizes import values_in
 from gradmend.compiler.ir.text import Printer
+from gradmend.compiler.primitives.structural import HOST_ONLY
 
 
 def is_literal(constant: np.ndarray) -> bool:
@@ -52,6 +53,7 @@ class Interface:
         self.differentiated = [place for place, value in floats if value not in graph.constant]
         ops = list(ops_in(graph.body))
         self.requirements = [op for op in ops if op.name == "require"]
+        self.callouts = [op for op in ops if op.name in (*HOST_ONLY, "argsort")]
         data = [op for op in ops if op.name == "const" and not is_literal(op.params["value"])]
         self.arrays: list[Op] = [op for op in data if op.params["value"].ndim]
         # These travel together, as the last constant.

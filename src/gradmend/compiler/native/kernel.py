@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradmend.compiler.backend import Pullback
-from gradmend.compiler.ir.graph import Value
+from gradmend.compiler.ir.graph import Op, Value
 from gradmend.compiler.ir.sizes import TERMS, evaluate
 from gradmend.compiler.native import runtime, workspace
+from gradmend.compiler.native.callouts import Callout, entry_point
 from gradmend.compiler.native.failures import failure
 from gradmend.compiler.native.interface import Interface, Unchanging
 from gradmend.compiler.native.workspace import Workspace, address_of
@@ -43,7 +44,9 @@ class Compiled(NamedTuple):
 
 class _Pass:
     def __init__(self, kernel: "Kernel", name: str) -> None:
-        self._compiled, self._requirements = kernel.compiled, kernel.interface.requirements
+        self._compiled, self._interface = kernel.compiled, kernel.interface
+        self._callback = entry_point([_callout(op, kernel.interface) for op in kernel.interface.callouts])
+        self._callback_address = ctypes.cast(self._callback, ctypes.c_void_p).value
         self._library = kernel.library
         self._function = kernel.library.function(name, ctypes.c_char_p)
         self._token = object()
@@ -54,9 +57,9 @@ class _Pass:
 
     def run(self, own: Workspace, kept: Workspace, addresses: list[int]) -> None:
         pool = runtime.pool(self._compiled.uses_threads)
-        record = (own.address, own.row_length, kept.address, pool.address, own.threads, *addresses)
-        if code := self._function(struct.pack(f"{len(record)}Q", *record)):
-            raise failure(code, self._requirements)
+        record = (own.address, own.row_length, kept.address, pool.address, own.threads, self._callback_address)
+        if code := self._function(struct.pack(f"{len(record) + len(addresses)}Q", *record, *addresses)):
+            raise failure(code, self._interface.requirements, self._interface.callouts)
 
 
 class Kernel:
@@ -138,6 +141,11 @@ class _Pullback:
 def _plain(array: Any, dtype: np.dtype[Any]) -> np.ndarray:
     plain = np.asarray(array, dtype, order="C")
     return plain if plain.flags.aligned else plain.copy()
+
+
+def _callout(op: Op, interface: Interface) -> Callout:
+    types = [(interface.dtypes[value.kind], len(value.shape)) for value in (*op.operands, *op.results)]
+    return Callout(op.name, op.params, types)
 
 
 def _is_integer(value: Value) -> bool:

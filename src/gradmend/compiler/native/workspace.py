@@ -36,7 +36,7 @@ class _Loan:
         self.size = size
         self._array = aligned_empty((size,), np.dtype(np.uint8))
         # NumPy's views name as their base the last array before an owner of another type, such as this.
-        self._room = (ctypes.c_char * size).from_buffer(self._array)
+        self._room: Any = (ctypes.c_char * size).from_buffer(self._array.data)
         self._lent: weakref.ref[np.ndarray] | None = None
 
     @property

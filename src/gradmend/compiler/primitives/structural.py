@@ -5,6 +5,7 @@ Operands arrive checked (axes are not negative, sizes agree, kinds match), so a 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, Protocol
 
 import numpy as np
@@ -118,6 +119,17 @@ def _fft(parts: np.ndarray) -> np.ndarray:
     return np.stack([spectrum.real, spectrum.imag])
 
 
+def _assignment(costs: np.ndarray, maximize: bool) -> Any:
+    return import_module("scipy.optimize").linear_sum_assignment(costs, maximize)
+
+
+def _distance_transform(mask: np.ndarray, function: str, options: tuple[tuple[str, Any], ...]) -> Any:
+    return getattr(import_module("scipy.ndimage"), function)(mask, **dict(options))
+
+
+# No framework has these, and they have no gradient.
+HOST_ONLY = ("assignment", "distance_transform")
+
 REDUCERS: dict[str, np.ufunc] = {
     "sum": np.add,
     "prod": np.multiply,
@@ -178,6 +190,12 @@ STRUCTURAL: dict[str, Structural] = {
     "qr": Structural(lambda x: _floats(*_factors(x)[::2]), np.linalg.qr),
     # The complex transform along the last axis. The first axis holds the real and the imaginary part.
     "fft": Structural(_same, _fft),
+    # The rows and the columns of the best one-to-one matching.
+    "assignment": Structural(lambda x, maximize: [((minimum(*x.shape),), "int")] * 2, _assignment),
+    # `function` names one of `scipy.ndimage`. Of these, only the chamfer distances are whole numbers.
+    "distance_transform": Structural(
+        lambda x, function, options: [(x.shape, "int" if function.endswith("cdt") else "float")], _distance_transform
+    ),
 }
 
 

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,12 +23,13 @@ from gradmend.compiler.routing import kernels
 from gradmend.compiler.routing.memory import Memory
 from gradmend.compiler.routing.plan import NATIVE, RECORDED, Choice, Plan, Planner, Setting
 from gradmend.compiler.routing.repeats import Repeat
-from gradmend.compiler.routing.work import Meter, roughly
+from gradmend.compiler.routing.work import Meter, calls_host_on_constants, roughly
 
 # Elements of input from which the recorded route is slow enough to mention.
 _LARGE = 4096
 # Scalar operations from which a call on NumPy arrays alone repays compiling.
 _WORTH_COMPILING = 200_000
+P = TypeVar("P")
 
 
 @dataclass
@@ -71,18 +72,7 @@ class Call:
             return self._recorded(None)
         captured = None
         try:
-            captured = self._capture()
-            try:
-                plan = self._plan(captured, setting := self._setting(captured))
-            except Unsupported:
-                # A route may yet take the graph that has this call's sizes written into it.
-                if not captured.extents or self.memory.fixed_sizes.get(self._exact):
-                    raise
-                captured.effects.undo()
-                self.memory.fixed_sizes.put(self._exact, True)
-                self.memory.repeats.put(self._exact, None)
-                captured = self._capture()
-                plan = self._plan(captured, setting := self._setting(captured))
+            captured, setting, plan = self._planned(self._plan)
             result = self._recorded(None, captured) if plan is None else self._run(captured, plan, setting)
         except Unsupported as reason:
             failure = reason
@@ -101,11 +91,26 @@ class Call:
         if self.options.route == RECORDED:
             return [Choice(None, "function", RECORDED, "it was asked for")]
         try:
-            captured = self._capture()
-            captured.effects.undo()
-            return Planner(captured.graph, self._setting(captured), self.memory.kernels).plan().choices
+            captured, _, plan = self._planned(self._fresh_plan)
         except Unsupported as reason:
             return [Choice(reason.site, "function", RECORDED, reason.reason)]
+        captured.effects.undo()
+        return plan.choices
+
+    def _planned(self, planner: Callable[[Captured, Setting], P]) -> tuple[Captured, Setting, P]:
+        """Where it raises, the capture has left no trace."""
+        captured = self._capture()
+        try:
+            setting = self._setting(captured)
+            return captured, setting, planner(captured, setting)
+        except BaseException as error:
+            captured.effects.undo()
+            if not isinstance(error, Unsupported) or not captured.extents or self.memory.fixed_sizes.get(self._exact):
+                raise
+        # A route may yet take the graph that has this call's sizes written into it.
+        self.memory.fixed_sizes.put(self._exact, True)
+        self.memory.repeats.put(self._exact, None)
+        return self._planned(planner)
 
     def _capture(self) -> Captured:
         context, exact = self._context, self._exact
@@ -125,7 +130,7 @@ class Call:
         return captured
 
     def _capture_anew(self, context: Hashable) -> Captured:
-        symbolic = self.memory.symbolic_axes(context, self.arrays, self.specs)
+        symbolic = self.memory.symbolic_axes(context, self.arrays, self.specs, self.is_staging)
         if self.memory.fixed_sizes.get(self._exact):
             symbolic = [()] * len(symbolic)
         shapes = (
@@ -145,7 +150,17 @@ class Call:
             self.memory.failures.put(exact, Unsupported(reason.reason, reason.site))
             raise
         self.memory.facts.put(key, facts)
+        if self.is_staging and calls_host_on_constants(captured.graph, captured.sources):
+            return self._folded(request, captured)
         return captured
+
+    def _folded(self, request: Request, unfolded: Captured) -> Captured:
+        """With the NumPy arguments as constants, so that SciPy runs on them once and needs no host afterwards."""
+        unfolded.effects.undo()
+        try:
+            return capture(replace(request, folds_arrays=True), Facts())
+        except Unsupported:
+            return self._first_that_works(request, None)[0]
 
     def _first_that_works(self, request: Request, known: Facts | None) -> tuple[Captured, Facts]:
         attempts = [(request, Facts(known))] if known else []
@@ -199,11 +214,14 @@ class Call:
                 return None
             setting = setting._replace(forced=NATIVE)
         if captured.frameworks:
-            return Planner(graph, setting, self.memory.kernels).plan()
+            return self._fresh_plan(captured, setting)
         key = (graph.text, setting)
         if (plan := self.memory.plans.get(key)) is None:
-            self.memory.plans.put(key, plan := Planner(graph, setting, self.memory.kernels).plan())
+            self.memory.plans.put(key, plan := self._fresh_plan(captured, setting))
         return plan
+
+    def _fresh_plan(self, captured: Captured, setting: Setting) -> Plan:
+        return Planner(captured.graph, setting, self.memory.kernels).plan()
 
     def _run(self, captured: Captured, plan: Plan, setting: Setting) -> Any:
         if self.framework is None:

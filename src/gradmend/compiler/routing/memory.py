@@ -9,6 +9,12 @@ from gradmend import frameworks
 from gradmend.compiler.backend import Spec
 
 _KEPT = 64
+# Code for exact sizes is faster, and one op often serves a few layers. A staged graph repays a compile more surely.
+_MOST_SHAPES, _MOST_STAGED_SHAPES = 4, 12
+# So few rows of such a length are the channels of one signal, not a batch.
+_MOST_CHANNELS, _SHORTEST_SIGNAL = 3, 4096
+
+Shape = tuple[int | None, ...]
 
 
 class Recent:
@@ -42,22 +48,32 @@ class Memory:
         self.warned: set[str] = set()
         self._shapes = Recent()
 
-    def symbolic_axes(self, context: Hashable, arrays: Sequence[Any], specs: Sequence[Spec]) -> list[tuple[int, ...]]:
-        """The batch axis, and any other that has been seen to vary, so that a new size needs no new machine code."""
-        key = (context, *(len(spec.shape) for spec in specs))
-        earlier = self._shapes.get(key) or [spec.shape for spec in specs]
-        shapes = [
-            tuple(a if a == b else None for a, b in zip(spec.shape, seen, strict=True))
-            for spec, seen in zip(specs, earlier, strict=True)
-        ]
-        self._shapes.put(key, shapes)
-        data = [not frameworks.is_keras_variable(array) for array in arrays]
-        batch = next((spec.shape[0] for spec, is_data in zip(specs, data, strict=True) if spec.shape and is_data), 0)
-        return [
-            tuple(
-                axis
-                for axis, size in enumerate(shape)
-                if size is None or (is_data and axis == 0 and spec.shape[0] == batch)
-            )
-            for shape, spec, is_data in zip(shapes, specs, data, strict=True)
-        ]
+    def symbolic_axes(
+        self, context: Hashable, arrays: Sequence[Any], specs: Sequence[Spec], is_staging: bool
+    ) -> list[tuple[int, ...]]:
+        """The batch axis, and once there have been many shapes, any that varies. A new size there compiles nothing."""
+        shapes = _without_batch(arrays, specs)
+        key = (context, *map(len, shapes))
+        exact, common = self._shapes.get(key) or ((), shapes)
+        common = tuple(map(_agreed, shapes, common))
+        if shapes not in exact and len(exact) < (_MOST_STAGED_SHAPES if is_staging else _MOST_SHAPES):
+            exact = (*exact, shapes)
+        self._shapes.put(key, (exact, common))
+        chosen = shapes if shapes in exact else common
+        return [tuple(axis for axis, size in enumerate(shape) if size is None) for shape in chosen]
+
+
+def _agreed(first: Shape, second: Shape) -> Shape:
+    return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
+
+
+def _without_batch(arrays: Sequence[Any], specs: Sequence[Spec]) -> tuple[Shape, ...]:
+    """The batch is the first axis of the first array of data, and of any other that has the same length."""
+    data = [not frameworks.is_keras_variable(array) for array in arrays]
+    batch, *row = next((spec.shape for spec, is_data in zip(specs, data, strict=True) if spec.shape and is_data), (0,))
+    if batch is not None and batch <= _MOST_CHANNELS and len(row) == 1 and (row[0] or 0) >= _SHORTEST_SIGNAL:
+        return tuple(spec.shape for spec in specs)
+    return tuple(
+        (None, *spec.shape[1:]) if is_data and spec.shape[:1] == (batch,) else spec.shape
+        for spec, is_data in zip(specs, data, strict=True)
+    )

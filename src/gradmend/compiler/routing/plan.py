@@ -14,6 +14,7 @@ from gradmend.compiler.errors import Site, Unsupported
 from gradmend.compiler.ir.graph import Graph, Loop, Node, Op, ops_in
 from gradmend.compiler.ir.text import seal, show
 from gradmend.compiler.primitives.elementwise import ELEMENTWISE
+from gradmend.compiler.primitives.structural import HOST_ONLY
 from gradmend.compiler.routing.memory import Recent
 from gradmend.compiler.routing.segments import outlined
 from gradmend.compiler.routing.work import Meter, needs_double
@@ -82,7 +83,7 @@ class Planner:
     def plan(self) -> Plan:
         """Raises `Unsupported` if only the recorded route is left."""
         graph, setting = self.graph, self.setting
-        nests = [node for node in graph.body if not isinstance(node, Op)]
+        nests = [node for node in graph.body if not isinstance(node, Op) or node.name in HOST_ONLY]
         if setting.forced == NATIVE or (setting.needs_fallback and not setting.barrier and not setting.forced):
             if setting.barrier:
                 raise Unsupported(setting.barrier)
@@ -99,6 +100,11 @@ class Planner:
 
     def _for_nest(self, node: Any) -> Choice:
         setting, route = self.setting, TENSOR
+        if call := next((op for op in ops_in([node]) if op.name in HOST_ONLY), None):
+            reason = "it calls a function of SciPy's that no framework has"
+            if setting.barrier or setting.forced or not _compiles(node):
+                raise Unsupported(reason, call.site)
+            return Choice(node.site, _what(node), NATIVE, reason)
         grade, reason = tensor.judge(node, self.graph)
         if grade == "impossible":
             if setting.barrier or setting.forced or not _compiles(node):
@@ -151,4 +157,4 @@ class Planner:
 
 
 def _what(node: Node) -> str:
-    return "loop" if isinstance(node, Loop) else "branch"
+    return "loop" if isinstance(node, Loop) else "call" if isinstance(node, Op) else "branch"

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Block, Graph, Loop, Node, Op, Value, blocks_of, ops_in, walk
 from gradmend.compiler.ir.sizes import Dim
 from gradmend.compiler.primitives.elementwise import ELEMENTWISE
+from gradmend.compiler.primitives.structural import HOST_ONLY
 
 _TYPICAL_SIZE = 32
 _SWELLING, _SWOLLEN = 8, 500_000
@@ -53,6 +55,21 @@ class Meter:
         edges = sum(self._volume(value.shape) for value in (*graph.inputs, *graph.outputs))
         arithmetic = (op for op in graph.body if isinstance(op, Op) and op.name in ELEMENTWISE)
         return next((op for op in arithmetic if self.work(op) > max(_SWELLING * edges, _SWOLLEN)), None)
+
+
+def calls_host_on_constants(graph: Graph, sources: Sequence[Any]) -> bool:
+    """Whether a function that only the host has is given nothing but what NumPy arguments decide."""
+    ops = list(ops_in(graph.body))
+    if not any(op.name in HOST_ONLY for op in ops):
+        return False
+    pairs = zip(graph.inputs, sources, strict=True)
+    varying, known = {value for value, source in pairs if not isinstance(source, np.ndarray)}, -1
+    while known < len(varying):
+        known = len(varying)
+        for op in ops:
+            if op.name == "external" or not varying.isdisjoint(op.operands):
+                varying.update(op.results or op.operands[:1])
+    return any(op.name in HOST_ONLY and varying.isdisjoint(op.operands) for op in ops)
 
 
 def _magnitudes(block: Block) -> Iterator[float]:

@@ -1,5 +1,6 @@
 """Each elementwise operation as instructions. None of them traps, whatever an idle lane holds."""
 
+import math
 import operator
 from collections.abc import Callable
 
@@ -23,8 +24,21 @@ def _integer_divmod(a: Reg, b: Reg) -> tuple[Reg, Reg]:
     return zero.pick(0, quotient), past.pick(rest + divisor, rest)
 
 
+def _fmod(a: Reg, b: Reg) -> Reg:
+    """Exact. While the quotient is small, its truncation is right or one too far, and a fused step does not round."""
+    a, b = a.code.alike(a, b)
+    size, step = a.apply("fabs"), b.apply("fabs")
+    quotient = size / step
+    rest = (-quotient.apply("trunc")).apply("fma", step, size)
+    result = a.code.variable((rest < 0).pick(rest + step, rest).apply("copysign", a))
+    unusual = ~((quotient < 2.0**22) & (step < math.inf))
+    with a.code.when(a.code.any(unusual)):
+        result.set(unusual.pick(from_libm("fmod")(a, b), result.get()))
+    return result.get()
+
+
 def _float_divmod(a: Reg, b: Reg) -> tuple[Reg, Reg]:
-    rest = from_libm("fmod")(a, b)
+    rest = _fmod(a, b)
     past = rest.differs(0) & ((b < 0) ^ (rest < 0))
     quotient = ((a - rest) / b).apply("rint")
     return b.equals(0).pick(a / b, past.pick(quotient - 1, quotient)), past.pick(rest + b, rest)

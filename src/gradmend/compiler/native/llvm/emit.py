@@ -8,17 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 from gradmend.compiler.ir.graph import Value
-from gradmend.compiler.ir.sizes import remainder
+from gradmend.compiler.ir.sizes import remainder, symbol
 from gradmend.compiler.native.llvm.arithmetic import LONG, compute
 from gradmend.compiler.native.llvm.assembly import BYTES, Function, Module, Reg
 from gradmend.compiler.native.llvm.frame import Frame, Place, Unit
 from gradmend.compiler.native.llvm.machine import Target
+from gradmend.compiler.native.llvm.merging import winning_iteration
 from gradmend.compiler.native.llvm.support import SHARE, SLOT_WORDS, START, word
 from gradmend.compiler.native.loops.statements import (
     Alloc,
     Block,
+    Call,
     Check,
     For,
     Grow,
@@ -28,16 +31,18 @@ from gradmend.compiler.native.loops.statements import (
     Memory,
     Store,
     free_in,
+    rewrite,
     walk,
     written_in,
 )
 from gradmend.compiler.native.schedule.lanes import Lanes
+from gradmend.compiler.native.schedule.searches import Search, searches_in
 
 # A longer body is written once, with a mask, in place of once for whole vectors and once for the rest.
 _LONGEST_COPIED = 250
 _LONGEST_UNGUARDED = 16
 # The words of the record that a pass is called with. The arrays' addresses follow.
-HEADER_WORDS, (SLOTS, ROW_LENGTH, KEPT, POOL, THREADS) = 5, range(5)
+HEADER_WORDS, (SLOTS, ROW_LENGTH, KEPT, POOL, THREADS, CALLBACK) = 6, range(6)
 
 
 def _is_harmless(block: Block) -> bool:
@@ -48,6 +53,13 @@ def _is_harmless(block: Block) -> bool:
         or (s.op not in LONG if isinstance(s, Let) else isinstance(s, (Load, Store)) and s.memory.is_cell)
         for s in statements
     )
+
+
+def _noting(loop: For, search: Search, found_at: Memory) -> For:
+    """`loop`, with the iteration noted whenever the search stores."""
+    note = Store(found_at, (), symbol(loop.index))
+    body = rewrite(loop.body, lambda s: [s, note] if isinstance(s, Store) and s.memory is search.best else None)
+    return replace(loop, body=body)
 
 
 class _Emitter(Frame):
@@ -76,11 +88,16 @@ class _Emitter(Frame):
                     self.store(memory, at, self.reg(value), add)
                 case Check(holds, failure):
                     self.fail_if(self.code.any(self._within_mask(~self.reg(holds))), failure)
+                case Call():
+                    self._call_out(statement)
                 case If():
                     self._branch(statement)
                 case For(threaded=True):
                     self._share(statement)
                 case For(lanes=1):
+                    self._loop(statement)
+                case For(is_search=True) if not searches_in(statement):
+                    # Simplifying it has hidden the pattern.
                     self._loop(statement)
                 case For():
                     self._vector_loop(statement)
@@ -97,6 +114,17 @@ class _Emitter(Frame):
             self.adopt(memory, self.code.load(word(self._given(KEPT), SLOT_WORDS * memory.kept + START), "ptr"))
         else:
             self.allocate(memory)
+
+    def _call_out(self, call: Call) -> None:
+        code, words = self.code, []
+        for memory in (call.operand, *call.results):
+            words += [self.places[memory].variable.get(), *map(self.reg, memory.shape)]
+        record = code.alloca("i64", len(words))
+        for place, reg in enumerate(words):
+            code.store(word(record, place), reg)
+        callback = self._given(CALLBACK)
+        failure = code.new("i32", 1, f"call i32 {callback.name}({code.const(call.number)}, {record})")
+        code.return_if(failure.differs(0), failure)
 
     def _within_mask(self, condition: Reg) -> Reg:
         # Unlike `and`, a selection is defined whatever an idle lane holds.
@@ -150,21 +178,36 @@ class _Emitter(Frame):
             self._vectors(loop, width, done, count, masks=True)
 
     def _vectors(self, loop: For, width: int, start: Reg, stop: Reg, masks: bool) -> None:
-        code, self.lanes, self.width = self.code, Lanes(loop), width
-        # A cell from outside is only added to, so each lane keeps a sum of its own.
+        code = self.code
+        searches = [(search, Memory("int")) for search in (searches_in(loop) if loop.is_search else ())]
+        competing = {cell for search, _ in searches for cell in search.cells}
+        # Any other cell from outside is only added to. Either way, each lane keeps one of its own.
         written = written_in(loop.body)
-        sums = {m: self.places[m] for m in free_in([loop]) if isinstance(m, Memory) and m.is_cell and m in written}
-        for cell, place in sums.items():
-            self.places[cell] = Place(code.variable(code.const(0, place.variable.element, width)), width)
+        outer = {m: self.places[m] for m in free_in([loop]) if isinstance(m, Memory) and m.is_cell and m in written}
+        for cell, place in outer.items():
+            first = place.variable.get() if cell in competing else code.const(0, place.variable.element)
+            self.places[cell] = Place(code.variable(code.widen(first, width)), width)
+        for search, found_at in searches:
+            self.places[found_at] = Place(code.variable(code.const(-1, "i64", width)), width)
+            loop = _noting(loop, search, found_at)
+        self.lanes, self.width = Lanes(loop), width
         with code.counting(start, stop, width) as (self.first, _):
             self.values[loop.index] = code.ramp(width) + self.first
             left = (stop - self.first).apply("smin", width).cast("trunc", "i32")
             self._under(code.ramp(width, "i32") < left if masks else None, loop.body)
         self.lanes, self.width = None, 1
-        for cell, place in sums.items():
-            total = code.total(self.load(cell))
+        for search, found_at in searches:
+            iteration = winning_iteration(search, self.load(search.best), self.load(found_at))
+            with code.when(iteration >= 0):
+                for cell in search.cells:
+                    lanes = self.places[cell].variable.get()
+                    winner = code.new(lanes.element, 1, f"extractelement {lanes}, {iteration - start & width - 1}")
+                    outer[cell].variable.set(winner)
+        for cell, place in outer.items():
+            total = None if cell in competing else code.total(self.load(cell))
             self.places[cell] = place
-            self.store(cell, (), total, add=True)
+            if total is not None:
+                self.store(cell, (), total, add=True)
 
     def _share(self, loop: For) -> None:
         """The body becomes a function, which the pool's threads call once for each iteration."""

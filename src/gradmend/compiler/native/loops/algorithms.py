@@ -1,73 +1,17 @@
-"""Sorting and dense linear algebra as loops, which are then differentiated like any others."""
+"""Dense linear algebra as loops, which are then differentiated like any others."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from gradmend.compiler.ir.sizes import Dim, at_most
+from gradmend.compiler.ir.sizes import Dim
 from gradmend.compiler.native.failures import NO_PIVOT, NOT_POSITIVE_DEFINITE, SINGULAR
 from gradmend.compiler.native.loops.arrays import Lazy, copied, held_in, settled
 from gradmend.compiler.native.loops.builder import Builder
 from gradmend.compiler.native.loops.statements import Memory, Position
 
-_LARGEST_BY_COFACTORS, _LONGEST_RANKED = 4, 100
-
-
-def _precedes(b: Builder, p: Any, q: Any) -> Any:
-    """NaN sorts last."""
-    return b.op("logical_and", b.op("logical_not", b.op("less_equal", q, p)), b.op("equal", p, p))
-
-
-def _sort_by_ranks(b: Builder, keys: Lazy, result: Memory) -> None:
-    """Counts what comes before each element. That is more comparisons than merging, but they vectorise."""
-    with b.loops(keys.shape) as (*row, place):
-        own, rank = keys.at((*row, place)), b.cell(0, narrow=True)
-        with b.loop(keys.shape[-1]) as other:
-            key = keys.at((*row, other))
-            not_after = b.op("logical_not", _precedes(b, own, key))
-            before = b.op(
-                "logical_or", _precedes(b, key, own), b.op("logical_and", b.op("less", other, place), not_after)
-            )
-            b.store(rank, (), b.op("to_int", before), add=True)
-        b.store(result, (*row, b.load(rank)), place)
-
-
-def _merge(b: Builder, key: Callable[[Dim], Any], order: Memory, merged: Memory, low: Dim, width: Dim) -> None:
-    (count,) = order.shape
-    middle, high = (b.op("minimum", low + runs * width, count) for runs in (1, 2))
-    cursors = b.cell(low), b.cell(middle)
-    with b.loop(high - low) as step:
-        left, right = map(b.load, cursors)
-        first, second = (b.load(order, (b.op("minimum", place, count - 1),)) for place in (left, right))
-        wins = b.op("logical_and", b.op("less", right, high), _precedes(b, key(second), key(first)))
-        from_right = b.op("logical_or", b.op("less_equal", middle, left), wins)
-        b.store(merged, (low + step,), b.op("where", from_right, second, first))
-        b.store(cursors[0], (), left + 1 - b.op("to_int", from_right))
-        b.store(cursors[1], (), right + b.op("to_int", from_right))
-
-
-def _argsort(b: Builder, x: Lazy) -> Lazy:
-    """A bottom-up merge sort, unless the rows are short."""
-    keys, count = settled(b, x), x.shape[-1]
-    result = b.alloc(Memory("int", x.shape))
-    if at_most(count, _LONGEST_RANKED):
-        _sort_by_ranks(b, keys, result)
-        return held_in(b, result)
-    with b.loops(x.shape[:-1]) as row:
-        order, merged = (b.alloc(Memory("int", (count,))) for _ in range(2))
-        b.fill(order, lambda at: at[0])
-        run, unsorted = b.cell(1), b.cell(b.op("less", 1, count))
-        with b.loop(None, unsorted):
-            width = b.load(run)
-            with b.loop(b.op("floor_divide", count + 2 * width - 1, 2 * width)) as pair:
-                _merge(b, lambda place: keys.at((*row, place)), order, merged, 2 * width * pair, width)
-            b.fill(order, lambda at: b.load(merged, at))
-            b.store(run, (), 2 * width)
-            b.store(unsorted, (), b.op("less", 2 * width, count))
-        with b.loop(count) as place:
-            b.store(result, (*row, place), b.load(order, (place,)))
-    return held_in(b, result)
+_LARGEST_BY_COFACTORS = 4
 
 
 def _less_products(b: Builder, start: Any, count: Dim, factors: Callable[[Dim], tuple[Any, Any]]) -> Any:
@@ -184,7 +128,6 @@ def _det(b: Builder, x: Lazy) -> Lazy:
 
 
 ALGORITHMS: dict[str, Callable[..., Any]] = {
-    "argsort": _argsort,
     "solve": _solve,
     "cholesky": _cholesky,
     "det": _det,

@@ -11,7 +11,7 @@ from gradmend.compiler.ir.graph import Index, Kind, Span
 from gradmend.compiler.ir.sizes import Dim, Shape, floor_divide, product, remainder
 from gradmend.compiler.native.failures import EMPTY_REDUCTION
 from gradmend.compiler.native.loops.builder import ZERO, Builder
-from gradmend.compiler.native.loops.statements import Memory, Position, Scalar
+from gradmend.compiler.native.loops.statements import If, Memory, Position, Scalar
 
 
 @dataclass(frozen=True)
@@ -141,6 +141,25 @@ def _concatenate(b: Builder, *parts: Lazy, axis: int) -> Lazy:
     return held_in(b, memory)
 
 
+def lazily_concatenated(b: Builder, *parts: Lazy, axis: int) -> Lazy:
+    """For an array of which only a few slices are read, such as the last row of one that keeps growing."""
+    shape = (*parts[0].shape[:axis], sum(part.shape[axis] for part in parts), *parts[0].shape[axis + 1 :])
+
+    def element(at: Position, rest: Sequence[Lazy] = parts) -> Any:
+        first, *others = rest
+        if not others:
+            return first.at(at)
+        found = b.cell(ZERO[first.kind])
+        with b.aside() as then:
+            b.store(found, (), first.at(at))
+        with b.aside() as otherwise:
+            b.store(found, (), element((*at[:axis], at[axis] - first.shape[axis], *at[axis + 1 :]), others))
+        b.emit(If(b.op("less", at[axis], first.shape[axis]), then, otherwise))
+        return b.load(found)
+
+    return combined(shape, parts[0].kind, element, parts, 0)
+
+
 def _first_extreme(b: Builder, shape: Shape, kind: Kind, element: Callable[[Position], Any], how: str) -> Position:
     """Found apart from the value, so that the gradient has one element to visit. NaN wins, as in NumPy."""
     b.check(b.op("less", 0, product(shape)), EMPTY_REDUCTION)
@@ -170,9 +189,15 @@ _STEPS = {
 def _folded(b: Builder, shape: Shape, kind: Kind, element: Callable[[Position], Any], how: str) -> Any:
     if how in ("max", "min"):
         return element(_first_extreme(b, shape, kind, element, how))
-    total = b.cell(b.op(f"to_{kind}", how in ("prod", "all")))
+    if kind == "bool":
+        # A count, unlike a chain of `and` or `or`, can be taken in any order.
+        wants_all = how in ("prod", "all")
+        odd = (lambda at: b.op("logical_not", element(at))) if wants_all else element
+        count = _folded(b, shape, "int", lambda at: b.op("to_int", odd(at)), "sum")
+        return b.op("equal" if wants_all else "not_equal", count, 0)
+    total = b.cell(b.op(f"to_{kind}", how == "prod"))
     with b.loops(shape) as at:
-        if how == "sum" and kind != "bool":
+        if how == "sum":
             b.store(total, (), element(at), add=True)
         else:
             b.store(total, (), b.op(_STEPS[how], b.load(total), element(at)))

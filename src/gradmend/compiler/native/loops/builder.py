@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -13,6 +13,7 @@ from gradmend.compiler.ir.sizes import Dim, Shape, at_most, symbol, terms_of
 from gradmend.compiler.native.loops.statements import (
     Alloc,
     Block,
+    Call,
     Check,
     For,
     If,
@@ -171,6 +172,11 @@ class Builder:
     def check(self, holds: Scalar, code: int) -> None:
         if holds is not True:
             self.emit(Check(holds, code))
+
+    def call(self, number: int, operand: Memory, types: Sequence[tuple[Shape, Kind]]) -> tuple[Memory, ...]:
+        results = tuple(self.alloc(Memory(kind, shape)) for shape, kind in types)
+        self.emit(Call(number, operand, results))
+        return results
 
     def fill(self, memory: Memory, element: Callable[[Position], Scalar]) -> None:
         with self.loops(memory.shape) as at:

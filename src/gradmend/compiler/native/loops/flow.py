@@ -7,7 +7,18 @@ from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from gradmend.compiler.ir.graph import Value
-from gradmend.compiler.native.loops.statements import Block, Let, Load, Memory, Store, blocks_of, made_by, needs, walk
+from gradmend.compiler.native.loops.statements import (
+    Block,
+    Let,
+    Load,
+    Memory,
+    Store,
+    blocks_of,
+    made_by,
+    needs,
+    walk,
+    written_by,
+)
 from gradmend.compiler.primitives.elementwise import ELEMENTWISE
 
 Holder: TypeAlias = "Value | Memory"
@@ -32,8 +43,8 @@ def influence_edges(block: Block, control: tuple[Holder, ...] = ()) -> Iterator[
     """`(source, result)` wherever the source can change the result at all, if only by deciding whether it is stored."""
     for statement in block:
         sources = needs(statement)
-        if isinstance(statement, Store):
-            yield from ((source, statement.memory) for source in (*sources, *control))
+        if changed := written_by(statement):
+            yield from ((source, memory) for source in (*sources, *control) for memory in changed)
         elif (made := made_by(statement)) is not None:
             yield from ((source, made) for source in sources)
         for inner in blocks_of(statement):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,24 +17,28 @@ from gradmend.compiler.native.loops.arrays import (
     ARRAY_RULES,
     Lazy,
     combined,
+    copied,
     held_in,
+    lazily_concatenated,
     located,
     reused,
     settled,
     uniform,
 )
 from gradmend.compiler.native.loops.builder import Builder
+from gradmend.compiler.native.loops.sorting import argsort, zeros_first
 from gradmend.compiler.native.loops.statements import Block, If, Load, Memory, Position, made_in, values_of, walk
 from gradmend.compiler.primitives.elementwise import ELEMENTWISE
-from gradmend.compiler.primitives.structural import broadcast_shape, region_shape
+from gradmend.compiler.primitives.structural import HOST_ONLY, broadcast_shape, region_shape
 
 _RULES = ARRAY_RULES | ALGORITHMS
-_OWN_RULES = ("const", "alloc", "load", "store", "gather", "scatter", "require")
+_OWN_RULES = ("const", "alloc", "load", "store", "gather", "scatter", "require", "argsort", *HOST_ONLY)
 _NO_CODE = ("trigamma",)
 _CHEAP = {"add", "subtract", "multiply", "negative", "absolute", "less", "less_equal", "equal", "to_float", "where"}
 # An array that costs more than this for each element is stored rather than worked out again for a second use.
 _REPEATABLE = 2
 _LONGEST_CHAIN = 100
+_MOST_LAZY_PARTS = 3
 
 
 def supports(op: Op) -> bool:
@@ -57,6 +62,34 @@ def _returned_buffers(graph: ir.Graph) -> dict[Value, int]:
     return returned
 
 
+def _sampled_concatenations(graph: ir.Graph) -> set[Op]:
+    """Those of a few parts, one of unknown length, that are only ever read at single positions along their axis."""
+    ops = list(ir.ops_in(graph.body))
+    found = {
+        op.result: op
+        for op in ops
+        if op.name == "concatenate" and len(op.operands) <= _MOST_LAZY_PARTS and op.result not in graph.outputs
+        if isinstance(op.result.shape[op.params["axis"]], Sym)
+    }
+    for op in ops:
+        for operand in found.keys() & op.operands:
+            if op.name != "load" or isinstance(op.params["index"][found[operand].params["axis"]], Span):
+                del found[operand]
+    return set(found.values())
+
+
+def _reads_within(block: ir.Block, repeated: set[Value]) -> Iterator[Value]:
+    """Each reading of a value, at any depth. Those that a loop repeats are also added to `repeated`."""
+    for node in block:
+        yield from set(ir.reads(node))
+        for inner in ir.blocks_of(node):
+            if isinstance(node, Loop):
+                repeated.update(free := ir.free_values(inner))
+                yield from free
+            else:
+                yield from _reads_within(inner, repeated)
+
+
 class _Scalariser:
     def __init__(self, interface: Interface) -> None:
         self.b = Builder()
@@ -66,6 +99,9 @@ class _Scalariser:
         self.integers: dict[Value, Dim] = {}
         self.codes = {op: code for code, op in enumerate(interface.requirements, 1)}
         self.returned = _returned_buffers(interface.graph)
+        self.sampled = _sampled_concatenations(interface.graph)
+        ops = ir.ops_in(interface.graph.body)
+        self.flags = {op.result for op in ops if op.name == "to_int" and op.operands[0].kind == "bool"}
 
     def run(self) -> Block:
         interface, graph = self.interface, self.interface.graph
@@ -106,13 +142,11 @@ class _Scalariser:
         return parameter
 
     def _block(self, block: ir.Block, results: list[Value]) -> None:
-        # The steps of this block at which each value is read, and the values that are read in a nested block.
+        # The steps of this block at which each value is read, and the values that are read in a loop.
         steps: dict[Value, list[int]] = defaultdict(list)
         nested: set[Value] = set()
         for step, node in enumerate(block):
-            inner = [value for each in ir.blocks_of(node) for value in ir.free_values(each)]
-            nested.update(inner)
-            for value in {*ir.reads(node), *inner}:
+            for value in _reads_within([node], nested):
                 steps[value].append(step)
         for value in results:
             steps[value].append(len(block))
@@ -154,6 +188,12 @@ class _Scalariser:
         params = {name: self._sized(parameter) for name, parameter in node.params.items()}
         if node.name in ELEMENTWISE:
             return self._elementwise(node, operands)
+        if node in self.sampled:
+            return lazily_concatenated(self.b, *operands, **params)
+        if node.name in HOST_ONLY:
+            types = [(self._sized(result.shape), result.kind) for result in node.results]
+            results = self.b.call(self.interface.callouts.index(node), copied(self.b, *operands), types)
+            return tuple(held_in(self.b, memory) for memory in results)
         if node.name in _RULES:
             return _RULES[node.name](self.b, *operands, **params)
         array: Lazy | None = getattr(self, f"_{node.name}")(node, *operands, **params)
@@ -219,6 +259,11 @@ class _Scalariser:
                 if add and x.kind == "bool":
                     value = self.b.op("logical_or", self.b.load(memory, picked + inner), value)
                 self.b.store(memory, picked + inner, value, add and x.kind != "bool")
+
+    def _argsort(self, op: Op, x: Lazy) -> Lazy:
+        if op.operands[0] in self.flags:
+            return zeros_first(self.b, x)
+        return argsort(self.b, x, self.interface.callouts.index(op))
 
     def _require(self, op: Op, holds: Lazy, **_: Any) -> None:
         with self.b.loops(holds.shape) as at:

@@ -17,6 +17,7 @@ from gradmend.compiler.native.loops.builder import Builder
 from gradmend.compiler.native.loops.statements import (
     Alloc,
     Block,
+    Call,
     Check,
     For,
     Grow,
@@ -38,6 +39,7 @@ from gradmend.compiler.native.loops.statements import (
     values_of,
     walk,
     with_blocks,
+    written_by,
     written_in,
 )
 
@@ -174,6 +176,8 @@ class Copier(Builder):
                     self.emit(Grow(self.copies[memory], self.scalar(rows)))
                 case Check(holds, code):
                     self.check(self.scalar(holds), code)
+                case Call(number, operand, results):
+                    self.emit(Call(number, self.copies[operand], tuple(map(self.copies.__getitem__, results))))
                 case For() | If():
                     hidden = {made: self.copies[made] for made in made_in([statement]) if made in self.copies}
                     self.copy_loop(statement) if isinstance(statement, For) else self._copy_branch(statement)
@@ -248,9 +252,10 @@ def prune(block: Block) -> Block:
     pending: list[Statement | None] = []
     for statement in walk(block):
         parent.update((child, statement) for inner in blocks_of(statement) for child in inner)
-        changes = statement.memory if isinstance(statement, (Store, Grow)) else None
-        sources[changes or made_by(statement)].append(statement)
-        if isinstance(statement, Check) or (changes and not changes.is_local):
+        changes = written_by(statement)
+        for holder in changes or [made_by(statement)]:
+            sources[holder].append(statement)
+        if isinstance(statement, Check) or not all(memory.is_local for memory in changes):
             pending.append(statement)
     live: set[Statement] = set()
     while pending:
@@ -277,6 +282,8 @@ def _split(block: Block) -> Block | None:
     for s in walk(block):
         if isinstance(s, Grow):
             small.discard(s.memory)
+        elif isinstance(s, Call):
+            small -= {s.operand, *s.results}
         elif isinstance(s, (Load, Store)) and s.memory in small and (values_of(*s.at) or not in_range(s.memory, s.at)):
             small.remove(s.memory)
     cells = {m: {at: replace(m, shape=()) for at in np.ndindex(*m.shape)} for m in small}

@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from gradmend.compiler.ir.graph import Kind, Value
-from gradmend.compiler.ir.sizes import Dim, Shape, Sym, symbol, values_in
+from gradmend.compiler.ir.sizes import Dim, Shape, Sym, Term, floor_divide, linear_in, symbol, terms_of, values_in
 
 Scalar: TypeAlias = "Value | Sym | int | float | bool"
 Position: TypeAlias = "tuple[Dim, ...]"
@@ -90,8 +90,17 @@ class Check:
 
 
 @dataclass(eq=False)
+class Call:
+    """Fills `results` from `operand` by way of Python. They are made just before it, and only it writes `results`."""
+
+    number: int
+    operand: Memory
+    results: tuple[Memory, ...]
+
+
+@dataclass(eq=False)
 class For:
-    """As `Loop` in the graph. The last three fields are set by the schedule, on loops whose order is free."""
+    """As `Loop` in the graph. The last four fields are set by the schedule."""
 
     index: Value
     count: Dim | None
@@ -102,6 +111,8 @@ class For:
     lanes: int = 1
     rows: int = 1
     threaded: bool = False
+    # The iterations in its lanes are not independent, but compete for an extreme.
+    is_search: bool = False
 
 
 @dataclass(eq=False)
@@ -111,7 +122,7 @@ class If:
     otherwise: Block
 
 
-Statement: TypeAlias = "Let | Alloc | Grow | Load | Store | Check | For | If"
+Statement: TypeAlias = "Let | Alloc | Grow | Load | Store | Check | Call | For | If"
 Block: TypeAlias = "list[Statement]"
 
 
@@ -138,7 +149,24 @@ def flat_position(memory: Memory, at: Position) -> Dim:
     flat: Dim = 0
     for size, place in zip(memory.shape, at, strict=True):
         flat = flat * size + place
-    return flat
+    return _recombined(flat) if isinstance(flat, Sym) else flat
+
+
+@lru_cache(maxsize=4096)
+def _recombined(dim: Sym) -> Dim:
+    """With `n * (a // n) + a % n` as `a`, so that a reshaped array is read in order."""
+    for atom in (atom for monomial in dim.terms for atom in monomial):
+        if isinstance(atom, Term) and atom.op == "remainder" and (parts := linear_in(dim, atom)):
+            slope, rest = parts
+            shorter = slope * (atom.a - atom.b * floor_divide(atom.a, atom.b)) + rest
+            if _divisions(shorter) < _divisions(dim):
+                return _recombined(shorter) if isinstance(shorter, Sym) else shorter
+    return dim
+
+
+def _divisions(dim: Dim) -> int:
+    terms = {atom for monomial in terms_of(dim) for atom in monomial if isinstance(atom, Term)}
+    return sum(1 + _divisions(term.a) + _divisions(term.b) for term in terms)
 
 
 @lru_cache(maxsize=4096)
@@ -182,6 +210,8 @@ def needs(statement: Statement) -> list[Value | Memory]:
             return [*values_of(*memory.shape)]
         case Grow(memory=memory, rows=rows):
             return [memory, *values_of(rows, *memory.shape[1:])]
+        case Call(operand=operand, results=results):
+            return [operand, *results, *values_of(*(size for memory in (operand, *results) for size in memory.shape))]
         case For(running=running):
             return [*values_of(statement.count), *([running] if running else [])]
         case Check(holds=condition) | If(condition=condition):
@@ -214,8 +244,14 @@ def free_in(block: Block) -> dict[Value | Memory, None]:
     return free
 
 
+def written_by(statement: Statement) -> tuple[Memory, ...]:
+    if isinstance(statement, (Store, Grow)):
+        return (statement.memory,)
+    return statement.results if isinstance(statement, Call) else ()
+
+
 def written_in(block: Block) -> set[Memory]:
-    return {statement.memory for statement in walk(block) if isinstance(statement, (Store, Grow))}
+    return {memory for statement in walk(block) for memory in written_by(statement)}
 
 
 def loaded_in(block: Block) -> set[Memory]:

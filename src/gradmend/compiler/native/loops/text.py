@@ -5,7 +5,7 @@ from typing import Any
 
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Sym, spell
-from gradmend.compiler.native.loops.statements import Alloc, Block, Check, For, Grow, If, Let, Load, Memory, Store
+from gradmend.compiler.native.loops.statements import Alloc, Block, Call, Check, For, Grow, If, Let, Load, Memory, Store
 
 
 def show(block: Block) -> str:
@@ -34,6 +34,8 @@ def show(block: Block) -> str:
                     yield f"{indent}{name(memory)}[{name(at)}] {'+=' if add else '='} {name(value)}"
                 case Check(holds):
                     yield f"{indent}check {name(holds)}"
+                case Call(number, operand, results):
+                    yield f"{indent}{name(results)} = callout {number}({name(operand)})"
                 case For():
                     notes = [f"while {name(s.running)}"] if s.running else []
                     notes += [flag for flag in ("backwards", "threaded") if getattr(s, flag)]

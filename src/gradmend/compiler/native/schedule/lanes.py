@@ -7,6 +7,7 @@ from gradmend.compiler.ir.sizes import Dim, linear_in
 from gradmend.compiler.native.loops.statements import (
     Alloc,
     Block,
+    Call,
     For,
     Grow,
     Let,
@@ -43,6 +44,8 @@ class Lanes:
                     self._depths[memory] = depth
                 case Let(out) | Load(out) if varies:
                     self.varying.add(out)
+                case Call(results=results) if varies:
+                    self.varying.update(results)
                 case Store(memory) if memory in self.inside and (varies or depth > self._depths[memory]):
                     self.varying.add(memory)
             for inner in blocks_of(statement):
@@ -56,6 +59,9 @@ class Lanes:
         parts = linear_in(place, self.loop.index)
         return parts if parts and self.varying.isdisjoint(values_of(*parts)) else None
 
-    def agree_on_shapes(self) -> bool:
+    def fit_in_vectors(self) -> bool:
+        """They must agree on the shapes of their arrays, and call nothing."""
+        if any(isinstance(s, Call) for s in walk(self.loop.body)):
+            return False
         shaped = (s.memory for s in walk(self.loop.body) if isinstance(s, (Alloc, Grow)))
         return all(self.varying.isdisjoint(values_of(*memory.shape)) for memory in shaped)

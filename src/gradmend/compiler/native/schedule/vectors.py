@@ -9,8 +9,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from gradmend.compiler.native.loops.builder import Builder
 from gradmend.compiler.native.loops.estimates import trips
 from gradmend.compiler.native.loops.overlap import shared_sums
 from gradmend.compiler.native.loops.statements import (
@@ -28,11 +29,15 @@ from gradmend.compiler.native.loops.statements import (
     written_in,
 )
 from gradmend.compiler.native.schedule.costs import Costs, Nest, operation
+from gradmend.compiler.native.schedule.fission import split_recurrence
 from gradmend.compiler.native.schedule.lanes import Lanes
 from gradmend.compiler.native.schedule.packing import Packing
+from gradmend.compiler.native.schedule.searches import searches_in
 
 # Lanes must promise this share of the scalar time or less, since the sizes are often guesses.
 _MARGIN = 0.8
+# The cycles that it takes to pick the winner among the lanes of a search.
+_MERGING = 40
 # LLVM takes many seconds over a longer body in vectors.
 _LONGEST_BODY = 2500
 _MOST_ROWS, _MOST_VECTORS, _SCALAR_TILE, _LONGEST_ROW = 4, 4, 8, 100
@@ -41,9 +46,25 @@ _MOST_ROWS, _MOST_VECTORS, _SCALAR_TILE, _LONGEST_ROW = 4, 4, 8, 100
 _LEAST_TILED, _SCALAR_RARITY = 30_000, 30
 # Nor does an innermost loop that has more statements, or an operation of more cycles, than these.
 _SHORT_BODY, _SLOW = 32, 6
+# A batch gets a second version where this many items are too few for lanes, its body has at most this many
+# statements, and an item takes this many steps.
+_FEWEST, _LONGEST_REPEATED, _LEAST_REPEATED = 1.5, 500, 1000
+_SHORTEST_SPLIT = 24
 
-# For each loop, the fields to set.
-Marks: TypeAlias = "dict[For, dict[str, Any]]"
+# For each loop, the fields to set. Under "split" is what replaces it, and under "few" a `_Few`.
+Marks: TypeAlias = dict[For, dict[str, Any]]
+
+
+class _Plan(NamedTuple):
+    cost: float
+    marks: Marks
+
+
+class _Few(NamedTuple):
+    """The plan for when a loop turns out to have fewer than `limit` iterations, too few to fill its lanes."""
+
+    limit: int
+    marks: Marks
 
 
 def _size(block: Block) -> int:
@@ -66,7 +87,7 @@ def _steps(nest: Nest) -> float:
 class Vectoriser:
     def __init__(self, width: int, registers: int, thrift: int) -> None:
         self.width, self.registers, self.thrift = width, registers, thrift
-        self._packing = Packing()
+        self._packing, self._is_splitting = Packing(), False
         self._independent: dict[For, bool] = {}
 
     def _is_independent(self, loop: For) -> bool:
@@ -77,17 +98,22 @@ class Vectoriser:
     def __call__(self, block: Block) -> Block:
         marks: Marks = {}
         self._cheapest(block, (), marks)
+        return self._marked(block, marks)
 
-        def marked(statements: Block) -> Block:
-            copies = (with_blocks(statement, marked) for statement in statements)
-            return [
-                replace(copy, backwards=False, **marks[old])
-                if isinstance(copy, For) and isinstance(old, For) and old in marks
-                else copy
-                for old, copy in zip(statements, copies, strict=True)
-            ]
-
-        return marked(block)
+    def _marked(self, block: Block, marks: Marks) -> Block:
+        b = Builder()
+        for old in block:
+            fields = dict(marks.get(old, {})) if isinstance(old, For) else {}
+            if "split" in fields:
+                b.block += self._marked(fields["split"], marks)
+                continue
+            few = fields.pop("few", None)
+            new = replace(with_blocks(old, lambda inner: self._marked(inner, marks)))
+            new = replace(new, backwards=False, **fields) if fields and isinstance(new, For) else new
+            if few and isinstance(old, For):
+                new = If(b.op("less", old.count, few.limit), self._marked([old], few.marks), [new])
+            b.emit(new)
+        return b.block
 
     def _cheapest(self, block: Block, nest: Nest, marks: Marks) -> float:
         total, scalar = 0.0, Costs(self._packing)
@@ -101,32 +127,65 @@ class Vectoriser:
         return total
 
     def _cheapest_loop(self, nest: Nest, marks: Marks) -> float:
-        loop, count, costs = nest[-1], trips(nest[-1]), Costs(self._packing)
-        chosen: Marks = {}
+        loop = nest[-1]
+        plan = self._without_lanes(nest)
+        if _size(loop.body) <= _LONGEST_BODY:
+            searches = 0 if self._is_independent(loop) else len(searches_in(loop))
+            is_free = searches or self._is_independent(loop)
+            plan = (self._with_lanes(nest, plan, searches) if is_free else self._split(nest, plan)) or plan
+        marks.update(plan.marks)
+        return plan.cost
+
+    def _without_lanes(self, nest: Nest) -> _Plan:
+        """On the last loop of `nest`, that is. Those inside it may have them."""
+        loop, costs, marks = nest[-1], Costs(self._packing), Marks()
         if has_loop(loop.body):
-            each = self._cheapest(loop.body, nest, chosen)
+            each = self._cheapest(loop.body, nest, marks)
         else:
             if _suits_a_tile(nest, costs, self.thrift) and not any(map(blocks_of, loop.body)):
-                self._add_rows(nest, costs, chosen, _SCALAR_TILE)
+                self._add_rows(nest, costs, marks, _SCALAR_TILE)
             each = costs.block(loop.body, nest)
-        best = 4 + count * costs.iteration(loop, each)
-        if (
-            _size(loop.body) <= _LONGEST_BODY
-            and self._is_independent(loop)
-            and (lanes := Lanes(loop)).agree_on_shapes()
-        ):
-            width = self.width
-            if isinstance(loop.count, int):
-                width = min(width, max(2, 1 << (loop.count - 1).bit_length()))
-            costs = Costs(self._packing, lanes, width)
-            tile = self._vector_tile(nest, costs, lanes)
-            vectors = math.ceil(count / width) + 0.5 * (not isinstance(loop.count, int))
-            sums = sum(memory.is_cell and memory not in lanes.inside for memory in written_in(loop.body))
-            cost = 6 + 8 * sums + vectors * (1 + costs.block(loop.body, nest))
-            if cost < best * _margin(loop, [rival for rival, fields in chosen.items() if "lanes" in fields]):
-                best, chosen = cost, tile
-        marks.update(chosen)
-        return best
+        return _Plan(4 + trips(loop) * costs.iteration(loop, each), marks)
+
+    def _with_lanes(self, nest: Nest, rival: _Plan, searches: int) -> _Plan | None:
+        loop, count, width, lanes = nest[-1], trips(nest[-1]), self.width, Lanes(nest[-1])
+        if not lanes.fit_in_vectors():
+            return None
+        if isinstance(loop.count, int):
+            width = min(width, max(2, 1 << (loop.count - 1).bit_length()))
+        costs = Costs(self._packing, lanes, width)
+        search: Marks = {loop: {"lanes": width, "is_search": True}}
+        marks = search if searches else self._vector_tile(nest, costs, lanes)
+        vectors = math.ceil(count / width) + 0.5 * (not isinstance(loop.count, int))
+        sums = sum(memory.is_cell and memory not in lanes.inside for memory in written_in(loop.body))
+        fixed, each = 6 + 8 * sums + _MERGING * searches, 1 + costs.block(loop.body, nest)
+        cost = fixed + vectors * each
+        if cost >= rival.cost * _margin(loop, [other for other, fields in rival.marks.items() if "lanes" in fields]):
+            return None
+        break_even = (fixed + each) / (rival.cost / count)
+        if not isinstance(loop.count, int) and break_even > _FEWEST and (searches or self._may_be_few(loop)):
+            marks[loop]["few"] = _Few(min(math.ceil(break_even), width), rival.marks)
+        return _Plan(cost, marks)
+
+    def _split(self, nest: Nest, rival: _Plan) -> _Plan | None:
+        loop = nest[-1]
+        if trips(loop) < _SHORTEST_SPLIT or self.thrift > 1 or self._is_splitting:
+            return None
+        if (split := split_recurrence(loop)) is None:
+            return None
+        marks: Marks = {loop: {"split": split}}
+        self._is_splitting = True
+        # The strips' sizes are guessed apart from the loop's.
+        cost = self._cheapest(split, nest[:-1], marks) * trips(loop) / _steps(next(_innermost(split, ())))
+        self._is_splitting = False
+        return _Plan(cost, marks) if cost < rival.cost * _MARGIN else None
+
+    def _may_be_few(self, loop: For) -> bool:
+        """Whether it is a batch of unknown size, with enough work in each item to repay a second version."""
+        if self.thrift > 1 or _size(loop.body) > _LONGEST_REPEATED:
+            return False
+        is_batch = all(value.low is not None and value.high is None for value in values_of(loop.count))
+        return is_batch and sum(map(_steps, _innermost(loop.body, ()))) >= _LEAST_REPEATED
 
     def _vector_tile(self, around: Nest, costs: Costs, lanes: Lanes) -> Marks:
         """The tile for lanes on the last loop of `around`. It tells `costs` what the tile shares."""

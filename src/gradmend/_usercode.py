@@ -21,15 +21,31 @@ def is_user_file(filename: str) -> bool:
     return not path.startswith(_LIBRARY_ROOTS) and _PACKAGE_FOLDERS.isdisjoint(path.split(os.sep))
 
 
-def user_frame() -> FrameType | None:
-    """The innermost frame of the user's own code."""
+def _written_at(frame: FrameType) -> tuple[str, int] | None:
+    """AutoGraph runs a rewritten copy of a function. The call that started it holds the map back to the source."""
+    place = frame.f_code.co_filename, frame.f_lineno
+    if not os.path.basename(place[0]).startswith("__autograph_generated_file"):
+        return place
+    outer: FrameType | None = frame
+    while outer := outer and outer.f_back:
+        if outer.f_code.co_name == "converted_call":
+            origin = getattr(outer.f_locals.get("converted_f"), "ag_source_map", {}).get(place)
+            if origin is not None:
+                return origin.loc.filename, origin.loc.lineno
+    return None
+
+
+def user_place() -> tuple[str, int] | None:
+    """The file and number of the innermost line of the user's own code."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and not is_user_file(frame.f_code.co_filename):
+    while frame is not None:
+        if is_user_file(frame.f_code.co_filename) and (place := _written_at(frame)) and is_user_file(place[0]):
+            return place
         frame = frame.f_back
-    return frame
+    return None
 
 
 def user_line() -> str:
-    """The innermost line of the user's own code, as `file:line`."""
-    frame = user_frame()
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "an unknown line"
+    """That place as `file:line`."""
+    place = user_place()
+    return f"{place[0]}:{place[1]}" if place else "an unknown line"

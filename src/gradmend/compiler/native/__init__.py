@@ -20,12 +20,18 @@ def compile_graph(graph: Graph, float_dtype: Any) -> HostFunction:
     Raises `Unsupported` now for what has no machine code, and from a call where an assumed `require` fails.
     """
     # These load LLVM, which a program that never takes this route is spared.
-    from gradmend.compiler.native import cache, kernel, pipeline
+    from gradmend.compiler.native import cache, kernel, pipeline, precision
     from gradmend.compiler.native.llvm.machine import host
+
+    def compiled(real: type) -> kernel.Kernel:
+        interface = Interface(graph, np.dtype(real))
+        key = f"{interface.fingerprint()} {host()}"
+        saved = cache.cached(key, lambda: pipeline.build(interface, host()).to_bytes())
+        return kernel.Kernel(interface, kernel.Compiled.from_bytes(saved))
 
     for op in ops_in(graph.body):
         if not supports(op):
             raise Unsupported(f"there is no machine code for `{op.name}`", op.site)
-    interface = Interface(graph, np.dtype(np.float64 if np.dtype(float_dtype).itemsize >= 8 else np.float32))
-    saved = cache.cached(f"{interface.fingerprint()} {host()}", lambda: pipeline.build(interface, host()).to_bytes())
-    return kernel.Kernel(interface, kernel.Compiled.from_bytes(saved))
+    if np.dtype(float_dtype).itemsize >= 8:
+        return compiled(np.float64)
+    return precision.SingleFirst(compiled(np.float32), lambda: compiled(np.float64))

@@ -28,10 +28,13 @@ class Unchanging:
 
     def __init__(self, array: np.ndarray) -> None:
         self._array, self.shape = array, array.shape
+        self._converted: dict[np.dtype[Any], np.ndarray] = {}
 
     def as_dtype(self, dtype: np.dtype[Any]) -> np.ndarray:
-        self._array = np.asarray(self._array, dtype, order="C")
-        return self._array
+        if dtype not in self._converted:
+            with np.errstate(over="ignore"):
+                self._converted.setdefault(dtype, np.asarray(self._array, dtype, order="C"))
+        return self._converted[dtype]
 
 
 class _Outline(Printer):

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradmend.compiler.backend import Pullback
 from gradmend.compiler.ir.graph import Op, Value
 from gradmend.compiler.ir.sizes import TERMS, evaluate
 from gradmend.compiler.native import runtime, workspace
@@ -77,16 +76,13 @@ class Kernel:
         self._integers = [place for place, value in enumerate(interface.given) if _is_integer(value)]
         self._output_shapes = lru_cache(_REMEMBERED_SHAPES)(partial(_output_shapes, interface))
 
-    def __call__(self, inputs: Sequence[Any]) -> tuple[list[np.ndarray], Pullback]:
-        own, reads, arrays = self.forward.take(), self.reads, []
+    def __call__(self, inputs: Sequence[Any]) -> tuple[list[np.ndarray], "KernelPullback"]:
+        own, reads, arrays, held = self.forward.take(), self.reads, [], []
         for place, (array, dtype) in enumerate(zip(inputs, self._dtypes, strict=True)):
-            if type(array) is Unchanging:
-                arrays.append(array.as_dtype(dtype))
-            elif place in reads or array.dtype != dtype:
-                # The caller may change its arrays before it asks for the gradient.
-                arrays.append(own.copy(place, array, dtype))
-            else:
-                arrays.append(_plain(array, dtype))
+            # The caller may change its arrays before it asks for the gradient.
+            is_unchanging = type(array) is Unchanging
+            arrays.append(array.as_dtype(dtype) if is_unchanging else own.copy(place, array, dtype))
+            held.append(array if is_unchanging else arrays[-1])
         shapes = tuple([array.shape for array in arrays])
         output_shapes = self._output_shapes(shapes, *[int(arrays[place]) for place in self._integers])
         first = self.interface.first_output
@@ -97,16 +93,15 @@ class Kernel:
         for place, output in enumerate(outputs, first):
             if place in reads:
                 addresses[place] = address_of(own.copy(place, output, output.dtype))
-        read = [array for place, array in enumerate(arrays) if place in reads]
-        return outputs, _Pullback(self, own, read, addresses, shapes, output_shapes)
+        return outputs, KernelPullback(self, own, held, addresses, shapes, output_shapes)
 
 
 @dataclass(slots=True, eq=False)
-class _Pullback:
+class KernelPullback:
     kernel: Kernel
     kept: Workspace
-    # The inputs that the backward pass reads, held so that their addresses stay good.
-    read: list[np.ndarray]
+    # As they were, for as long as this object lives.
+    inputs: list[Any]
     addresses: list[int]
     input_shapes: Shapes
     output_shapes: Shapes

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 import weakref
 from typing import Any
 
@@ -9,7 +10,17 @@ import numpy as np
 
 from gradmend.compiler.native.llvm import support
 
+
+def _memory_size() -> int:
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError, OSError):
+        return 0
+
+
 _MOST_IDLE, _MOST_IDLE_BYTES = 32, 512 * 2**20
+# Training asks for the same tapes at every step, so the last forward and backward pass may keep more.
+_MOST_LATEST_BYTES = max(_memory_size() // 8, _MOST_IDLE_BYTES)
 # The allocator recycles smaller results by itself.
 _LEAST_LENT = 2**16
 # A training loop still holds one step's result when it asks for the next.
@@ -112,13 +123,13 @@ def take(owner: object, slots: int, threads: int) -> Workspace:
 
 
 def give_back(workspace: Workspace) -> None:
-    if (size := workspace.size()) > _MOST_IDLE_BYTES:
+    if (size := workspace.size()) > _MOST_LATEST_BYTES:
         return
     _idle[workspace] = size
     idle = _idle.copy()
     count, total = len(idle), sum(idle.values())
     for oldest, size in idle.items():
-        if count <= _MOST_IDLE and total <= _MOST_IDLE_BYTES:
+        if count <= _MOST_IDLE and total <= (_MOST_IDLE_BYTES if count > 2 else _MOST_LATEST_BYTES):
             break
         _idle.pop(oldest, None)
         count, total = count - 1, total - size

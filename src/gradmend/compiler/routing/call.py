@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gradmend import frameworks
-from gradmend._usercode import user_frame, user_line
+from gradmend._usercode import user_line, user_place
 from gradmend.compiler import origins, recorded, tensor, trees
 from gradmend.compiler.backend import Backend, backend_for
 from gradmend.compiler.capture import Captured, Facts, Output, Request, capture
@@ -283,6 +283,5 @@ class Call:
     def _warn(self, kind: str, text: str) -> None:
         if kind not in self.memory.warned:
             self.memory.warned.add(kind)
-            frame, message = user_frame(), f"`{origins.name_of(self.options.function)}` {text}"
-            place = (frame.f_code.co_filename, frame.f_lineno) if frame else (__file__, 0)
-            warnings.warn_explicit(message, SlowRouteWarning, *place)
+            message = f"`{origins.name_of(self.options.function)}` {text}"
+            warnings.warn_explicit(message, SlowRouteWarning, *(user_place() or (__file__, 0)))

@@ -100,14 +100,14 @@ def _candidate_frameworks(fn: Any, args: tuple[Any, ...]) -> list[str]:
     if owner := frameworks.first_owner(leaf for _, leaf in leaves(args)):
         return [owner]
     backend = sys.modules["keras"].backend.backend() if "keras" in sys.modules else None
-    if _is_keras_layer(fn):
+    if frameworks.is_keras_layer(fn):
         return [str(backend)]
     return sorted((name for name in frameworks.names() if name in sys.modules), key=lambda name: name != backend)
 
 
 def _subject_on(name: str, fn: Any, args: tuple[Any, ...], guessed: bool) -> Subject:
     framework = _framework.load(name)
-    body = fn.call if _is_keras_layer(fn) else getattr(fn, "forward", fn)
+    body = fn.call if frameworks.is_keras_layer(fn) else getattr(fn, "forward", fn)
     arguments = dict(zip(argument_names(body, len(args)), args, strict=True))
     arrays = {
         label: framework.to_tensor(unwrap(leaf))
@@ -141,13 +141,9 @@ def _subject_on(name: str, fn: Any, args: tuple[Any, ...], guessed: bool) -> Sub
 _HOST_NUMBERS = (np.ndarray, np.floating, float)
 
 
-def _is_keras_layer(fn: Any) -> bool:
-    return isinstance(fn, getattr(sys.modules.get("keras"), "Layer", ()))
-
-
 def _weights(framework: Framework, fn: Any, args: list[Any]) -> tuple[dict[str, Any], Callable[..., Any]]:
     """Copies of the trainable weights of `fn`, and a way to call it on other values for them."""
-    if not _is_keras_layer(fn):
+    if not frameworks.is_keras_layer(fn):
         return framework.own_weights(fn) or ({}, lambda _, *args: fn(*args))
     if not fn.built:
         fn(*args)

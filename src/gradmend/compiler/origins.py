@@ -13,6 +13,10 @@ _NEVER_FOLLOWED = ("gradmend", "numpy", "scipy", "builtins", "functools")
 # They are plain NumPy under `differentiable`.
 _AS_USERS = ("gradmend.layers", "gradmend.surrogates")
 _COMPANIONS = {"jaxlib": "jax", "tf_keras": "tensorflow"}
+# They act on a framework's own record or state, which the traced operations around them are no part of.
+RECORD_CONTROLS = frozenset(
+    {"GradientTape", "no_grad", "inference_mode", "set_grad_enabled", "Variable", "Parameter", "add_weight", "add_loss"}
+)
 
 
 def receiver_of(function: Any) -> Any:

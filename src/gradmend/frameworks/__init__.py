@@ -38,6 +38,13 @@ def is_keras_variable(value: Any) -> bool:
     return isinstance(value, getattr(keras, "Variable", ()))
 
 
+def is_keras_layer(value: Any, or_legacy: bool = False) -> bool:
+    """`or_legacy` admits the layers of tf-keras, which have no stateless calls."""
+    packages = ("keras", "tf_keras") if or_legacy else ("keras",)
+    modules = (getattr(sys.modules.get(package), "layers", None) for package in packages)
+    return any(isinstance(value, getattr(layers, "Layer", ())) for layers in modules)
+
+
 def owner(value: Any) -> str | None:
     """The framework whose tensor or variable `value` is, if any."""
     if (known := _owners.get(type(value))) is not None:

@@ -229,3 +229,16 @@ def test_shapes_are_verified_at_each_call():
 def test_tensors_of_two_frameworks_are_refused():
     with pytest.raises(NotDifferentiableError, match="jax and torch"):
         recorded(shrunk)(imported("torch").tensor(X), imported("jax").numpy.asarray(W))
+
+
+@pytest.mark.parametrize("route", [None, "recorded"])
+def test_a_switch_of_the_frameworks_record_is_refused_and_not_thrown(route):
+    torch = imported("torch")
+
+    def switched(x):
+        torch.set_grad_enabled(False)
+        return x * x
+
+    with pytest.raises(NotDifferentiableError, match="`set_grad_enabled` cannot be used inside"):
+        gradmend.differentiable(switched, route=route)(torch.tensor(X, requires_grad=True))
+    assert torch.is_grad_enabled()

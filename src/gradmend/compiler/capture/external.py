@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from contextvars import Context
 from typing import Any
 
@@ -25,15 +24,7 @@ from gradmend.compiler.library.registry import DIALECTS
 from gradmend.compiler.primitives.structural import kind_of
 from gradmend.compiler.surface import Surface
 
-_RECORD_CONTROLS = {"GradientTape", "no_grad", "inference_mode", "Variable", "Parameter", "add_weight", "add_loss"}
 _DESCRIBED = (int, float, str, type(None), np.dtype, type)
-
-
-def _is_keras_layer(value: Any) -> bool:
-    return any(
-        isinstance(value, getattr(sys.modules.get(name), "layers", np).__dict__.get("Layer", ()))
-        for name in ("keras", "tf_keras")
-    )
 
 
 def _plain_tree(value: Any) -> Any:
@@ -52,9 +43,9 @@ def _plain_tree(value: Any) -> Any:
 
 def call(function: Any, framework: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     b, name, receiver = builder(), origins.name_of(function), origins.receiver_of(function)
-    if name == "get_weights" and _is_keras_layer(receiver):
+    if name == "get_weights" and frameworks.is_keras_layer(receiver, or_legacy=True):
         return Listed(b.inputs.take(weight)._copied() for weight in watched(getattr, receiver, "weights"))
-    if name in _RECORD_CONTROLS or (_is_keras_layer(function) and not function.built):
+    if name in origins.RECORD_CONTROLS or (frameworks.is_keras_layer(function, or_legacy=True) and not function.built):
         raise Unsupported(f"`{name}` changes the framework's own state")
     if len(b.regions) > 1:
         raise CannotRoll(f"`{name}` is called inside a loop or branch, and has no translation")

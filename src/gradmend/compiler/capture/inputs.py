@@ -42,13 +42,19 @@ def is_array(leaf: Any) -> bool:
     return not isinstance(leaf, (int, float, str, type(None))) and frameworks.owner(leaf) is not None
 
 
+def widest_float(*groups: Sequence[Any]) -> Any:
+    """The array with the widest float type, in the first group that has floats. None if none has."""
+    for group in groups:
+        if floats := [each for each in group if spec_of(each).dtype.kind == "f"]:
+            return max(floats, key=lambda each: spec_of(each).dtype.itemsize)
+    return None
+
+
 def float_dtype_of(arrays: Sequence[Any]) -> np.dtype[Any] | None:
     """The widest float type among the tensors, or else among the NumPy arrays."""
-    for is_numpy in (False, True):
-        dtypes = [spec_of(each).dtype for each in arrays if isinstance(each, np.ndarray) == is_numpy]
-        if floats := [dtype for dtype in dtypes if dtype.kind == "f"]:
-            return max(floats, key=lambda dtype: dtype.itemsize)
-    return None
+    tensors = [each for each in arrays if not isinstance(each, np.ndarray)]
+    widest = widest_float(tensors, arrays)
+    return None if widest is None else spec_of(widest).dtype
 
 
 class Inputs:

@@ -17,14 +17,8 @@ from gradmend.compiler.recorded.array import Recorded
 from gradmend.compiler.recorded.recorder import Recorder
 from gradmend.compiler.recorded.surroundings import bindings
 
-# They act on the framework's own record, which the traced operations between them are no part of.
-_RECORD_CONTROLS = ("GradientTape", "no_grad", "inference_mode", "set_grad_enabled", "Variable", "Parameter")
 _OBSERVERS = ("print", "assert", "Assert", "check_")
 _OUTSIDE = "Call it outside the differentiable function, and pass its result in."
-
-
-def _is_keras_layer(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("keras"), "Layer", ()))
 
 
 def weights_of(value: Any) -> list[Any]:
@@ -36,7 +30,7 @@ def weights_of(value: Any) -> list[Any]:
 
 
 def _is_torch_module(value: Any) -> bool:
-    return hasattr(value, "named_parameters") and not _is_keras_layer(value)
+    return hasattr(value, "named_parameters") and not frameworks.is_keras_layer(value)
 
 
 def tensors_in(tree: Any) -> list[Any]:
@@ -48,14 +42,14 @@ def tensors_in(tree: Any) -> list[Any]:
 def call(recorder: Recorder, function: Any, framework: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name, receiver = origins.name_of(function), origins.receiver_of(function)
     holder = function if receiver is None else receiver
-    if name == "get_weights" and _is_keras_layer(receiver):
+    if name == "get_weights" and frameworks.is_keras_layer(receiver, or_legacy=True):
         return [recorder.tensor(weight)._copied() for weight in receiver.weights]
     if name in ("parameters", "named_parameters", "children") and _is_torch_module(receiver):
         return function(*args, **kwargs)
     given = hooks.see_all((args, kwargs))
     _check_visible(recorder, function, given)
     backend = backend_for(framework)
-    if _is_keras_layer(holder) and not holder.built and holder is function:
+    if frameworks.is_keras_layer(holder, or_legacy=True) and not holder.built and holder is function:
         _Call(recorder, backend, function, given, []).run(lambda weights, *args, **kwargs: function(*args, **kwargs))
     weights = weights_of(holder)
     if not weights:
@@ -66,7 +60,7 @@ def call(recorder: Recorder, function: Any, framework: str, args: tuple[Any, ...
 def _check_visible(recorder: Recorder, function: Any, given: Any) -> None:
     """Refuses a call through which a gradient could flow to something other than its arguments and weights."""
     name, packages = origins.name_of(function), recorder.surroundings.packages
-    if name in _RECORD_CONTROLS:
+    if name in origins.RECORD_CONTROLS:
         raise recorder.refuse(f"`{name}` cannot be used inside a differentiable function. Use it around the call.")
     for leaf in trees.leaves(given):
         if origins.is_users(leaf, packages) or type(leaf) is library.Complex or weights_of(leaf):
@@ -93,7 +87,7 @@ def _with_weights(recorder: Recorder, function: Any, holder: Any, weights: list[
         named = dict(zip((name for name, _ in holder.named_parameters()), values, strict=True))
         return sys.modules["torch"].func.functional_call(holder, named, args, kwargs)
 
-    if _is_keras_layer(holder):
+    if frameworks.is_keras_layer(holder):
         return of_keras
     if _is_torch_module(holder) and (function is holder or name == "forward"):
         return of_torch

@@ -9,6 +9,7 @@ from gradmend import frameworks
 from gradmend._usercode import user_line
 from gradmend.compiler import origins, trees
 from gradmend.compiler.backend import Backend, HostFunction, Pullback, Spec, backend_for
+from gradmend.compiler.capture.inputs import float_dtype_of, widest_float
 from gradmend.compiler.errors import NotDifferentiableError, Unsupported
 from gradmend.compiler.recorded import probe
 from gradmend.compiler.recorded.record import Invocation, Record, is_gap
@@ -38,7 +39,7 @@ def run(
     invocation = Invocation(function, args, kwargs)
     if tensors := invocation.tensors():
         _backend(tensors)
-    record = Record(invocation, _concrete, _float_dtype(invocation, probe.spec_of) or _FLOAT64)
+    record = Record(invocation, _concrete, _float_dtype(invocation) or _FLOAT64)
     try:
         for tensor in tensors:
             record.recorder.tensor(tensor)
@@ -74,25 +75,17 @@ def _backend(tensors: Sequence[Any]) -> Backend:
     return backend
 
 
-def _widest(dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any] | None:
-    return max((dtype for dtype in dtypes if dtype.kind == "f"), key=lambda dtype: dtype.itemsize, default=None)
-
-
-def _float_dtype(invocation: Invocation, spec: Callable[[Any], Any]) -> np.dtype[Any] | None:
-    """That of the tensors among the arguments, or else of the NumPy arrays."""
+def _float_dtype(invocation: Invocation) -> np.dtype[Any] | None:
     arrays = filter(is_numeric, trees.leaves((tuple(invocation.args), invocation.kwargs)))
-    return _widest([spec(each).dtype for each in invocation.tensors()]) or _widest([each.dtype for each in arrays])
+    return float_dtype_of([*invocation.tensors(), *arrays])
 
 
 def _result_dtype(invocation: Invocation, tensors: Sequence[Any]) -> tuple[np.dtype[Any], Any]:
     """The dtype that the host returns, and the framework's own, which may be bfloat16."""
-    backend = _backend(tensors)
-    for group in (invocation.tensors(), tensors):
-        floats = [(probe.spec_of(each).dtype, each) for each in group if probe.spec_of(each).dtype.kind == "f"]
-        if floats:
-            dtype, tensor = max(floats, key=lambda pair: pair[0].itemsize)
-            return np.promote_types(dtype, np.float32), backend.read(tensor).dtype
-    dtype = _float_dtype(invocation, probe.spec_of) or np.dtype(np.float32)
+    backend, source = _backend(tensors), widest_float(invocation.tensors(), tensors)
+    if source is not None:
+        return np.promote_types(probe.spec_of(source).dtype, np.float32), backend.read(source).dtype
+    dtype = _float_dtype(invocation) or np.dtype(np.float32)
     return dtype, dtype
 
 
@@ -119,7 +112,7 @@ def _staged(invocation: Invocation, output_shape: Any, reads_only_arguments: boo
     given = (tuple(invocation.args), invocation.kwargs)
     args, kwargs = trees.mapped(lambda a: copies.setdefault(id(a), a.copy("K")) if is_numeric(a) else a, given)
     invocation = Invocation(invocation.function, args, kwargs)
-    seen_dtype = _float_dtype(invocation, probe.spec_of) or _FLOAT64
+    seen_dtype = _float_dtype(invocation) or _FLOAT64
     if reads_only_arguments and output_shape is not None:
         tensors = list({id(tensor): tensor for tensor in invocation.tensors()}.values())
         plan = probe.Plan(*probe.declared(invocation, output_shape, seen_dtype, None), tensors, {}, {})
@@ -212,8 +205,8 @@ class _Host:
 
     def _dtype_of(self, values: dict[int, np.ndarray]) -> np.dtype[Any]:
         leaves = trees.leaves((tuple(self._invocation.args), self._invocation.kwargs))
-        of_arguments = _widest([values[id(leaf)].dtype for leaf in leaves if id(leaf) in values])
-        return of_arguments or _widest([array.dtype for array in values.values()]) or _FLOAT64
+        of_arguments = float_dtype_of([values[id(leaf)] for leaf in leaves if id(leaf) in values])
+        return of_arguments or float_dtype_of(list(values.values())) or _FLOAT64
 
     def _as_promised(self, record: Record, specs: list[Spec]) -> list[np.ndarray]:
         _verify(record, [spec.shape for spec in specs], self._line, self._declared)

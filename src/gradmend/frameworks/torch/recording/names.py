@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from gradmend import frameworks
 from gradmend._usercode import is_user_file
 from gradmend.diagnose import keras_models
 from gradmend.diagnose.flow import Place
@@ -87,7 +88,7 @@ class Names:
 
     def describe(self, module: Any) -> LayerInfo:
         """For `stacks.LAYER_CODE`."""
-        if not isinstance(module, nn.Module) or _is_keras_layer(module):
+        if not isinstance(module, nn.Module) or frameworks.is_keras_layer(module):
             return _NO_LAYER
         if self._modules.get(module) is None:
             self._survey(sys._getframe())
@@ -150,7 +151,7 @@ class Names:
             self._label_one(module, path, Home(weakref.ref(module), weakref.ref(root), unregistered))
             registered = ((f"{path}.{key}", child, unregistered) for key, child in module._modules.items())
             hidden = ((f"{path}.{key}", child, key.partition("[")[0]) for key, child in _in_containers(vars(module)))
-            for entry in (*registered, *(() if _is_keras_layer(module) else hidden)):
+            for entry in (*registered, *(() if frameworks.is_keras_layer(module) else hidden)):
                 if issubclass(type(entry[1]), nn.Module) and id(entry[1]) not in seen:
                     seen.add(id(entry[1]))
                     pending.append(entry)
@@ -164,10 +165,6 @@ class Names:
                 name = key if _KERAS_PREFIX in f"{path}." else f"{path}.{key}"
                 self._names.put(parameter, (name, name.rpartition("/")[0] or path))
                 self._homes.put(parameter, home)
-
-
-def _is_keras_layer(module: nn.Module) -> bool:
-    return isinstance(module, getattr(sys.modules.get("keras"), "Layer", ()))
 
 
 def _variables(frame: FrameType | None) -> Iterator[tuple[str, Any]]:

@@ -55,7 +55,6 @@ def through_a_callback(x):
         lambda x: pickle.loads(pickle.dumps(x)) + x,
         lambda x: np.frombuffer(x.tobytes()) + x.ravel(),
         lambda x: np.ma.masked_less(x, 0).sum() + x,
-        lambda x: float(str(x[0, 0])) * x,
         lambda x: np.array(json.loads(json.dumps(x.tolist()))) * x,
         kept_by_an_object,
         swallowed,

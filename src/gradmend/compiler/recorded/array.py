@@ -13,7 +13,7 @@ from gradmend.compiler.engine import engine
 from gradmend.compiler.errors import NotDifferentiableError
 from gradmend.compiler.ir.sizes import Dim, Shape
 from gradmend.compiler.primitives.structural import STRUCTURAL
-from gradmend.compiler.recorded import scalars
+from gradmend.compiler.recorded import scalars, text
 from gradmend.compiler.recorded.tape import (
     Block,
     Home,
@@ -270,12 +270,11 @@ class Recorded(scalars.Arithmetic):
         return self._shown(str(self._plain()))
 
     def __format__(self, spec: str) -> str:
-        return format(self._plain(), spec) if spec else str(self)
+        return self._shown(format(self._plain(), spec)) if spec else str(self)
 
-    def _shown(self, text: str) -> str:
-        if self._slot:
-            self._tape.spelt.add(text)
-        return text
+    def _shown(self, spelling: str) -> str:
+        marked: str = text.spelt(self._tape, [self._home()], spelling)
+        return marked
 
     def __copy__(self) -> Recorded:
         return self if self._view is None else self._copied()

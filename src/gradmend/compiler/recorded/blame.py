@@ -12,7 +12,7 @@ import numpy as np
 
 from gradmend.compiler import library
 from gradmend.compiler.recorded.array import Recorded
-from gradmend.compiler.recorded.tape import Adjoints, Home, Place, Tape, accumulate, untouched
+from gradmend.compiler.recorded.tape import Adjoints, Home, Tape, accumulate, made_up, untouched
 
 
 @dataclass(eq=False)
@@ -30,9 +30,9 @@ class Blame:
         self._tape = tape
         self._accusing = False
 
-    def call(self, error: Exception, operands: Sequence[Recorded]) -> Blind:
+    def call(self, error: Exception, operands: Sequence[Home]) -> Blind:
         self.calls.append(Blind(error))
-        self._tape.steps.append((_reverse_call, self.calls[-1], [operand._home() for operand in operands]))
+        self._tape.steps.append((_reverse_call, self.calls[-1], operands))
         return self.calls[-1]
 
     def cut(self, values: Any, calls: Sequence[Blind]) -> Any:
@@ -53,7 +53,7 @@ class Blame:
         if not self.calls:
             return {}
         self._accusing = True
-        self._tape.reverse([(home, _made_up(home)) for home in outputs if home], [])
+        self._tape.reverse([(home, made_up(home)) for home in outputs if home], [])
         self._accusing = False
         guilty = [call for call in self.calls if call.accused]
         errors: dict[int, Exception] = {}
@@ -69,12 +69,6 @@ class Blame:
         return errors
 
 
-def _made_up(home: Home) -> np.ndarray:
-    return np.random.default_rng(home.slot if isinstance(home, Place) else home).uniform(
-        1, 2, getattr(home, "shape", ())
-    )
-
-
 def _reverse_call(adjoints: Adjoints, call: Blind, operands: Sequence[Home]) -> None:
     for home in filter(None, operands) if call.accused else ():
-        accumulate(adjoints, home, _made_up(home))
+        accumulate(adjoints, home, made_up(home))

@@ -12,7 +12,7 @@ import numpy as np
 from gradmend import frameworks
 from gradmend.compiler import library, origins, trees
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.recorded import foreign, framework_calls, hooks, python, scalars, views
+from gradmend.compiler.recorded import foreign, framework_calls, hooks, python, scalars, text, views
 from gradmend.compiler.recorded.array import Recorded
 from gradmend.compiler.recorded.recorder import Recorder, arrays_in
 from gradmend.compiler.recorded.rewrite import is_rewritten, rewritten
@@ -25,6 +25,7 @@ _GENERIC = frozenset(
     | {"itertools", "operator", "random", "typing", "types"}
 )
 _CONTAINERS = (list, dict, set, tuple, str, deque)
+_TAKING_TEXT = ("format", "format_map", "join", "replace")
 _LAZY: tuple[type, ...] = (
     GeneratorType,
     map,
@@ -43,6 +44,8 @@ def resolve(recorder: Recorder, function: Any) -> Function:
     kind = type(function)
     if kind is FunctionType and is_rewritten(function.__code__, hooks):
         return function
+    if kind is BuiltinFunctionType and type(function.__self__) in (str, bytes) and function.__name__ in _TAKING_TEXT:
+        return hooks.making_text(function)
     if kind is BuiltinFunctionType and isinstance(function.__self__, _CONTAINERS) and function.__name__ != "sort":
         return function
     if (
@@ -221,8 +224,10 @@ def _array_method(recorder: Recorder, method: MethodType, /, *args: Any, **kwarg
 def _library_call(recorder: Recorder, function: Any, implementation: Function, /, *args: Any, **kwargs: Any) -> Any:
     """NumPy itself runs a call that nothing differentiated enters."""
     args = tuple([list(arg) if type(arg) in _LAZY else arg for arg in args])
-    if not any(_needs_tracing(hooks.see(leaf)) for leaf in trees.leaves((args, kwargs))):
-        return foreign.call_pure(recorder, function, args, kwargs)
+    leaves = trees.leaves((args, kwargs))
+    if not any(_needs_tracing(hooks.see(leaf)) for leaf in leaves):
+        parses = recorder.tape.spelt and text.sources(recorder.tape, leaves)
+        return (foreign.call if parses else foreign.call_pure)(recorder, function, args, kwargs)
     try:
         result = implementation(*args, **kwargs)
     except Unsupported as gap:

@@ -19,10 +19,11 @@ from gradmend._usercode import user_line
 from gradmend.compiler import library, origins, trees
 from gradmend.compiler.backend import backend_for
 from gradmend.compiler.errors import NotDifferentiableError
-from gradmend.compiler.recorded import hooks
+from gradmend.compiler.recorded import files, hooks, text
 from gradmend.compiler.recorded.array import WAY_OUT, Recorded
 from gradmend.compiler.recorded.blame import Blind
 from gradmend.compiler.recorded.recorder import Recorder, arrays_in, is_numeric, plain
+from gradmend.compiler.recorded.tape import Home
 from gradmend.compiler.surface import Surface
 
 # They show or save values, and hand none back.
@@ -30,6 +31,8 @@ _SINKS = ("logging", "warnings", "pprint", "matplotlib", "tqdm", "rich", "absl",
 _SAVERS = ("save", "savez", "savez_compressed", "savetxt")
 # Of a float input, these read only which elements are zero.
 _OF_A_MASK = ("distance_transform_edt", "distance_transform_cdt", "distance_transform_bf")
+# Their objects can be made from text, and give numbers in ways that are no calls.
+_PARSERS = ("numpy", "pandas", "decimal", "fractions", "re")
 _DISCRETE = (int, np.integer, np.bool_, str, slice, range, set, np.dtype, type, type(None))
 _KEEP_NOTHING = (type, np.ufunc, np.generic, np.random.Generator, np.random.RandomState, random.Random)
 _WIDE = {"f": np.float64, "c": np.complex128}
@@ -72,25 +75,71 @@ def call(
     """`reason` says why a known function was not differentiated. `error` is that of a sealed receiver."""
     seen = [hooks.see(leaf) for leaf in trees.leaves((args, kwargs))]
     error = error or next((leaf._error for leaf in seen if type(leaf) is Sealed), None)
-    operands = [array for array in arrays_in(seen) if array._differentiated]
+    operands = [array._home() for array in arrays_in(seen) if array._differentiated]
     blind = bool(error or operands)
     handover = _Handover(recorder, function, blind)
     result = function(*map(handover.given, args), **{name: handover.given(value) for name, value in kwargs.items()})
     recorder.tape.epoch += 1
+    # A temporary file wraps the methods of its stream.
+    touched = [*map(origins.receiver_of, (function, getattr(function, "__wrapped__", None))), *map(_unsealed, seen)]
+    recorder.files.made(name := origins.name_of(function), result, touched)
+    # Text that names a file only chooses among constants.
+    spelling = [leaf for leaf in seen if isinstance(leaf, text.Spelt) and not files.is_file_name(leaf)]
+    operands += text.sources(recorder.tape, spelling)
+    if (target := recorder.files.target(name, touched)) is not None:
+        recorder.files.wrote(target, text.joined(recorder.tape, [*operands, _unknown(recorder, error)]))
+    else:
+        operands += recorder.files.held_in(touched)
     if not blind or _hands_nothing_back(function):
         handover.take_back(lambda values: values)
         for holder in (origins.receiver_of(function), result):
             _watch(recorder, function, holder, handover.exposed)
-        return result
+        if not (operands or error) or name in _OF_A_MASK:
+            return result
+        return _read_back(recorder, function, [*operands, _unknown(recorder, error)], result)
     this = recorder.blame.call(_no_derivative(function, reason), operands)
     calls = recorder.blame.calls if error else [this]
     changed = handover.take_back(lambda values: _sealed(recorder, this.error, values, calls))
-    if not _seal_receiver(recorder, function, this.error) and result is None and not changed:
+    if not _seal_receiver(recorder, function, this.error) and result is None and not changed and target is None:
         # All that such a call can do is to put the value somewhere out of sight.
         raise recorder.tape.refuse(this.error)
-    if origins.package_of(function) == "json":
-        return Sealed(recorder, result, this.error)
     return _sealed(recorder, this.error, result, calls)
+
+
+def _unsealed(value: Any) -> Any:
+    return value._sealed if type(value) is Sealed else value
+
+
+def _unknown(recorder: Recorder, error: Exception | None) -> Home:
+    """What stands for the contents of a sealed object, if there is one."""
+    home: Home = recorder.blame.cut(0.0, recorder.blame.calls)._home() if error else 0
+    return home
+
+
+def _read_back(recorder: Recorder, function: Any, sources: list[Home], result: Any) -> Any:
+    """The result of a call that was given differentiated values only as text, in a file, or to show them.
+
+    Most such calls just log, so nothing is blamed or sealed unless it can hold a number that was parsed.
+    """
+
+    @functools.cache
+    def parsing() -> Blind:
+        return recorder.blame.call(NotDifferentiableError(f"{user_line()}: {text.PARSED}. {WAY_OUT}"), sources)
+
+    def taken(value: Any) -> Any:
+        if isinstance(value, (str, bytes)):
+            return text.spelt(recorder.tape, sources, value)
+        if files.is_stream(value):
+            holds_numbers = not value.closed and value.readable()
+        else:
+            is_data = origins.package_of(type(value)) in _PARSERS or isinstance(value, (float, complex, Iterator))
+            holds_numbers = is_data and not isinstance(value, _DISCRETE) and not _hands_nothing_back(function)
+        return _sealed(recorder, parsing().error, value, [parsing()]) if holds_numbers else value
+
+    if origins.name_of(function) == "seek":
+        # Its lines may be iterated over next, which no hook sees.
+        _seal_receiver(recorder, function, parsing().error)
+    return trees.sparing(taken, result)
 
 
 def _watch(recorder: Recorder, function: Any, holder: Any, arrays: list[Recorded]) -> None:
@@ -101,7 +150,7 @@ def _watch(recorder: Recorder, function: Any, holder: Any, arrays: list[Recorded
         return
 
     def seen() -> Any:
-        if operands := [array for array in arrays if array._differentiated]:
+        if operands := [array._home() for array in arrays if array._differentiated]:
             return Sealed(recorder, holder, recorder.blame.call(_no_derivative(function, ""), operands).error)
         return holder
 
@@ -149,7 +198,7 @@ class _Handover:
         if origins.is_users(value, self._recorder.surroundings.packages):
             return self._callback(value)
         if type(value) not in (Recorded, library.Complex):
-            return value
+            return plain(value)
         if type(value) is Recorded and not self._blind and (self._any_precision or not _is_widened(value)):
             self.exposed.append(value)
             return self._recorder.expose(value, kept=True)
@@ -208,6 +257,8 @@ def _sealed(recorder: Recorder, error: Exception, result: Any, calls: Sequence[B
             value = backend_for(framework).concrete(value)
             if value is None:
                 raise recorder.tape.refuse(error)
+        if isinstance(value, str):
+            return text.spelt(recorder.tape, [recorder.blame.cut(0.0, calls or recorder.blame.calls)._home()], value)
         if isinstance(value, _DISCRETE) or (is_numeric(value) and value.dtype.kind in "biu"):
             return value
         if is_numeric(value) or isinstance(value, (float, complex, np.inexact)):
@@ -248,8 +299,23 @@ class Sealed:
     def __bool__(self) -> bool:
         return bool(self._sealed)
 
-    def __repr__(self) -> str:
-        return repr(self._sealed)
+    def __next__(self) -> Any:
+        return _sealed(self._recorder, self._error, next(self._sealed))
+
+    def __enter__(self) -> Any:
+        return _sealed(self._recorder, self._error, self._sealed.__enter__())
+
+    def __exit__(self, *failure: Any) -> Any:
+        return self._sealed.__exit__(*failure)
+
+    def __repr__(self) -> Any:
+        return _sealed(self._recorder, self._error, repr(self._sealed))
+
+    def __str__(self) -> Any:
+        return _sealed(self._recorder, self._error, str(self._sealed))
+
+    def __format__(self, spec: str) -> Any:
+        return _sealed(self._recorder, self._error, format(self._sealed, spec))
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise self._recorder.tape.refuse(self._error)

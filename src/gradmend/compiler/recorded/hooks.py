@@ -3,6 +3,7 @@
 import operator
 import random
 from collections.abc import Callable
+from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from gradmend import frameworks
 from gradmend.compiler import library, origins, trees
 from gradmend.compiler.engine import running_engine
+from gradmend.compiler.recorded import text
 from gradmend.compiler.recorded.array import WAY_OUT, Recorded
 from gradmend.compiler.recorded.recorder import Recorder, arrays_in, is_numeric, plain
 
@@ -190,7 +192,33 @@ negated = unary(operator.neg, "__neg__")
 
 
 def modulo(left: Any, right: Any) -> Any:
-    return left % trees.mapped(plain, right) if isinstance(left, (str, bytes)) else left % right
+    return making_text(operator.mod)(left, right) if isinstance(left, (str, bytes)) else left % right
+
+
+def making_text(function: Callable[..., Any]) -> Callable[..., Any]:
+    recorder = _recorder()
+    tape = recorder.tape if recorder else None
+    carrying: Callable[..., Any] = text.carrying(tape, function, partial(trees.sparing, plain))
+    return carrying
+
+
+def pieces_spelt() -> int:
+    recorder = _recorder()
+    return len(recorder.tape.spelt) if recorder else 0
+
+
+def formatted(start: int, result: str) -> Any:
+    """An f-string. `start` is what `pieces_spelt` gave before it was evaluated."""
+    recorder = _recorder()
+    return text.spelt(recorder.tape, recorder.tape.spelt[start:], result) if recorder else result
+
+
+def as_code(source: Any) -> Any:
+    """The first argument of `eval` or `exec`, whose numbers would be constants beyond any tracing."""
+    recorder = _recorder()
+    if recorder and text.sources(recorder.tape, [source]):
+        raise recorder.refuse(f"{text.PARSED}. {WAY_OUT}")
+    return source
 
 
 class ProbeTimeout(BaseException):

@@ -11,17 +11,19 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler import library, trees
-from gradmend.compiler.recorded import hooks
-from gradmend.compiler.recorded.array import WAY_OUT, Recorded
+from gradmend.compiler.recorded import foreign, hooks
+from gradmend.compiler.recorded.array import Recorded
+from gradmend.compiler.recorded.files import is_stream
 from gradmend.compiler.recorded.foreign import Sealed
 from gradmend.compiler.recorded.recorder import arrays_in, current, plain
+from gradmend.compiler.recorded.text import Spelt, joined, sources
 
 Function = Callable[..., Any]
 
 
 def _float(value: Any = 0.0, /) -> Any:
-    if isinstance(value, str) and value in current().tape.spelt and any(map(str.isdigit, value)):
-        raise current().refuse(f"a differentiated value is turned into text and parsed again. {WAY_OUT}")
+    if isinstance(value, (Spelt, Sealed)):
+        value = foreign.call(current(), float, (value,), {})
     if type(value) is not Recorded or not value._differentiated:
         return float(plain(value))
     float(value._plain())  # NumPy's own error, for an array that is no single number.
@@ -31,6 +33,8 @@ def _float(value: Any = 0.0, /) -> Any:
 
 
 def _complex(real: Any = 0.0, imag: Any = None) -> Any:
+    if isinstance(real, Spelt):
+        return foreign.call(current(), complex, (real,), {})
     if not any(type(part) in (Recorded, library.Complex) for part in (real, imag)):
         return complex(real) if imag is None else complex(real, imag)
     return real + 1j * (0.0 if imag is None else imag)
@@ -41,7 +45,7 @@ def _like(value: Any) -> Any:
     if type(value) is Sealed:
         return value._sealed
     if type(value) not in (Recorded, library.Complex):
-        return value
+        return plain(value)
     return np.empty(0) if value.shape else plain(value)
 
 
@@ -50,7 +54,12 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 
 
 def _print(*args: Any, **kwargs: Any) -> None:
-    print(*(trees.sparing(plain, arg) for arg in args), **kwargs)
+    recorder, stream = current(), _like(kwargs.pop("file", None))
+    start, leaves = len(recorder.tape.spelt), trees.leaves(args)
+    print(*(trees.sparing(plain, arg) for arg in args), file=stream, **kwargs)
+    if is_stream(stream):
+        homes = [*(array._home() for array in arrays_in(leaves)), *sources(recorder.tape, leaves)]
+        recorder.files.wrote(stream, joined(recorder.tape, [*homes, *recorder.tape.spelt[start:]]))
 
 
 def _getattr(owner: Any, name: str, *default: Any) -> Any:
@@ -77,7 +86,8 @@ def _reducing(function: Function) -> Function:
 
 def _calling_back(function: Function) -> Function:
     def seeing(callback: Function) -> Function:
-        return lambda *args: hooks.see(hooks.callee(callback)(*map(hooks.see, args)))
+        seen = hooks.as_code if callback is eval else hooks.see
+        return lambda *args: hooks.see(hooks.callee(callback)(*map(seen, args)))
 
     def given(value: Any) -> Any:
         return seeing(value) if callable(value) else value
@@ -113,6 +123,7 @@ _CALLING_BACK = (
     heapq.nsmallest,
     heapq.nlargest,
 )
+_MAKING_TEXT = (str, repr, ascii, format)
 _REPLACEMENTS: dict[Any, Function] = {
     float: _float,
     complex: _complex,
@@ -136,4 +147,6 @@ BUILTINS = {function.__name__: function for function in (float, complex, print, 
 def replacement(function: Any) -> Function | None:
     if isinstance(getattr(function, "__self__", None), list) and function.__name__ == "sort":
         return _calling_back(function)
+    if any(function is each for each in _MAKING_TEXT) or getattr(function, "__objclass__", None) in (str, bytes):
+        return hooks.making_text(function)
     return _BY_IDENTITY.get(id(function))

@@ -15,6 +15,7 @@ from gradmend.compiler.recorded.array import WAY_OUT, Recorded
 from gradmend.compiler.recorded.recorder import Recorder, is_numeric, plain
 from gradmend.compiler.recorded.surroundings import Pinned, Surroundings
 from gradmend.compiler.recorded.tape import Home
+from gradmend.compiler.recorded.text import Spelt
 
 
 class Invocation(NamedTuple):
@@ -143,6 +144,8 @@ def _untraced(value: Any, depth: int = 3) -> Any:
     """Lists and dicts are mended in place, because others may hold them."""
     if type(value) in (Recorded, library.Complex):
         return value._view if type(value) is Recorded and value._is_outside() else plain(value)
+    if isinstance(value, Spelt):
+        return value.plain()
     if isinstance(value, (list, dict)) and depth:
         for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
             if type(item) not in (int, float) and (changed := _untraced(item, depth - 1)) is not item:

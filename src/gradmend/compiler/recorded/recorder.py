@@ -21,8 +21,10 @@ from gradmend.compiler.primitives.elementwise import ELEMENTWISE
 from gradmend.compiler.primitives.structural import compute
 from gradmend.compiler.recorded.array import Recorded, offset_in, widened
 from gradmend.compiler.recorded.blame import Blame
+from gradmend.compiler.recorded.files import Files
 from gradmend.compiler.recorded.surroundings import Surroundings
 from gradmend.compiler.recorded.tape import Block, Home, Loan, Tape, may_overlap, reverse_call, reverse_gather
+from gradmend.compiler.recorded.text import Spelt
 
 Pullback = Callable[[list[np.ndarray]], Sequence[np.ndarray | None]]
 _FLAT = frozenset(name for name, rule in ELEMENTWISE.items() if not any(rule.partials))
@@ -56,6 +58,7 @@ class Recorder(Engine):
         self.callees: dict[Any, tuple[Any, Callable[..., Any]]] = {}
         self.plain_types: set[type] = set()
         self.blame = Blame(self.tape)
+        self.files = Files()
         self._fetch = fetch
         self._resolve = resolve
         self._blocks: WeakValueDictionary[int, Block] = WeakValueDictionary()
@@ -72,6 +75,7 @@ class Recorder(Engine):
         self.callees.clear()
         self.stand_ins.clear()
         self.holders.clear()
+        self.files = Files()
         self.tape.pinned.clear()
 
     def refuse(self, problem: str, line: str | None = None) -> Exception:
@@ -220,6 +224,8 @@ def plain(value: Any) -> Any:
         joined = np.empty(value.shape, np.result_type(value.real.dtype, np.complex64))
         joined.real, joined.imag = plain(value.real), plain(value.imag)
         return joined[()]
+    if isinstance(value, Spelt):
+        return value.plain()
     return value._plain() if type(value) is Recorded else value
 
 

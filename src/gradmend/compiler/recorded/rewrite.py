@@ -69,9 +69,22 @@ class _Rewriter(ast.NodeTransformer):
         return _hook("see", node, node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        # These read their caller's frame, so they cannot be wrapped.
+        runs_text = isinstance(node.func, ast.Name) and node.func.id in ("eval", "exec")
         self.generic_visit(node)
+        if runs_text and node.args and not isinstance(node.args[0], ast.Starred):
+            node.args[0] = _hook("as_code", node, node.args[0])
         node.func = _hook("callee", node, node.func)
         return _hook("see", node, node)
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        return _hook("formatted", node, _hook("pieces_spelt", node), self.generic_visit(node))  # type: ignore[arg-type]
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
+        node.value = self.visit(node.value)
+        if node.format_spec:
+            self.generic_visit(node.format_spec)
+        return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)

@@ -91,8 +91,8 @@ class Tape:
         self.refusal: Exception | None = None
         # Shared blocks that hold differentiated values must be found again, whoever holds the memory.
         self.pinned: list[Block] = []
-        # The text of differentiated scalars, which must not be parsed back into constants.
-        self.spelt: set[str] = set()
+        # A slot for each piece of text made from differentiated values, in order.
+        self.spelt: list[int] = []
 
     def new_slot(self) -> int:
         self.slots += 1
@@ -132,6 +132,12 @@ def untouched(adjoints: Adjoints, home: Home) -> bool:
 
 def _adjoint(adjoints: Adjoints, home: Home) -> np.ndarray:
     return home.within(adjoints) if isinstance(home, Place) else np.asarray(adjoints[home])
+
+
+def made_up(home: Home) -> np.ndarray:
+    """A cotangent that only shows what depends on what. It is uneven, so that it does not cancel."""
+    seed, shape = (home.slot, home.shape) if isinstance(home, Place) else (home, ())
+    return np.random.default_rng(seed).uniform(1, 2, shape)
 
 
 def accumulate(adjoints: Adjoints, home: Home, gradient: np.ndarray) -> None:

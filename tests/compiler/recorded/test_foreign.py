@@ -40,6 +40,13 @@ def kept_by_an_object(x):
     return curve(0.5) * x
 
 
+def kept_by_a_masked_array(x):
+    table = np.zeros(4)
+    masked = np.ma.array(table)
+    table[:] = x[0]
+    return masked.sum() * x
+
+
 def through_a_callback(x):
     return x * optimize.brentq(lambda root: root**3 - x[0, 0], -9, 9)
 
@@ -84,6 +91,21 @@ def test_error_names_the_line_and_the_way_out(function):
 )
 def test_discrete_results_and_constant_inputs_just_run(function):
     check(function, X)
+
+
+def test_memory_that_is_shared_with_a_masked_array_is_refused():
+    with pytest.raises(NotDifferentiableError, match="MaskedArray shares its memory"):
+        value_and_gradient(kept_by_a_masked_array, X)
+
+
+def test_an_object_that_took_a_copy_leaves_the_array_free():
+    def reused(x):
+        table = np.arange(4.0)
+        curve = interpolate.interp1d(np.arange(4), table)
+        table[:] = x[0]
+        return curve(0.5) * table
+
+    check(reused, X)
 
 
 def test_printing_and_logging_cut_nothing(capsys, caplog):

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most, minimum, product
+from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most, maximum, minimum, product
 from gradmend.compiler.library.axes import along, require_order
+from gradmend.compiler.library.creation import iota
 from gradmend.compiler.library.fourier import fft, ifft
+from gradmend.compiler.library.indexing import gathered
 from gradmend.compiler.library.padding import extended, windows
 from gradmend.compiler.library.products import conjugated, tensordot
 from gradmend.compiler.library.registry import numpy
 from gradmend.compiler.library.shapes import at_least, flip
-from gradmend.compiler.library.values import Traced, agreed, common_dtype, known
+from gradmend.compiler.library.values import Traced, common_dtype, known
 
 # Up to this many taps, shifted slices are added up: they need no index and no copy per tap.
 _FEW_TAPS = 32
@@ -74,12 +76,29 @@ def convolved(x: Traced, kernel: Traced, mode: str, extension: str = "constant",
 
 
 def is_within(inner: Shape, outer: Shape) -> bool:
-    """Where a size is not known yet, the kernel is taken to be the smaller, and that is checked when the op runs."""
-    if any(at_most(b + 1, a) for a, b in zip(inner, outer, strict=True)):
-        return False
-    for a, b in zip(inner, outer, strict=True):
-        agreed(minimum(a, b), a, "the kernel is larger than the array that it is convolved with")
-    return True
+    """Whether that is certain now. A size may not be known until the op runs."""
+    return all(at_most(a, b) for a, b in zip(inner, outer, strict=True))
+
+
+def in_full(a: Traced, b: Traced) -> Traced:
+    """The same whichever is slid, so that is the smaller, or else the one whose size is fixed."""
+    is_fixed = [not isinstance(product(x.shape), Sym) for x in (a, b)]
+    swaps = not is_within(b.shape, a.shape) and (is_within(a.shape, b.shape) or is_fixed == [True, False])
+    return convolved(b, a, "full") if swaps else convolved(a, b, "full")
+
+
+def where_they_overlap(a: Traced, b: Traced) -> Traced:
+    """Mode "valid", in which either may be the larger."""
+    if is_within(b.shape, a.shape):
+        return convolved(a, b, "valid")
+    if is_within(a.shape, b.shape):
+        return convolved(b, a, "valid")
+    pairs = list(zip(a.shape, b.shape, strict=True))
+    excesses = (sum(maximum(m - n, 0) for m, n in pairs), sum(maximum(n - m, 0) for m, n in pairs))
+    if len(pairs) > 1:
+        message = "For 'valid' mode, one must be at least as large as the other in every dimension"
+        require_order(minimum(*excesses), 0, message)
+    return in_full(a, b)[tuple(slice(minimum(m, n) - 1, maximum(m, n)) for m, n in pairs)]
 
 
 def _vectors(a: Any, v: Any) -> tuple[Traced, Traced]:
@@ -89,12 +108,20 @@ def _vectors(a: Any, v: Any) -> tuple[Traced, Traced]:
     return a, v
 
 
+def _as_long_as_the_longer(a: Traced, v: Traced, shift: Dim) -> Traced:
+    """Mode "same" where it is not known which that is. `shift` moves the centre of an even length."""
+    (m,), (n,) = a.shape, v.shape
+    return gathered(in_full(a, v), 0, iota(maximum(m, n)) + (minimum(m, n) - 1 + shift) // 2)
+
+
 @numpy()
 def convolve(a: Any, v: Any, mode: str = "full") -> Traced:
     a, v = _vectors(a, v)
-    # In full, the longer one need not be known.
-    keeps_order = (mode == "full" and isinstance(a.shape[0], Sym)) or is_within(v.shape, a.shape)
-    return convolved(a, v, mode) if keeps_order else convolved(v, a, mode)
+    if mode in ("full", "valid"):
+        return in_full(a, v) if mode == "full" else where_they_overlap(a, v)
+    if is_within(v.shape, a.shape) or mode != "same":
+        return convolved(a, v, mode)
+    return convolved(v, a, mode) if is_within(a.shape, v.shape) else _as_long_as_the_longer(a, v, 0)
 
 
 @numpy()
@@ -102,4 +129,6 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Traced:
     a, v = _vectors(a, v)
     if mode != "same" or is_within(v.shape, a.shape):
         return convolve(a, flip(conjugated(v)), mode)
-    return flip(convolved(conjugated(v), flip(a), mode))
+    if is_within((a.shape[0] + 1,), v.shape):
+        return flip(convolved(conjugated(v), flip(a), mode))
+    return _as_long_as_the_longer(a, flip(conjugated(v)), minimum(maximum(v.shape[0] - a.shape[0], 0), 1))

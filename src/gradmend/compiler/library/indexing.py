@@ -21,6 +21,7 @@ from gradmend.compiler.library.values import (
     moved,
     require,
     select,
+    stretchable,
 )
 from gradmend.compiler.surface import Surface
 
@@ -202,6 +203,7 @@ def _fitted(value: Any, target: Traced, shape: Shape) -> Traced:
     if extra > 0:
         check_fits(value.shape[:extra], (1,) * extra)
         value = reshaped(value, value.shape[extra:])
+    value = stretchable(value, shape)
     check_fits(value.shape, shape)
     return value
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradmend.compiler.array import bind
-from gradmend.compiler.ir.sizes import at_most, maximum
+from gradmend.compiler.ir.sizes import at_most, maximum, minimum
 from gradmend.compiler.library.arithmetic import root_of_squares, squared_magnitude
 from gradmend.compiler.library.axes import as_int, some_axes
 from gradmend.compiler.library.complex_pair import Complex
@@ -175,7 +175,9 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Traced, ...]:
     rows, columns = a.shape
     if at_most(rows, columns) or (rank._known() is not None and rank < columns):
         return solution, zeros(0), rank, values
-    return solution, squared_magnitude(a @ solution - b).sum(0).reshape(-1), rank, values
+    residuals = squared_magnitude(a @ solution - b).sum(0).reshape(-1)
+    is_tall = minimum(maximum(rows - columns, 0), 1)
+    return solution, residuals[: is_tall * residuals.shape[0]], rank, values
 
 
 @linalg()

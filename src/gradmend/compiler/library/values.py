@@ -9,7 +9,7 @@ from gradmend import frameworks
 from gradmend.compiler.array import Array, bind
 from gradmend.compiler.engine import engine
 from gradmend.compiler.errors import NeedsValue, Unsupported
-from gradmend.compiler.ir.sizes import Dim, Shape, Sym
+from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most
 from gradmend.compiler.library.complex_pair import Complex
 from gradmend.compiler.surface import Surface
 
@@ -277,6 +277,16 @@ def check_fits(shape: Shape, target: Shape) -> None:
             agreed(size, wanted, message)
 
 
+def stretchable(x: Traced, *others: Shape) -> Traced:
+    """`x`, ready to broadcast against `others`. The length of `a[:1]` is 1 or 0 while that of `a` is unknown."""
+    for back, size in enumerate(reversed(x.shape), 1):
+        is_unit = isinstance(size, Sym) and at_most(size, 1)
+        if is_unit and any(len(shape) >= back and not at_most(shape[-back], 1) for shape in others):
+            agreed(size, 1, "an empty array could not be broadcast")
+            x = x[(..., 0, None, *[slice(None)] * (back - 1))]
+    return x
+
+
 def moved(name: str, x: Traced, *others: Array, **params: Any) -> Traced:
     """A primitive that only moves the elements of `x`."""
     if isinstance(x, Complex):
@@ -286,7 +296,7 @@ def moved(name: str, x: Traced, *others: Array, **params: Any) -> Traced:
 
 def expanded(x: Any, shape: Shape) -> Traced:
     """`x` broadcast to `shape`. It is `x` itself if it has that shape."""
-    x = asarray(x)
+    x = stretchable(asarray(x), shape)
     check_fits(x.shape, shape)
     return x if x.shape == shape else moved("broadcast", x, shape=shape)
 
@@ -300,6 +310,9 @@ def pair(real: Any, imag: Any) -> Complex:
 
 def elementwise(name: str, *operands: Array) -> Array:
     """An elementwise primitive on operands of the right kinds."""
+    shapes = [x.shape for x in operands]
+    if any(isinstance(size, Sym) for shape in shapes for size in shape):
+        operands = tuple(stretchable(x, *shapes) for x in operands)
     broadcast_shapes(*(x.shape for x in operands))
     result: Array = bind(name, *operands)
     return result

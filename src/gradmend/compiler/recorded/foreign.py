@@ -19,6 +19,7 @@ from gradmend._usercode import user_line
 from gradmend.compiler import library, origins, trees
 from gradmend.compiler.backend import backend_for
 from gradmend.compiler.errors import NotDifferentiableError
+from gradmend.compiler.holding import may_hold
 from gradmend.compiler.recorded import files, hooks, text
 from gradmend.compiler.recorded.array import WAY_OUT, Recorded
 from gradmend.compiler.recorded.blame import Blind
@@ -150,7 +151,7 @@ def _watch(recorder: Recorder, function: Any, holder: Any, arrays: list[Recorded
         return
 
     def seen() -> Any:
-        if operands := [array._home() for array in arrays if array._differentiated]:
+        if operands := [array._home() for array in arrays if array._differentiated and may_hold(holder, array._view)]:
             return Sealed(recorder, holder, recorder.blame.call(_no_derivative(function, ""), operands).error)
         return holder
 

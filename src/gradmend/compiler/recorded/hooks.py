@@ -68,7 +68,11 @@ def _first_sight(recorder: Recorder, value: Any) -> Any:
         return recorder.tensor(value)
     if isinstance(value, (np.random.Generator, np.random.RandomState, random.Random)):
         recorder.surroundings.met_value(value)
-    elif not isinstance(value, np.ndarray) and not any(type(real) is type(value) for real in _foreign(recorder)):
+    elif isinstance(value, np.ndarray):
+        if recorder.is_differentiated_memory(value):
+            kind = type(value).__name__
+            raise recorder.refuse(f"this {kind} shares its memory with a differentiated array. Use a plain ndarray.")
+    elif not any(type(real) is type(value) for real in _foreign(recorder)):
         recorder.plain_types.add(type(value))
     return value
 

@@ -119,6 +119,10 @@ class Recorder(Engine):
             return library.Complex(self._adopt(real.real, block), self._adopt(real.imag, block))
         return self._adopt(real, block)
 
+    def is_differentiated_memory(self, real: np.ndarray) -> bool:
+        block = self._blocks.get(id(_root(real)))
+        return block is not None and bool(block.slot)
+
     def _block_of(self, real: np.ndarray) -> Block:
         root = _root(real)
         block = self._blocks.get(id(root))

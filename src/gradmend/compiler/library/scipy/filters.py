@@ -12,7 +12,7 @@ from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.sizes import Sym
 from gradmend.compiler.library import prelude
 from gradmend.compiler.library.axes import along, as_dim, as_int, some_axes
-from gradmend.compiler.library.convolution import convolved, is_within, margins, slid
+from gradmend.compiler.library.convolution import convolved, margins, slid, where_they_overlap
 from gradmend.compiler.library.creation import eye, iota, zeros
 from gradmend.compiler.library.fourier import fft, ifft
 from gradmend.compiler.library.joining import concatenate, stack
@@ -41,21 +41,16 @@ signal = Namespace("scipy.signal")
 _BOUNDARIES = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
 
 
-def _pair(in1: Any, in2: Any, mode: str) -> tuple[Traced, Traced]:
-    """The array to slide over, and the one to slide."""
+def _convolved(in1: Any, in2: Any, mode: str, extension: str = "constant", value: Any = 0) -> Traced:
     a, b = asarray(in1), asarray(in2)
     if a.ndim != b.ndim:
         raise ValueError("in1 and in2 should have the same dimensionality")
-    if mode != "valid" or is_within(b.shape, a.shape):
-        return a, b
-    if not is_within(a.shape, b.shape):
-        raise ValueError("For 'valid' mode, one must be at least as large as the other in every dimension")
-    return b, a
+    return where_they_overlap(a, b) if mode == "valid" else convolved(a, b, mode, extension, value)
 
 
 @signal()
 def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Traced:
-    return convolved(*_pair(in1, in2, mode), mode)
+    return _convolved(in1, in2, mode)
 
 
 @signal()
@@ -66,7 +61,7 @@ def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> T
 @signal()
 def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Traced:
     only("boundary", boundary, *_BOUNDARIES)
-    return convolved(*_pair(in1, in2, mode), mode, _BOUNDARIES[boundary], fillvalue)
+    return _convolved(in1, in2, mode, _BOUNDARIES[boundary], fillvalue)
 
 
 @signal()

@@ -16,7 +16,7 @@ from gradmend.compiler.library.registry import Namespace, only
 from gradmend.compiler.library.scipy.probing import constant, through_matrix
 from gradmend.compiler.library.shapes import broadcast_arrays, moveaxis
 from gradmend.compiler.library.sorting import argsort
-from gradmend.compiler.library.values import Traced, floats, needed, require, select
+from gradmend.compiler.library.values import Traced, asarray, floats, needed, require, select
 
 interpolate = Namespace("scipy.interpolate")
 
@@ -72,15 +72,23 @@ class Interpolator:
         y: Any,
         kind: Any = "linear",
         axis: Any = -1,
-        *,
+        copy: bool = True,
         bounds_error: Any = None,
         fill_value: Any = np.nan,
         assume_sorted: bool = False,
     ) -> None:
         only("interp1d: kind", kind, "linear", "slinear", "cubic", 1, 3)
-        self.axis, order = one_axis(axis, floats(y).ndim), argsort(x)
-        self.x, self.y = floats(x)[order], moveaxis(floats(y), axis, 0)[order]
-        self.spline = cubic_spline(needed(self.x, "a cubic spline's `x`"), self.y) if kind in ("cubic", 3) else None
+        self.axis = one_axis(axis, floats(y).ndim)
+        x, y = asarray(x), moveaxis(floats(y), axis, 0)
+        if copy or not assume_sorted:
+            x, y = x[order := argsort(x)], y[order]
+        # Otherwise SciPy sees later writes to the caller's arrays, except through a spline.
+        self.bounds, self.shape = x, y.shape
+        self.x, self.rows = (x, y) if kind == "linear" else (x.copy(), y.copy())
+        self.rows = self.rows.reshape(y.shape[0], -1) if y.ndim > 2 else self.rows
+        self.spline = (
+            cubic_spline(needed(floats(x), "a cubic spline's `x`").copy(), y) if kind in ("cubic", 3) else None
+        )
         self.extrapolates = isinstance(fill_value, str)
         self.raises = not self.extrapolates if bounds_error is None else bounds_error
         self.fills = fill_value if isinstance(fill_value, tuple) else (fill_value, fill_value)
@@ -90,10 +98,10 @@ class Interpolator:
         if self.spline:
             result = self.spline(x)
         else:
-            index, share = segment(x, self.x)
-            result = self.y[index]
-            result = result + _before(share, result) * (self.y[index + 1] - result)
-        for outside, fill in zip((x < self.x[0], x > self.x[-1]), self.fills, strict=True):
+            (index, share), y = segment(x, floats(self.x)), self.rows.reshape(self.shape)
+            result = y[index]
+            result = result + _before(share, result) * (y[index + 1] - result)
+        for outside, fill in zip((x < self.bounds[0], x > self.bounds[-1]), self.fills, strict=True):
             if self.raises:
                 require(~outside, ValueError, "A value in x_new is outside the interpolation range.")
             elif not self.extrapolates:

@@ -100,7 +100,7 @@ def test_stats(case):
     integrate.trapezoid(v, p), integrate.cumulative_trapezoid(m, dx=c, initial=0), integrate.simpson(m, dx=0.3, axis=0)
     interpolate.interp1d(v, w, fill_value="extrapolate")(m)
     a = 0 * p; f = interpolate.interp1d(np.arange(6), a, copy=False, assume_sorted=True); a[:] = v; f(5 * r)
-    a = 2 * v; f = interpolate.interp1d(np.arange(6), a, "slinear", -1, False, assume_sorted=True); a[:] = w; f(r)
+    a = 2 * v; f = interpolate.interp1d(np.arange(6), a, "cubic", -1, False, assume_sorted=True); a[:] = w; f(r)
     a = np.zeros(6); f = interpolate.interp1d(np.arange(6), a, copy=False, assume_sorted=True); a[:] = 3; f(r)
     interpolate.interp1d(q, t, axis=1, bounds_error=False, fill_value=0)(v)
     interpolate.interp1d(np.arange(6), v, "cubic")(5 * p), interpolate.interp1d([0, 0.5, 1], [1, 3, 2])(p)

@@ -162,7 +162,7 @@ def logaddexp(a: Any, b: Any) -> Traced:
     second = a < b
     high, low = select(second, b, a), select(second, a, b)
     # Two equal infinities have no difference.
-    return high + log1p(exp(select(isinf(high), -np.inf, low - high)))
+    return high + log1p(exp(select(isinf(high) & (low == high), -np.inf, low - high)))
 
 
 @ufunc()

@@ -82,10 +82,10 @@ class Interpolator:
         x, y = asarray(x), moveaxis(floats(y), axis, 0)
         if copy or not assume_sorted:
             x, y = x[order := argsort(x)], y[order]
-        # Otherwise SciPy sees later writes to the caller's arrays, except through a spline.
-        self.bounds, self.shape = x, y.shape
-        self.x, self.rows = (x, y) if kind == "linear" else (x.copy(), y.copy())
-        self.rows = self.rows.reshape(y.shape[0], -1) if y.ndim > 2 else self.rows
+        else:
+            only("interp1d with `copy=False`: kind", kind, "linear", "cubic", 3)
+        # Otherwise SciPy sees later writes to the caller's arrays, except in a spline's coefficients.
+        self.x, self.shape, self.rows = x, y.shape, y.reshape(y.shape[0], -1) if y.ndim > 2 else y
         self.spline = (
             cubic_spline(needed(floats(x), "a cubic spline's `x`").copy(), y) if kind in ("cubic", 3) else None
         )
@@ -101,7 +101,7 @@ class Interpolator:
             (index, share), y = segment(x, floats(self.x)), self.rows.reshape(self.shape)
             result = y[index]
             result = result + _before(share, result) * (y[index + 1] - result)
-        for outside, fill in zip((x < self.bounds[0], x > self.bounds[-1]), self.fills, strict=True):
+        for outside, fill in zip((x < self.x[0], x > self.x[-1]), self.fills, strict=True):
             if self.raises:
                 require(~outside, ValueError, "A value in x_new is outside the interpolation range.")
             elif not self.extrapolates:

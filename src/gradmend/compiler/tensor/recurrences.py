@@ -100,7 +100,8 @@ def _without(block: Block, dropped: set[Op]) -> Block:
 class _Recurrence:
     def __init__(self, v: Vectoriser, loop: Loop, steps: Dim | None) -> None:
         self.v, self.loop, self.steps = v, loop, steps
-        self.stops = loop.running is not None or steps is None
+        is_loose = loop.count is not None and not v.space.is_fixed(v.dim(loop.count)) and v.lengths.is_loose(loop.count)
+        self.stops = loop.running is not None or steps is None or is_loose
         self.changed = accesses(loop.body)
         self.ahead: list[Op] = []
         self.late: list[Op] = []

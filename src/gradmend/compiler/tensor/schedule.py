@@ -1,10 +1,12 @@
 """Decides which loops can run all their iterations at once."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 from gradmend.compiler.ir.dependence import accesses, defined_in, is_independent, place_of
 from gradmend.compiler.ir.graph import Branch, Loop, Op, Value, ops_in, reads, walk, written_by
-from gradmend.compiler.ir.sizes import upper_bound
+from gradmend.compiler.ir.sizes import Dim
 
 
 def how_of(op: Op) -> str | None:
@@ -13,8 +15,8 @@ def how_of(op: Op) -> str | None:
 
 
 class Schedule:
-    def __init__(self, is_fixed: Callable[[Value], bool]) -> None:
-        self._is_fixed = is_fixed
+    def __init__(self, most: Callable[[Dim], Dim | None]) -> None:
+        self._most = most
         self._reasons: dict[Loop, str | None] = {}
 
     def why_in_order(self, loop: Loop) -> str | None:
@@ -26,7 +28,7 @@ class Schedule:
     def _reason(self, loop: Loop) -> str | None:
         if loop.running is not None or loop.count is None:
             return "it runs until a condition is met"
-        if upper_bound(loop.count, self._is_fixed) is None:
+        if self._most(loop.count) is None:
             return "its length depends on the data"
         changed = accesses(loop.body)
         if all(self._commutes(loop, ops, changed) or is_independent(loop, ops) for ops in changed.values()):

@@ -14,6 +14,7 @@ from gradmend.compiler.primitives.elementwise import ELEMENTWISE
 from gradmend.compiler.tensor import access, dialect, idioms, lifting, recurrences, reductions, writes
 from gradmend.compiler.tensor.builder import Builder
 from gradmend.compiler.tensor.lanes import Lane, Lanes, Lifted, Space
+from gradmend.compiler.tensor.lengths import Lengths
 from gradmend.compiler.tensor.schedule import Schedule
 
 CALLS = ("host", "external")
@@ -32,7 +33,7 @@ def vectorised(graph: Graph, known: Sequence[int | None]) -> Graph:
         v.values[value] = Lifted(program.inputs[-1])
         if value.kind == "int" and not value.shape:
             v.name_integer(value)
-    v.block(idioms.prepared(graph))
+    v.block(idioms.prepared(v.lengths.checked(graph)))
     program.outputs = [v.exact(output) for output in graph.outputs]
     program.constant = {new for old, new in zip(graph.inputs, program.inputs, strict=True) if old in graph.constant}
     dialect.prune(program)
@@ -76,7 +77,8 @@ class Vectoriser:
         self.premises: set[Op] = set()
         self.calls = [op for op in ops_in(graph.body) if op.name in CALLS]
         self.fixed = {*graph.sizes, *(size for op in self.calls for size in _sizes_given_by(op))}
-        self.schedule = Schedule(self.fixed.__contains__)
+        self.lengths = Lengths(self.fixed.__contains__)
+        self.schedule = Schedule(self.lengths.most)
 
     def bind(self, value: Value, dim: Dim) -> None:
         self.dims[value] = dim
@@ -106,7 +108,7 @@ class Vectoriser:
         """The most that `dim` is in any iteration."""
         if self.space.is_fixed(exact := self.dim(dim)):
             return exact
-        most = sizes.upper_bound(dim, self.fixed.__contains__)
+        most = self.lengths.most(dim)
         return None if most is None else self.dim(most)
 
     def physical(self, dim: Dim) -> Dim:

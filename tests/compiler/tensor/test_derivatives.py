@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import gradmend
+from gradmend.compiler.capture import capture_graph
 from gradmend.compiler.primitives.elementwise import ELEMENTWISE
 from gradmend.compiler.tensor import pointwise
 from gradmend.compiler.tensor.ops import ops_for
+from gradmend.compiler.tensor.plan import plan_for
 from tests.compiler import oracle
 from tests.compiler.oracle import KERNELS, listing, loaded
 from tests.compiler.tensor.support import check, lowered, normal
@@ -75,6 +77,36 @@ def test_a_product_with_rows_that_are_dropped_leaks_no_nan(framework):
         return np.where(np.isnan(x).any(1, keepdims=True), 0.0, x @ w)
 
     check(dropped, [np.array([[1.0, 2, 3], [np.nan, 1, np.inf]]), *normal((3, 4))], framework)
+
+
+def _rectified(x, w):
+    product = x @ w
+    return np.where(product > 0, product, 0.0)
+
+
+def _skipping_gaps(x, w):
+    state = np.ones(3)
+    for row in x:
+        state = np.where(np.isnan(row).any(), state, np.tanh(row @ w + (state * row) @ w))
+    return state
+
+
+@everywhere
+@pytest.mark.parametrize("function", [_rectified, _skipping_gaps])
+def test_a_product_leaks_no_nan_that_is_dropped_later(framework, function):
+    x, w = normal((9, 3), (3, 3))
+    x[2, 1] = np.nan
+    check(function, [x, w], framework)
+
+
+def test_a_product_is_left_plain_where_its_nan_would_not_be_dropped():
+    def layers(x, w):
+        hidden = np.maximum(x @ w, 0) @ w
+        return np.logaddexp(0, np.where(hidden > 0, hidden, 0.1 * hidden))
+
+    graph, _, sizes = capture_graph(layers, *normal((4, 3), (3, 3)))
+    drops = plan_for(graph, sizes).guards.drops
+    assert not drops.of_anything | drops.of_nans
 
 
 @everywhere
@@ -207,3 +239,18 @@ def test_a_recurrence_is_exported_with_its_gradient(tmp_path):
     module.run = tf.function(gradmend.differentiable(kernel), input_signature=signature)
     tf.saved_model.save(module, str(tmp_path))
     oracle.check(tf.saved_model.load(str(tmp_path)).run, kernel, [*normal((3, 40)), np.full(5, 0.2)], "tensorflow")
+
+
+def test_a_branch_in_an_exported_loop_leaks_no_nan(tmp_path):
+    def rooted(x, w):
+        state = w
+        for row in x:
+            state = np.where(row > state, np.sqrt(row - state) * w[0], 0.5 * state)
+        return state
+
+    tf = imported("tensorflow")
+    module = tf.Module()
+    signature = [tf.TensorSpec((None, 3), tf.float64), tf.TensorSpec((3,), tf.float64)]
+    module.run = tf.function(gradmend.differentiable(rooted), input_signature=signature)
+    tf.saved_model.save(module, str(tmp_path))
+    oracle.check(tf.saved_model.load(str(tmp_path)).run, rooted, normal((6, 3), 3), "tensorflow")

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import mul
 
+import numpy as np
+
+from gradmend.compiler.tensor import pointwise
 from gradmend.compiler.tensor.ops import Ops, Size, Tensor
 
 
@@ -35,3 +38,22 @@ def contract(ops: Ops, spec: str, operands: Sequence[Tensor], shapes: Sequence[S
     result = ops.matmul(matrices[0], matrices[1], flags[0], not flags[1])
     is_in_shape = len(batch) <= 1 and len(left) == len(right) == len(batch) + len(inner) + 1
     return result if is_in_shape else ops.reshape(result, [sizes[letter] for letter in wanted])
+
+
+def contract_around_nans(ops: Ops, spec: str, operands: Sequence[Tensor], shapes: Sequence[Sequence[Size]]) -> Tensor:
+    """As `contract`, but a NaN reaches no gradient through results that are not used.
+
+    It spoils a whole row or column, so it can be left out of the one product and put back afterwards.
+    """
+    *words, wanted = spec.replace("->", ",").split(",")
+    zero, one, nan = (ops.constant(np.asarray(number), "float") for number in (0, 1, np.nan))
+    cleared, spoilt = [], []
+    for x, word, shape in zip(operands, words, shapes, strict=True):
+        is_nan = ops.elementwise("not_equal", x, x)
+        cleared.append(ops.elementwise("where", is_nan, zero, x))
+        kept = [letter for letter in word if letter in wanted]
+        lines = ops.reduce(is_nan, "any", [axis for axis, letter in enumerate(word) if letter not in wanted])
+        lines = permuted(ops, lines, [kept.index(letter) for letter in wanted if letter in kept])
+        spoilt.append(ops.reshape(lines, [shape[word.index(letter)] if letter in word else 1 for letter in wanted]))
+    scale = ops.elementwise("where", ops.elementwise("logical_or", *spoilt), nan, one)
+    return pointwise.apply(ops, "multiply", "float", contract(ops, spec, cleared, shapes), scale)

@@ -14,7 +14,7 @@ from gradmend.compiler.ir.graph import Graph, Op, Span, Value
 from gradmend.compiler.ir.sizes import Dim, Shape
 from gradmend.compiler.primitives.elementwise import ELEMENTWISE
 from gradmend.compiler.tensor import dialect, pointwise
-from gradmend.compiler.tensor.contractions import contract, permuted, size_of
+from gradmend.compiler.tensor.contractions import contract, contract_around_nans, permuted, size_of
 from gradmend.compiler.tensor.fusion import tables_of
 from gradmend.compiler.tensor.guards import Guards
 from gradmend.compiler.tensor.ops import Fused, Ops, Size, Tensor
@@ -104,8 +104,8 @@ def reduce(ops: Ops, x: Tensor, how: str, axes: Sequence[int], is_float: bool) -
 
 def _contract(e: Emitter, op: Op, *pair: Tensor, spec: str) -> Tensor:
     ops, shapes = e.ops, [e.shape(x.shape) for x in op.operands]
-    if op not in e.guards.dropped_from:
-        return contract(ops, spec, pair, shapes)
+    if op not in e.guards.drops.of_anything:
+        return (contract_around_nans if op in e.guards.drops.of_nans else contract)(ops, spec, pair, shapes)
     # The gradient goes through a product of the finite elements alone, and is NaN where it meets any other.
     zero, one, nan = (ops.constant(np.asarray(number), "float") for number in (0, 1, np.nan))
     value = contract(ops, spec, [*map(ops.stop_gradient, pair)], shapes)

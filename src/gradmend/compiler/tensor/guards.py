@@ -3,6 +3,7 @@
 from gradmend.compiler.ir.graph import Graph, Op, Value
 from gradmend.compiler.primitives.elementwise import ELEMENTWISE
 from gradmend.compiler.tensor import dialect
+from gradmend.compiler.tensor.drops import Drops
 
 # These never turn a cotangent into zero, as a selection or an underflow does.
 _PASSING = {"add", "subtract", "negative", "multiply", "contract", "reshape", "transpose", "broadcast", "concatenate"}
@@ -11,7 +12,7 @@ _PASSING = {"add", "subtract", "negative", "multiply", "contract", "reshape", "t
 class Guards:
     def __init__(self, program: Graph) -> None:
         self.plain_products = _plain_products(program)
-        self.dropped_from = _dropped_from(program)
+        self.drops = Drops(program)
         self.shared_outputs = _shared_outputs(program)
         self.loose_inputs, self.loose_outputs = _unconnected(program)
 
@@ -27,18 +28,6 @@ def _shared_outputs(program: Graph) -> set[int]:
             taken.update(bases[result] for result in op.results)
     found = [bases.get(output, output) for output in program.outputs]
     return {n for n, base in enumerate(found) if base in taken or base in found[:n]}
-
-
-def _dropped_from(program: Graph) -> set[Op]:
-    """The contractions whose results a `where` drops for reasons of its own, as it does rows of missing data."""
-    feeding: dict[Value, set[Op]] = {}
-    found: set[Op] = set()
-    for op in dialect.ops_of(program):
-        behind = [feeding.get(operand, set()) for operand in op.operands]
-        if op.name == "where":
-            found |= (behind[1] | behind[2]) - behind[0]
-        feeding.update(dict.fromkeys(op.results, set().union(*behind, [op] * (op.name == "contract"))))
-    return found
 
 
 def _plain_products(program: Graph) -> set[Op]:

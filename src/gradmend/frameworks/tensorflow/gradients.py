@@ -15,10 +15,29 @@ def in_a_body() -> bool:
     return not tf.executing_eagerly() and isinstance(tf.compat.v1.get_default_graph(), ControlFlowFuncGraph)
 
 
+def in_a_saved_body() -> bool:
+    """A loaded loop cannot reach what a saved gradient closes over."""
+    return in_a_body() and in_save_context()
+
+
+@tf.custom_gradient
+def probed(*operands: Any) -> tuple[list[Any], Callable[..., list[Any]]]:
+    """The operands of an elementwise op, which have one shape, and zeros to subtract from its result.
+
+    Through those zeros the gradient learns the result's cotangent without closing over anything. Where that is zero,
+    it clears the NaN that the framework's own rule makes of an infinite slope.
+    """
+
+    def backward(*cotangents: Any) -> list[Any]:
+        unused = tf.equal(cotangents[-1], 0)
+        return [tf.where(unused & ~tf.math.is_finite(g), tf.zeros_like(g), g) for g in cotangents[:-1]]
+
+    return [*map(tf.identity, operands), tf.zeros_like(operands[0])], backward
+
+
 def with_gradient(forward: Callable[..., Any], backward: Callable[..., list[Any]], operands: Sequence[Any]) -> Any:
     """`result = forward(*operands)`, whose gradients are `backward(cotangent, result, *operands)`."""
-    if in_a_body() and in_save_context():
-        # A loaded loop cannot reach what a saved gradient closes over, so it gets the framework's own.
+    if in_a_saved_body():
         return forward(*operands)
 
     result: Any = None

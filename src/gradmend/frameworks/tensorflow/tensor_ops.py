@@ -12,7 +12,7 @@ from gradmend.compiler.ir.graph import Kind
 from gradmend.compiler.tensor.ops import Fused, Size, Step, Tensor
 from gradmend.frameworks.tensorflow import linalg
 from gradmend.frameworks.tensorflow.backend import has_accelerator, under_xla
-from gradmend.frameworks.tensorflow.gradients import in_a_body, with_gradient
+from gradmend.frameworks.tensorflow.gradients import in_a_body, in_a_saved_body, probed, with_gradient
 
 # The kernels broadcast no more runs of axes than this.
 _MOST_GROUPS = 5
@@ -170,15 +170,23 @@ class TensorOps:
 
     def elementwise(self, name: str, *operands: Tensor) -> Tensor:
         if len(operands) > 1 and _crowded(operands):
-            rank = max(x.shape.rank for x in operands)
-            shapes = [[1] * (rank - x.shape.rank) + self.shape(x) for x in operands]
-            full = [next((n for n in column if tf.is_tensor(n) or n != 1), 1) for column in zip(*shapes, strict=True)]
+            full = self._common_shape(operands)
             operands = tuple(self.broadcast(x, full) for x in operands)
         return (_ELEMENTWISE.get(name) or getattr(tf.math, name))(*operands)
+
+    def _common_shape(self, operands: Sequence[Tensor]) -> list[Size]:
+        rank = max(x.shape.rank for x in operands)
+        shapes = [[1] * (rank - x.shape.rank) + self.shape(x) for x in operands]
+        return [next((n for n in column if tf.is_tensor(n) or n != 1), 1) for column in zip(*shapes, strict=True)]
 
     def with_slopes(
         self, value: Callable[..., Tensor], slopes: Sequence[Callable[..., Tensor] | None], *operands: Tensor
     ) -> Tensor:
+        if in_a_saved_body():
+            full = self._common_shape(operands)
+            *stretched, zeros = probed(*(self.broadcast(x, full) if len(operands) > 1 else x for x in operands))
+            return value(*stretched) - zeros
+
         def backward(cotangent: Tensor, result: Tensor, *given: Tensor) -> list[Tensor]:
             products = (slope and tf.math.multiply_no_nan(slope(result, *given), cotangent) for slope in slopes)
             return [None if g is None else self._unbroadcast(g, x) for g, x in zip(products, given, strict=True)]

@@ -25,7 +25,6 @@ _HEAVY = 2_000_000
 _FUSIBLE = 20_000
 _PRODUCT, _PLAIN_PRODUCT = "matrix product", "is a matrix product"
 _ALONGSIDE = "it runs with the machine code beside it"
-_PRODUCTS = ("contract", "solve", "svd", "eigh", "qr", "cholesky", "fft")
 
 
 class Setting(NamedTuple):
@@ -110,7 +109,7 @@ class Planner:
             if setting.barrier or setting.forced or not _compiles(node):
                 raise Unsupported(reason, node.site)
             route = NATIVE
-        elif setting.is_free and _compiles(node):
+        elif setting.is_free and self._suits_machine_code(node):
             # A framework passes over memory once for each operation, and machine code once for them all.
             is_fusible = _PLAIN_PRODUCT not in reason and _computes(node) and self.meter.work(node) > _FUSIBLE
             route = NATIVE if grade != "ideal" or is_fusible else TENSOR
@@ -122,8 +121,11 @@ class Planner:
         choice = self.choices.get(node)
         if choice and choice.route == NATIVE:
             return True
-        is_product = node.name in _PRODUCTS if isinstance(node, Op) else choice and _PRODUCT in choice.reason
-        return _compiles(node) and not (is_product and self.meter.work(node) > _HEAVY)
+        is_product = node.name == "contract" if isinstance(node, Op) else choice and _PRODUCT in choice.reason
+        return self._suits_machine_code(node) and not (is_product and self.meter.work(node) > _HEAVY)
+
+    def _suits_machine_code(self, node: Node) -> bool:
+        return _compiles(node) and not self.meter.factorises_a_large_matrix(node)
 
     def _kernel(self, graph: Graph) -> HostFunction:
         dtype = np.dtype(np.float64) if needs_double(graph) else self.setting.float_dtype

@@ -14,8 +14,10 @@ from gradmend.compiler.ir.sizes import Dim
 from gradmend.compiler.primitives.elementwise import ELEMENTWISE
 from gradmend.compiler.primitives.structural import HOST_ONLY
 
+_FACTORISATIONS = ("solve", "det", "slogdet", "cholesky")
 _TYPICAL_SIZE = 32
 _SWELLING, _SWOLLEN = 8, 500_000
+_LARGEST_FACTORISED = 96
 _SINGLE = np.finfo(np.float32)
 # A loop that waits for an error below this may never see one in single precision.
 _FINE_TOLERANCE = 1e-6
@@ -49,6 +51,11 @@ class Meter:
             return self._volume(dims.values())
         touched = () if node.name in ("load", "gather") else node.operands[node.name == "store" :]
         return max((self._volume(value.shape) for value in (*node.results, *touched)), default=1)
+
+    def factorises_a_large_matrix(self, node: Node) -> bool:
+        """LAPACK is then far ahead of plain loops, whose gradient would also save every step of the elimination."""
+        matrices = (op.operands[0].shape[-2:] for op in ops_in([node]) if op.name in _FACTORISATIONS)
+        return any(self._volume(shape) > _LARGEST_FACTORISED**2 for shape in matrices)
 
     def swollen(self, graph: Graph) -> Op | None:
         """Arithmetic on an array that broadcasting has made far larger than what goes in and comes out."""

@@ -18,6 +18,7 @@ from gradmend.compiler.native.llvm.frame import Frame, Place, Unit
 from gradmend.compiler.native.llvm.machine import Target
 from gradmend.compiler.native.llvm.merging import winning_iteration
 from gradmend.compiler.native.llvm.support import SHARE, SLOT_WORDS, START, word
+from gradmend.compiler.native.loops.estimates import constant_bound
 from gradmend.compiler.native.loops.statements import (
     Alloc,
     Block,
@@ -168,7 +169,7 @@ class _Emitter(Frame):
         assert loop.count is not None and self.lanes is None
         count, done = self.reg(loop.count), self.code.const(0)
         divides = remainder(loop.count, loop.lanes) == 0
-        is_short = isinstance(loop.count, int) and loop.count < loop.lanes
+        is_short = (most := constant_bound(loop.count)) is not None and most < loop.lanes
         width = min(loop.lanes, self.unit.target.vector_bytes // BYTES[self.unit.real])
         longest = 0 if self.unit.is_thrifty and width == loop.lanes else _LONGEST_COPIED
         if divides or not (is_short or sum(1 for _ in walk(loop.body)) > longest):

@@ -3,11 +3,15 @@
 Locks and memory come from Python's C API, which has them on every platform and needs no interpreter lock for them.
 """
 
+import sys
+
 from gradmend.compiler.native.llvm.assembly import Function, Module, Reg
 
 PYTHON_API = ("PyMem_RawMalloc", "PyMem_RawFree", "PyThread_acquire_lock", "PyThread_release_lock")
 RESERVE, SHARE, SERVE = "gradmend_reserve", "gradmend_share", "gradmend_serve"
 ALIGNMENT = 64
+# Huge pages spare a long tape most of its page faults and address translations. NumPy asks for them at this size too.
+_LEAST_HUGE, _PAGE, _MADV_HUGEPAGE = 2**22, 2**16, 14
 
 # Each record is a row of 64-bit words. A slot holds one array of a kernel.
 SLOT_WORDS, (START, CAPACITY, ALLOCATION) = 3, range(3)
@@ -54,6 +58,10 @@ def _reserve(module: Module) -> None:
     address = allocation.cast("ptrtoint", "i64")
     code.return_if(address.equals(0), allocation)
     start = code.address(allocation, "i8", -address & (ALIGNMENT - 1))
+    if sys.platform == "linux":
+        with code.when(capacity >= _LEAST_HUGE):
+            page = code.address(allocation, "i8", -address & (_PAGE - 1))
+            code.call("madvise", "i32", 1, page, capacity - _PAGE & -_PAGE, code.const(_MADV_HUGEPAGE, "i32"))
     kept = keeps * _get(slot, CAPACITY)
     code.call("llvm.memcpy.p0.p0.i64", "void", 1, start, _get(slot, START, "ptr"), kept, code.const(0, "i1"))
     code.call("PyMem_RawFree", "void", 1, _get(slot, ALLOCATION, "ptr"))

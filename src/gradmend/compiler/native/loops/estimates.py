@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from gradmend.compiler.ir.graph import Value
-from gradmend.compiler.ir.sizes import Dim, Shape, evaluate
+from gradmend.compiler.ir.sizes import Dim, Shape, evaluate, upper_bound
 from gradmend.compiler.native.loops.statements import For
 
 _TYPICAL_SIZE = 128
@@ -30,10 +31,22 @@ def guess(dim: Dim, size: int = _TYPICAL_SIZE) -> float:
     return max(float(evaluate(dim, typical, _TERMS)), 0.0)
 
 
+@lru_cache(maxsize=4096)
+def constant_bound(dim: Dim) -> int | None:
+    """Unlike the rest of this module, it is certain."""
+    bound = upper_bound(dim, lambda _: False)
+    return bound if isinstance(bound, int) else None
+
+
+def _extent(dim: Dim, size: int = _TYPICAL_SIZE) -> float:
+    bound = None if isinstance(dim, int) else constant_bound(dim)
+    return max(guess(dim, size) if bound is None else min(guess(dim, size), bound), 1.0)
+
+
 def volume(shape: Shape, size: int = _TYPICAL_SIZE) -> float:
-    return math.prod(max(guess(dim, size), 1.0) for dim in shape)
+    return math.prod(_extent(dim, size) for dim in shape)
 
 
 def trips(loop: For) -> float:
-    count = _TYPICAL_DATA if loop.count is None else max(guess(loop.count), 1.0)
+    count = _TYPICAL_DATA if loop.count is None else _extent(loop.count)
     return min(count, 4 * _TYPICAL_DATA) if loop.running else count

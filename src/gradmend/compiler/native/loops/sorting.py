@@ -22,16 +22,21 @@ def _precedes(b: Builder, p: Any, q: Any) -> Any:
 
 def _sort_by_ranks(b: Builder, keys: Lazy, result: Memory) -> None:
     """Counts what comes before each element. That is more comparisons than merging, but they vectorise."""
-    with b.loops(keys.shape) as (*row, place):
-        own, rank = keys.at((*row, place)), b.cell(0, narrow=True)
-        with b.loop(keys.shape[-1]) as other:
-            key = keys.at((*row, other))
-            not_after = b.op("logical_not", _precedes(b, own, key))
-            before = b.op(
-                "logical_or", _precedes(b, key, own), b.op("logical_and", b.op("less", other, place), not_after)
-            )
-            b.store(rank, (), b.op("to_int", before), add=True)
-        b.store(result, (*row, b.load(rank)), place)
+    count = keys.shape[-1]
+    with b.loops(keys.shape[:-1]) as row:
+        ranks = b.alloc(Memory("int", (count,), narrow=True))
+        with b.loop(count) as place:
+            own, rank = keys.at((*row, place)), b.cell(0, narrow=True)
+            with b.loop(count) as other:
+                key = keys.at((*row, other))
+                ties_first = b.op(
+                    "logical_and", b.op("less", other, place), b.op("logical_not", _precedes(b, own, key))
+                )
+                b.store(rank, (), b.op("to_int", b.op("logical_or", _precedes(b, key, own), ties_first)), add=True)
+            b.store(ranks, (place,), b.load(rank))
+        # Apart, since no analysis can see that the ranks differ.
+        with b.loop(count) as place:
+            b.store(result, (*row, b.load(ranks, (place,))), place)
 
 
 def _merge(b: Builder, key: Callable[[Dim], Any], order: Memory, merged: Memory, low: Dim, width: Dim) -> None:

@@ -2,6 +2,7 @@
 
 from gradmend.compiler.native.loops.statements import Block
 from gradmend.compiler.native.schedule.packing import Packing
+from gradmend.compiler.native.schedule.padding import pad_scratch
 from gradmend.compiler.native.schedule.threads import Threader
 from gradmend.compiler.native.schedule.tiles import tiled
 from gradmend.compiler.native.schedule.vectors import Vectoriser
@@ -13,5 +14,5 @@ def schedule(block: Block, width: int, registers: int, thrift: int = 1) -> Block
     Tiles and threads make the code longer. With `thrift`, a nest needs that many times more work to get them.
     """
     vectorised = Vectoriser(width, registers, thrift)
-    block = Packing().apply(vectorised(block), vectorised)
+    block = Packing().apply(vectorised(pad_scratch(block)), vectorised)
     return tiled(Threader(width, vectorised, thrift)(block))

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 from gradmend.compiler.native.loops.builder import Builder
-from gradmend.compiler.native.loops.estimates import trips
+from gradmend.compiler.native.loops.estimates import constant_bound, trips
 from gradmend.compiler.native.loops.overlap import shared_sums
 from gradmend.compiler.native.loops.statements import (
     Block,
@@ -109,7 +109,13 @@ class Vectoriser:
                 continue
             few = fields.pop("few", None)
             new = replace(with_blocks(old, lambda inner: self._marked(inner, marks)))
-            new = replace(new, backwards=False, **fields) if fields and isinstance(new, For) else new
+            if (
+                isinstance(old, For)
+                and isinstance(new, For)
+                and (fields or (old.backwards and self._is_independent(old)))
+            ):
+                # Processors fetch ahead best when every loop climbs.
+                new = replace(new, backwards=False, **fields)
             if few and isinstance(old, For):
                 new = If(b.op("less", old.count, few.limit), self._marked([old], few.marks), [new])
             b.emit(new)
@@ -151,8 +157,8 @@ class Vectoriser:
         loop, count, width, lanes = nest[-1], trips(nest[-1]), self.width, Lanes(nest[-1])
         if not lanes.fit_in_vectors():
             return None
-        if isinstance(loop.count, int):
-            width = min(width, max(2, 1 << (loop.count - 1).bit_length()))
+        if loop.count is not None and (most := constant_bound(loop.count)) is not None:
+            width = min(width, max(2, 1 << (most - 1).bit_length()))
         costs = Costs(self._packing, lanes, width)
         search: Marks = {loop: {"lanes": width, "is_search": True}}
         marks = search if searches else self._vector_tile(nest, costs, lanes)

@@ -90,11 +90,14 @@ def test_a_parsed_number_is_an_error_that_names_the_line(function):
 def test_logging_is_no_error_whatever_else_is_parsed():
     history = []
 
+    def eval(label):
+        return label
+
     def chatty(x):
         message = f"{x[0]:.{1}f}"
         assert type(message) is str
         logging.getLogger("chatty").info("loss " + message)
-        history.extend([message, float(message)])
+        history.extend([message, float(message), np.array([eval(message)])])
         (Path() / f"{message}.txt").write_text(str(x))
         with open("log", "a") as file:
             file.write(json.dumps({"loss": float(x[0])}) + "\n")
@@ -104,7 +107,7 @@ def test_logging_is_no_error_whatever_else_is_parsed():
         return x * x * float("0.5") * np.loadtxt("table") * {"0.5": 2.0}[message]
 
     check(chatty, X)
-    assert [type(item) for item in history[:2]] == [str, float]
+    assert [type(item) for item in history[:3]] == [str, float, np.ndarray]
     assert pickle.loads(pickle.dumps(history[:2])) == ["0.5", 0.5]
 
 

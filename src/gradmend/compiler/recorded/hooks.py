@@ -217,10 +217,10 @@ def formatted(start: int, result: str) -> Any:
     return text.spelt(recorder.tape, recorder.tape.spelt[start:], result) if recorder else result
 
 
-def as_code(source: Any) -> Any:
-    """The first argument of `eval` or `exec`, whose numbers would be constants beyond any tracing."""
+def as_code(function: Any, source: Any) -> Any:
+    """An argument of `function`. The numbers in text that `eval` or `exec` runs are beyond any tracing."""
     recorder = _recorder()
-    if recorder and text.sources(recorder.tape, [source]):
+    if (function is eval or function is exec) and recorder and text.sources(recorder.tape, [source]):
         raise recorder.refuse(f"{text.PARSED}. {WAY_OUT}")
     return source
 

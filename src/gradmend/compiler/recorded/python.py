@@ -86,7 +86,7 @@ def _reducing(function: Function) -> Function:
 
 def _calling_back(function: Function) -> Function:
     def seeing(callback: Function) -> Function:
-        seen = hooks.as_code if callback is eval else hooks.see
+        seen = functools.partial(hooks.as_code, eval) if callback is eval else hooks.see
         return lambda *args: hooks.see(hooks.callee(callback)(*map(seen, args)))
 
     def given(value: Any) -> Any:

@@ -144,6 +144,8 @@ def _untraced(value: Any, depth: int = 3) -> Any:
     """Lists and dicts are mended in place, because others may hold them."""
     if type(value) in (Recorded, library.Complex):
         return value._view if type(value) is Recorded and value._is_outside() else plain(value)
+    if type(value) is foreign.Sealed:
+        return value._sealed
     if isinstance(value, Spelt):
         return value.plain()
     if isinstance(value, (list, dict)) and depth:

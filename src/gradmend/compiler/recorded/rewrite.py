@@ -70,10 +70,10 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         # These read their caller's frame, so they cannot be wrapped.
-        runs_text = isinstance(node.func, ast.Name) and node.func.id in ("eval", "exec")
+        name = node.func.id if isinstance(node.func, ast.Name) else ""
         self.generic_visit(node)
-        if runs_text and node.args and not isinstance(node.args[0], ast.Starred):
-            node.args[0] = _hook("as_code", node, node.args[0])
+        if name in ("eval", "exec") and node.args and not isinstance(node.args[0], ast.Starred):
+            node.args[0] = _hook("as_code", node, ast.Name(name, ast.Load()), node.args[0])
         node.func = _hook("callee", node, node.func)
         return _hook("see", node, node)
 

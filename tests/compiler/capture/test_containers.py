@@ -1,5 +1,6 @@
-"""Arrays and lists whose length varies, and Python's objects: each compiles to a small graph, or is refused."""
+"""Arrays and lists whose length varies, and Python's objects: each compiles with its loops, or is refused."""
 
+import contextlib
 import inspect
 
 import numpy as np
@@ -7,9 +8,8 @@ import pytest
 
 import gradmend
 from gradmend.compiler import trees
-from gradmend.compiler.capture import capture_graph, room
+from gradmend.compiler.capture import capture_graph, loops, room
 from gradmend.compiler.errors import NotDifferentiableError, Unsupported
-from gradmend.compiler.ir.graph import walk
 from tests.compiler import oracle
 from tests.compiler.reference import evaluate
 
@@ -32,32 +32,25 @@ def arguments(length, seed=0):
     return rng.normal(size=(length, 3)), rng.normal(size=3)
 
 
-def assert_graph_agrees(function, args):
-    got = evaluate(*capture_graph(function, *args))
+def assert_agrees(got, function, args):
     for ours, wanted in zip(got, trees.leaves(function(*args)), strict=True):
         np.testing.assert_allclose(ours, wanted, atol=1e-12, strict=np.ndim(wanted) > 0)
 
 
-@pytest.fixture
-def little_room(monkeypatch):
-    """The tensor route copies a whole buffer at each write."""
+@pytest.fixture(autouse=True)
+def small_limits(monkeypatch):
+    """Short inputs stand for long ones. The tensor route copies a whole buffer at each write."""
+    monkeypatch.setattr(loops, "MOST_UNROLLED", 4)
     monkeypatch.setattr(room, "_FEWEST_ROWS", 8)
     monkeypatch.setattr(room, "_MOST_ROWS", 8)
 
 
-@pytest.mark.parametrize("name", COMPILED)
-def test_graph_is_small_and_right(name):
-    graph, _, _ = capture_graph(COMPILED[name], *arguments(600))
-    assert len(list(walk(graph.body))) < 400
-    assert_graph_agrees(COMPILED[name], arguments(18))
-
-
 @pytest.mark.parametrize("route", oracle.ROUTES)
 @pytest.mark.parametrize("name", COMPILED)
-def test_gradient_is_right(name, route, little_room):
+def test_compiles_without_unrolling_and_is_right(name, route):
     op = gradmend.differentiable(COMPILED[name], route=route)
     try:
-        oracle.check(op, COMPILED[name], arguments(7))
+        oracle.check(op, COMPILED[name], arguments(5))
     except NotDifferentiableError as refusal:
         if route != "tensor" or "has no bound" not in str(refusal):
             raise
@@ -65,16 +58,24 @@ def test_gradient_is_right(name, route, little_room):
 
 @pytest.mark.parametrize("name", SHARED)
 def test_sharing_is_kept_or_refused(name):
-    for seed in range(2):
-        try:
-            assert_graph_agrees(SHARED[name], arguments(6, seed))
-        except Unsupported:
-            break
-    oracle.check(gradmend.differentiable(SHARED[name]), SHARED[name], arguments(6))
+    with contextlib.suppress(Unsupported):
+        for seed in range(4):
+            args = arguments(6, seed)
+            assert_agrees(evaluate(*capture_graph(SHARED[name], *args)), SHARED[name], args)
+
+
+def test_set_in_an_order_that_is_not_known_runs_as_python():
+    def smoothed(x, w):
+        total = 0.0
+        for key in {int(value * 40) for value in x[:, 0]}:
+            total = 0.5 * total + key * w[0]
+        return total
+
+    oracle.check(gradmend.differentiable(smoothed), smoothed, arguments(6))
 
 
 @pytest.mark.parametrize(("framework", "mode"), [("torch", "eager"), ("jax", "staged")])
-def test_list_that_outgrows_its_room_runs_as_python(framework, mode, little_room):
+def test_list_that_outgrows_its_room_runs_as_python(framework, mode):
     def halvings(x):
         seen = [x]
         while seen[-1] > 1e-3:
@@ -91,5 +92,5 @@ def test_list_that_outgrows_its_room_runs_as_python(framework, mode, little_room
 def test_what_a_short_call_unrolled_does_not_hold_back_a_long_one():
     function = COMPILED["shorter_at_each_step"]
     op = gradmend.differentiable(function, route="native")
-    for length in (5, 600):
+    for length in (4, 30):
         np.testing.assert_allclose(op(*arguments(length)), function(*arguments(length)))

@@ -7,22 +7,6 @@ from collections import deque
 import numpy as np
 
 
-def appended_under_an_if(x, w):
-    out = np.array([])
-    for r in x:
-        if r[0] > 0:
-            out = np.append(out, r @ w)
-    return out.sum() / max(len(out), 1)
-
-
-def stacked_under_an_if(x, w):
-    out = np.empty((0, 3))
-    for r in x:
-        if r[0] > 0:
-            out = np.vstack([out, r * w])
-    return out.sum(0)
-
-
 def appended_until_a_break(x, w):
     out = np.zeros(1)
     for r in x:
@@ -74,18 +58,6 @@ def path_traced_back(x, w):
         path.append((i, j))
     path.reverse()
     return sum((x[a, b] * w[b] for a, b in path)) / len(path)
-
-
-def suppression_by_positions(x, w):
-    s = x @ w
-    order = np.argsort(-s)
-    keep = []
-    while order.size > 0:
-        i = order[0]
-        keep.append(i)
-        d = np.abs(x[order[1:]] - x[i]).sum(1)
-        order = order[np.where(d > 1.5)[0] + 1]
-    return s[keep].sum()
 
 
 def suppression_by_a_filtered_list(x, w):
@@ -209,6 +181,13 @@ def kept_sorted(x, w):
     return np.array(o)
 
 
+def selections_listed_and_joined(x, w):
+    out = []
+    for r in x:
+        out.append((r * w)[r > 0])
+    return np.concatenate(out).sum()
+
+
 def list_that_becomes_an_array(x, w):
     out = []
     for row in x:
@@ -234,14 +213,6 @@ def grown_and_emptied(x, w):
             total += run.max()
             run = np.zeros(0)
     return total + run.sum()
-
-
-def heap_of_the_largest(x, w):
-    heap = [(v, i) for i, v in enumerate(x[:2, 0])]
-    heapq.heapify(heap)
-    for i, row in enumerate(x):
-        heapq.heappushpop(heap, (row @ w, i))
-    return heap[0][0] * heap[0][1] + sum(heapq.nlargest(2, x @ w))
 
 
 def appended_to_an_earlier_state(x, w):

@@ -1,8 +1,10 @@
 """Python's own objects and tools. Each public function takes `x` of shape (n, 3) and `w` of shape (3,)."""
 
-import bisect
 import itertools
+import math
 import operator
+from collections import Counter
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,11 +16,6 @@ def sorted_by_an_item_getter(x, w):
     return np.array([a * i for a, i in o[:2]])
 
 
-def bisected_grid(x, w):
-    g = [-1.0, 0.0, 1.0]
-    return sum((w[min(bisect.bisect_right(g, v), 2)] * v for v in x[:, 0]))
-
-
 def state_in_a_namespace(x, w):
     s = SimpleNamespace(h=w, n=0)
     for r in x:
@@ -27,14 +24,24 @@ def state_in_a_namespace(x, w):
     return s.h / s.n
 
 
-def ordered_pairs(x, w):
-    total = 0.0
-    for a, b in itertools.permutations(range(len(x)), 2):
-        if x[a, 0] > 0:
-            total += np.sin(x[a] @ w - 2 * x[b, 1])
-    for a, b, c in itertools.combinations(x[:, 0], 3):
-        total += a * b * b * np.sin(c)
-    return total + sum((a[0] * b[1] for a, b in itertools.combinations_with_replacement(x, 2)))
+def memo_table(x, w):
+    D = {}
+    for i in range(len(x)):
+        for j in range(3):
+            D[i, j] = x[i, j] * w[j] + min(D.get((i - 1, j), 0.0), D.get((i, j - 1), 0.0))
+    return D[len(x) - 1, 2]
+
+
+def counted_labels(x, w):
+    c = Counter((int(v > 0) for v in x[:, 0]))
+    return sum((r @ w / c[int(r[0] > 0)] for r in x))
+
+
+def buckets_by_label(x, w):
+    b = [[] for _ in range(3)]
+    for r in x:
+        b[int(np.argmax(r))].append(r @ w)
+    return sum((max(v) for v in b if v))
 
 
 def table_of_functions(x, w):
@@ -76,3 +83,198 @@ def updated_through_methods(x, w):
     held.value += w
     held[0] *= w
     return held.value
+
+
+@dataclass
+class _Pair:
+    a: float
+    b: float
+
+
+class _Body:
+    def __init__(self, position):
+        self.position = np.array(position)
+        self.before = np.array(position)
+        self.is_fixed = False
+        self.leader = None
+
+    def move(self, force):
+        if self.is_fixed:
+            return
+        speed = self.position - self.before
+        self.before = self.position
+        self.position = self.position + 0.5 * speed + force
+        if self.position[2] < -1:
+            self.position[2] = -1
+
+
+class _Link:
+    def __init__(self, one, other):
+        self.one = one
+        self.other = other
+
+    def pull(self):
+        gap = 0.2 * np.tanh(self.other.position - self.one.position)
+        self.one.position += gap
+        self.other.position -= gap
+
+
+class _Box:
+    def __init__(self, value):
+        self.value = value
+
+
+def list_of_dicts_sorted(x, w):
+    found = []
+    for row in x:
+        if row[0] > 0:
+            found.append({"row": row, "score": row @ w})
+    found.sort(key=lambda each: each["score"])
+    return sum((each["row"][1] * each["score"] * rank for rank, each in enumerate(found)))
+
+
+def object_made_anew_at_each_step(x, w):
+    pair = _Pair(0.0, w[0])
+    for row in x:
+        pair = _Pair(pair.b + row[0], pair.a * 0.5)
+    return pair.a
+
+
+def linked_bodies(x, w):
+    bodies = [_Body(row) for row in x]
+    bodies[0].is_fixed = True
+    links = [_Link(bodies[i], bodies[i + 1]) for i in range(len(x) - 1)]
+    for step in range(20):
+        for body in bodies:
+            body.move(0.1 * w)
+        for link in links:
+            link.pull()
+    return np.array([body.position + body.before for body in bodies])
+
+
+def objects_told_apart(x, w):
+    bodies = [_Body(row) for row in x]
+    for body in bodies:
+        for other in bodies:
+            if other is not body and other != bodies[0] and (other.position @ w > body.position @ w):
+                body.leader = other
+    return sum((body.position @ body.leader.position for body in bodies if body.leader is not None))
+
+
+def dicts_changed_in_a_list(x, w):
+    states = [{"level": row[0], "hits": 0} for row in x]
+    for row in x:
+        state = states[np.argmax(row) % len(x)]
+        state["level"] = np.tanh(state["level"] + row @ w)
+        state["hits"] += 1
+    return np.array([state["level"] * state["hits"] for state in states])
+
+
+def attributes_that_share_an_array(x, w):
+    bodies = [_Body(row) for row in x]
+    for body in bodies:
+        if body.position[0] > 0:
+            body.before = body.position
+        body.position *= w
+    return np.array([body.before for body in bodies])
+
+
+def one_object_listed_many_times(x, w):
+    box, boxes = (_Box(0.0), [])
+    for row in x:
+        box.value = box.value + row @ w
+        if row[0] > 0:
+            boxes.append(box)
+    return sum((each.value for each in boxes)) + box.value
+
+
+def best_object_changed_afterwards(x, w):
+    first = best = _Box(w[0])
+    for row in x:
+        if row[0] > best.value + 1:
+            best = _Box(row[0])
+    best.value *= 3
+    return first.value
+
+
+def matched_tuple(x, w):
+    total = 0.0
+    for i, row in enumerate(x):
+        match (i % 3, int(row[0] > 0)):
+            case [0, 0]:
+                continue
+            case [1 | 2 as k, 1] if row[1] > 0:
+                total += k * row @ w
+            case [_, side]:
+                total = total * 0.9 + side * w[0]
+    return total
+
+
+def sums_started_by_hand(x, w):
+    sums = {}
+    for row in x:
+        label = int(row[0] > 0)
+        if label not in sums:
+            sums[label] = np.zeros(3)
+        sums[label] += row * w
+    for label, total in sums.items():
+        sums[label] = total * (label + 1)
+    return sum(sums.values())
+
+
+def grid_of_cells(x, w):
+    cells = {}
+    for i, row in enumerate(x):
+        cells.setdefault((math.floor(row[0]), math.floor(row[1])), []).append(i)
+    total = 0.0
+    for (a, b), members in cells.items():
+        for j in cells.get((a + 1, b), []):
+            total += np.tanh((x[members] - x[j]) @ w).sum()
+    return total
+
+
+def set_that_empties(x, w):
+    left = set(range(1, len(x)))
+    here = 0
+    total = 0.0
+    while left:
+        nearest = min(left, key=lambda j: np.sum((x[j] - x[here]) ** 2))
+        total += (x[nearest] - x[here]) ** 2 @ w
+        left.remove(nearest)
+        here = nearest
+    return total
+
+
+def written_through_both_shapes(x, w):
+    table = np.zeros(x.shape)
+    flat = table.ravel()
+    pairs = flat.reshape(3, -1)
+    for i in range(x.size):
+        flat[i] = x.flat[-1 - i] * w[i % 3]
+    for i in range(len(x)):
+        table[i] *= x[i]
+    np.add.at(pairs, np.argmax(x, 1), x[:, 0])
+    for i in range(len(x)):
+        table.flat[2 * i] += w[0]
+    return (table, flat)
+
+
+def sum_that_may_stay_a_scalar(x, w):
+    out = np.zeros_like(x)
+    for i in range(len(x)):
+        force = 0
+        for other in x:
+            if other[0] > x[i, 0]:
+                force += np.tanh(other - x[i]) * w
+        out[i] = force / 2
+    return out
+
+
+def ordered_pairs(x, w):
+    total = 0.0
+    for a, b in itertools.permutations(range(len(x)), 2):
+        if x[a, 0] > 0:
+            total += np.sin(x[a] @ w - 2 * x[b, 1])
+    for a, b, c in itertools.combinations(x[:, 0], 3):
+        total += a * b * b * np.sin(c)
+    return total + sum((a[0] * b[1] for a, b in itertools.combinations_with_replacement(x, 2)))

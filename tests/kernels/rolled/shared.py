@@ -1,5 +1,7 @@
 """Memory that Python shares where capture would copy. Each public function takes `x` of shape (n, 3) and `w` of shape (3,)."""
 
+from collections import defaultdict
+
 import numpy as np
 
 
@@ -84,3 +86,202 @@ def list_rebound_or_kept(x, w):
         if v > 0.5:
             items = items[1:]
     return sum(first) + sum(items)
+
+
+class _Body:
+    def __init__(self, position):
+        self.position = np.array(position)
+        self.before = np.array(position)
+        self.is_fixed = False
+        self.leader = None
+
+    def move(self, force):
+        if self.is_fixed:
+            return
+        speed = self.position - self.before
+        self.before = self.position
+        self.position = self.position + 0.5 * speed + force
+        if self.position[2] < -1:
+            self.position[2] = -1
+
+
+class _Box:
+    def __init__(self, value):
+        self.value = value
+
+
+def one_array_in_many_objects(x, w):
+    start = w * 1.0
+    boxes = [_Box(start) for row in x if row[0] > -1]
+    for box in boxes:
+        box.value += 1
+    return sum((box.value for box in boxes)) + w
+
+
+def one_array_in_two_objects(x, w):
+    boxes = []
+    for row in x:
+        y = row * w
+        if row[0] > -1:
+            boxes.append(_Box(y))
+            boxes.append(_Box(y))
+    for box in boxes:
+        box.value *= 2
+    return sum((box.value for box in boxes)) + w
+
+
+def rows_changed_through_objects(x, w):
+    y = x * w
+    boxes = [_Box(row) for row in y if row[0] > -1]
+    for box in boxes:
+        box.value *= 2
+    return y
+
+
+def array_changed_after_an_object_took_it(x, w):
+    boxes = []
+    for row in x:
+        y = row * w
+        if row[0] > -1:
+            boxes.append(_Box(y))
+        y *= 2
+    return sum((box.value for box in boxes)) + w
+
+
+def attribute_read_before_it_changes(x, w):
+    bodies = [_Body(row) for row in x if row[0] > -9]
+    seen = []
+    for body in bodies:
+        if body.position[0] > 0:
+            seen.append(body.position)
+    for body in bodies:
+        body.position *= w
+    return sum(seen) + w
+
+
+def attribute_carried_round_a_loop(x, w):
+    bodies = [_Body(row) for row in x if row[0] > -9]
+    last = w * 1.0
+    total = 0.0
+    for body in bodies:
+        bodies[0].position *= 0.5
+        total += last.sum()
+        if body.position[0] > -1:
+            last = body.position
+    return total
+
+
+def part_of_an_attribute_in_another(x, w):
+    bodies = [_Body(row) for row in x if row[0] > -9]
+    boxes = [_Box(body.position[:2]) for body in bodies]
+    for body in bodies:
+        body.position *= w
+    return sum((box.value for box in boxes))
+
+
+def part_changed_through_another(x, w):
+    bodies = [_Body(row) for row in x if row[0] > -9]
+    boxes = [_Box(body.position[:2]) for body in bodies]
+    for box in boxes:
+        box.value *= w[:2]
+    return sum((body.position for body in bodies))
+
+
+def one_bucket_many_times(x, w):
+    buckets = [[]] * 3
+    for row in x:
+        buckets[np.argmax(row)].append(row @ w)
+    return sum(buckets[0])
+
+
+def bucket_that_grows_while_it_is_read(x, w):
+    buckets = [[w[0]] for _ in range(3)]
+    total = 0.0
+    for row in x:
+        for v in buckets[np.argmax(row)]:
+            total += v
+            if len(buckets[0]) < 4:
+                buckets[0].append(row[0])
+    return total
+
+
+def one_array_under_many_keys(x, w):
+    zero = np.zeros(3)
+    sums = {}
+    for row in x:
+        label = int(row[0] > 0)
+        if label not in sums:
+            sums[label] = zero
+        sums[label] += row * w
+    return sum(sums.values())
+
+
+def value_changed_through_a_name(x, w):
+    sums = defaultdict(lambda: np.zeros(3))
+    for row in x:
+        total = sums[int(row[0] > 0)]
+        total += row * w
+    return sum(sums.values())
+
+
+def both_shapes_used_in_one_loop(x, w):
+    table = np.ones(x.shape)
+    flat = table.ravel()
+    total = 0.0
+    for i in range(len(x)):
+        total += table[i - 1] @ w
+        flat[3 * i] = x[i, 0]
+    return total
+
+
+def both_shapes_written_in_one_branch(x, w):
+    table = np.ones(x.shape)
+    flat = table.ravel()
+    if x[0, 0] > 0:
+        flat[0] = w[0]
+    else:
+        table[1] = w
+    return table + flat.reshape(x.shape)
+
+
+def ravel_that_is_a_copy(x, w):
+    table = x.T * 2
+    flat = table.ravel()
+    flat[1] = w[0]
+    return table
+
+
+def sum_changed_under_an_older_name(x, w):
+    total = before = 0
+    for row in x:
+        if row[0] > -1:
+            before = total
+            total += row * w
+    return before + w
+
+
+def sum_that_is_another_array_too(x, w):
+    total, y = (0, w * 1.0)
+    if x[0, 0] > -1:
+        total = y
+    total += x[1]
+    return y
+
+
+def sum_kept_before_it_changes(x, w):
+    total = 0
+    if x[0, 0] > 0:
+        total = total + x[0] * w
+    before = total
+    if x[1, 0] > -1:
+        total += x[1]
+    return before + w
+
+
+def sum_listed_before_it_changes(x, w):
+    total, seen = (0, [])
+    for row in x:
+        seen.append(total)
+        if row[0] > 0:
+            total += row * w
+    return sum(seen) + w

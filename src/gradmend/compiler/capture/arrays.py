@@ -8,14 +8,10 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.array import Array
-from gradmend.compiler.capture.storage import Storage
+from gradmend.compiler.capture.storage import Storage, whole
 from gradmend.compiler.ir.graph import Index, Span, Value
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, floor_divide, maximum, minimum
 from gradmend.compiler.primitives.structural import numpy_index
-
-
-def whole(shape: Shape) -> Index:
-    return tuple(Span(0, 1, dim) for dim in shape)
 
 
 class StagedArray(Array):
@@ -129,7 +125,11 @@ class StagedArray(Array):
             return self._with_unit_axes(shape)
         result = self.builder.apply("reshape", (self,), {"shape": shape})[0]
         result.dtype = self.dtype
-        result.storage.pair_with(self.storage)
+        view, base = result.storage, self.storage
+        view.pair_with(base)
+        if base.is_in_order and view.home is base.home and self.is_same_view(StagedArray(base, self.dtype)):
+            view.is_in_order, view.mirrors = True, base.mirrors
+            base.mirrors.update((view, base))
         return result
 
     def _with_unit_axes(self, shape: Shape) -> StagedArray:

@@ -9,9 +9,11 @@ from typing import Any
 from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.cells import Cell, pair, storages_in
+from gradmend.compiler.capture.chains import Chain
 from gradmend.compiler.capture.facts import CannotRoll
 from gradmend.compiler.capture.frames import Frame, InMemory, value_of
 from gradmend.compiler.capture.layouts import Layout, Mismatch, join, layout_of
+from gradmend.compiler.capture.lists import Listed
 from gradmend.compiler.capture.regions import Construct, Region
 from gradmend.compiler.capture.values import UNBOUND, Deferred, Expired, is_same, is_scalar, peeked, resolved
 from gradmend.compiler.ir.graph import Branch, Op
@@ -129,6 +131,8 @@ class _Merger:
         if is_same(*entries):
             return lambda: entries[0]
         values = self._in_each_arm(value_of, entries)
+        if {type(each) for each in values} in ({Chain}, {Chain, Listed}):
+            builder().facts.ask_for_chains([each.key for each in values])
         cell = Cell(join(*self._in_each_arm(layout_of, values)))
         self._in_each_arm(cell.store, values)
         originals = [each for found in self._in_each_arm(lambda v: list(storages_in(v)), values) for each in found]

@@ -23,7 +23,7 @@ from gradmend.compiler.ir.graph import Kind, Op, Value, dims_in
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym
 from gradmend.compiler.primitives import structural
 
-MOST_OPS = 20_000
+MOST_OPS, _MANY_OPS = 20_000, 4000
 WIDEST: dict[Kind, np.dtype[Any]] = {"bool": np.dtype(bool), "int": np.dtype(np.int64), "float": np.dtype(np.float64)}
 
 
@@ -47,7 +47,8 @@ class Builder(Engine):
         self.assuming = 0
         self.catching = 0
         self.guards = Guards()
-        self.call_depth = 0
+        self.open_calls: list[Any] = []
+        self.recursions = 0
         self.is_staging: Callable[[], bool] = lambda: False
         self.has_caught = False
         self.has_short_loops = False
@@ -60,6 +61,11 @@ class Builder(Engine):
         self.born: dict[int, tuple[Any, Region]] = {}
         # The attributes of those objects, as the variables of a frame.
         self.attributes: dict[int, Any] = {}
+        # Where each of the dicts and sets was made.
+        self.births: dict[int, Key] = {}
+        self.pools: dict[Key, Any] = {}
+        # How many objects, one within another, are being looked into.
+        self.record_depth = 0
         self.changed_buffers: set[Value] = set()
         # The driver fills these in: how to call user code, and how to take in a tensor.
         self.caller: Callable[..., Any]
@@ -133,7 +139,7 @@ class Builder(Engine):
 
     def add(self, op: Op) -> Op:
         self._op_count += 1
-        if self._op_count > MOST_OPS:
+        if self._op_count > MOST_OPS or (self._op_count > _MANY_OPS and self.facts.cut_unrolling_short()):
             raise TooLong(f"the function unrolls to more than {MOST_OPS:,} operations")
         self.region.block.append(op)
         for result in op.results:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.capture import list_methods, objects, operators, prelude, searching
+from gradmend.compiler.capture import chains, list_methods, objects, operators, pools, prelude, searching, tables
 from gradmend.compiler.capture.branches import select
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.choices import Callee
@@ -132,24 +132,18 @@ def _namespace(**attributes: Any) -> Any:
     made = objects.born_with_attributes(SimpleNamespace())
     for name, value in attributes.items():
         objects.set_attribute(made, name, value)
-    return made
+    return pools.admit(made)
 
 
 def _list(iterable: Any = ()) -> Any:
     iterable = present(iterable)
+    if isinstance(iterable, tuple) and not iterable:
+        return chains.list_of(())
     if isinstance(iterable, Listed):
         return iterable[:]
     if isinstance(iterable, (tuple, list)) or (isinstance(iterable, range) and len(iterable) <= 64):
         return Listed(map(settled, iterable))
     return builder().call(prelude.gather, iterable)
-
-
-def _dict(*sources: Any, **named: Any) -> Any:
-    made: dict[Any, Any] = {}
-    for source in sources:
-        pairs = objects.up_to_date(source).items() if isinstance(source, dict) else map(items_of, items_of(source))
-        made.update((real(key), value) for key, value in pairs)
-    return born(made | named)
 
 
 def _extreme(kind: type, *args: Any, key: Any = None, default: Any = _NO_DEFAULT) -> Any:
@@ -211,6 +205,8 @@ def _specimen(value: Any) -> Any:
     value = present(value)
     if isinstance(value, Sym):
         return 0
+    if isinstance(value, tables.Table):
+        return tables.specimen(value)
     if not isinstance(value, Surface):
         return [] if isinstance(value, Listed) else range(0) if isinstance(value, Range) else value
     if value.shape:
@@ -266,8 +262,7 @@ RULES: dict[Any, Callable[..., Any]] = {
     reversed: _reversed,
     list: _list,
     tuple: lambda iterable=(): items_of(iterable),
-    dict: _dict,
-    set: lambda iterable=(): born(set(real(items_of(iterable)))),
+    **tables.RULES,
     slice: slice,
     sorted: list_methods.sorted_,
     collections.deque: list_methods.deque,

@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler import origins, trees
-from gradmend.compiler.capture import builtin_calls, draws, external, list_methods, objects
+from gradmend.compiler.capture import builtin_calls, draws, external, list_methods, objects, pools, prelude, tables
 from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.cells import pair, storages_in
+from gradmend.compiler.capture.chains import Chain
 from gradmend.compiler.capture.choices import Callee
 from gradmend.compiler.capture.effects import generator_behind
 from gradmend.compiler.capture.facts import CannotRoll
@@ -26,6 +27,7 @@ from gradmend.compiler.capture.functions import Closure
 from gradmend.compiler.capture.iteration import Lazy
 from gradmend.compiler.capture.lists import Listed
 from gradmend.compiler.capture.objects import Shape, adopted, born, holds_traced, is_followed, real
+from gradmend.compiler.capture.ragged import Ragged
 from gradmend.compiler.capture.rolled import SHORT
 from gradmend.compiler.capture.values import present, settled
 from gradmend.compiler.errors import NeedsValue, Unsupported
@@ -46,6 +48,7 @@ _PLAIN_DATA = (int, float, complex, str, type(None), type, range, slice, np.ndar
 _READING_METHODS = {"get", "items", "keys", "values", "copy", "index", "count", "union", "intersection", "difference"}
 # Made by the library even from plain sizes, so that no memory is spent on them while tracing.
 _BLANKS = {np.zeros, np.ones, np.empty, np.full}
+_JOINERS = (np.concatenate, np.hstack, np.vstack)
 _ARRAY_MAKERS = {"array", "zeros", "ones", "empty", "full", "zeros_like", "ones_like", "empty_like", "full_like"}
 
 
@@ -63,6 +66,8 @@ def call(function: Any, args: Arguments, kwargs: Keywords) -> Any:
     if rule is not None and (result := rule(*args, **kwargs)) is not NotImplemented:
         return result
     receiver = origins.receiver_of(function)
+    if isinstance(receiver, Chain):
+        return function(*args, **kwargs)
     if isinstance(receiver, Listed):
         return list_methods.call(receiver, function.__name__, args, kwargs)
     if isinstance(receiver, (Surface, Shape)):
@@ -122,7 +127,10 @@ def _array_method(method: Any, receiver: Any, args: Arguments, kwargs: Keywords)
     name = origins.name_of(method)
     if name == "tolist" and isinstance(receiver, StagedArray) and receiver.shape and receiver._known() is None:
         return list_methods.nested_list(receiver)
-    return _by_library(method, args, kwargs)
+    result = _by_library(method, args, kwargs)
+    if name == "copy" and not args and not kwargs and isinstance(result, StagedArray):
+        result.storage.is_in_order = True
+    return result
 
 
 def _taken(result: Any) -> Any:
@@ -133,6 +141,8 @@ def _taken(result: Any) -> Any:
 
 def _translated(function: Any, implementation: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
     b = builder()
+    if any(function is each for each in _JOINERS) and args and isinstance(getattr(args[0], "item", None), Ragged):
+        return b.call(prelude.joined, function, args[0], *args[1:], **kwargs)
     is_frameworks = origins.framework_of(function) is not None
     if not (is_frameworks or holds_traced((args, kwargs)) or any(function is each for each in _BLANKS)):
         return NotImplemented
@@ -149,6 +159,8 @@ def _translated(function: Any, implementation: Callable[..., Any], args: Argumen
     # An object such as an interpolator has a state of its own, and a framework has settings.
     is_object = not isinstance(function, (FunctionType, BuiltinFunctionType, MethodType, type, np.ufunc, type(np.sum)))
     b.guards.is_repeatable &= not is_object and not (is_frameworks and not holds_traced((args, kwargs, result)))
+    if any(function is each for each in _BLANKS) and isinstance(result, StagedArray):
+        result.storage.is_in_order = not {"F", "f"} & {each for each in (*args, *kwargs.values()) if type(each) is str}
     if function is np.einsum and len(sources := list(storages_in(args))) == 1:
         # NumPy may give a view.
         pair(result, sources)
@@ -193,7 +205,7 @@ def _constructed(kind: Any, args: Arguments, kwargs: Keywords) -> Any:
         _fill_fields(made, inspect.signature(kind).bind(*args, **kwargs).arguments)
     elif kind.__init__ is not object.__init__:
         call(kind.__init__, (made, *args), kwargs)
-    return made
+    return pools.admit(made)
 
 
 def _fill_fields(made: Any, given: Keywords) -> None:
@@ -209,6 +221,8 @@ def _fill_fields(made: Any, given: Keywords) -> None:
 
 def _container_method(method: Any, receiver: Any, args: Arguments, kwargs: Keywords) -> Any:
     name = method.__name__
+    if args:
+        tables.before_use(receiver, args[0], may_add=name not in _READING_METHODS)
     updates = isinstance(receiver, dict) and name == "update"
     args = tuple(map(objects.up_to_date, args)) if updates else (*real(args[:1]), *args[1:])
     with nullcontext(objects.up_to_date(receiver)) if name in _READING_METHODS else objects.changing(receiver):

@@ -24,6 +24,7 @@ from gradmend.compiler.capture.room import guessed_rows, static_bound
 from gradmend.compiler.capture.rows import Rows
 from gradmend.compiler.capture.storage import ALIASED, Storage
 from gradmend.compiler.capture.values import NOTHING, Deferred, Expired, peeked, resolved
+from gradmend.compiler.capture.widening import ScalarOrArray
 from gradmend.compiler.ir.sizes import Dim, Sym, at_most, maximum
 
 if TYPE_CHECKING:
@@ -66,7 +67,11 @@ class Carried(Deferred):
 
     def resolve(self) -> Any:
         if self.way is None:
-            with builder().back_in(self.loop.region):
+            b = builder()
+            if isinstance(self.initial, list) and b.loop_inside(self.loop.region) is not None:
+                # The inner loop has to know the list beforehand, in order to carry its length.
+                raise b.facts.restart_with(*self.key("read early"))
+            with b.back_in(self.loop.region):
                 self.way = self._choose(resolved(self.initial))
         return self.way.entry
 
@@ -122,6 +127,9 @@ class Carried(Deferred):
 
     def _wider(self, narrow: Layout, end: Layout) -> Layout:
         b, wider = builder(), join(narrow, end)
+        surely_widens = isinstance(end, Number) and self.loop.surely_runs and not self.loop.peeled
+        if isinstance(wider, ScalarOrArray) and surely_widens:
+            raise Mismatch
         if not isinstance(wider, (Ragged, Rows)):
             return wider
         if isinstance(narrow, Number) and isinstance(end, Number) and isinstance(wider, Ragged):

@@ -9,10 +9,11 @@ import numpy as np
 
 from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import WIDEST, builder
+from gradmend.compiler.capture.facts import POOLED, VARYING
 from gradmend.compiler.capture.frames import InMemory
 from gradmend.compiler.capture.layouts import Layout, Mismatch, fits, layout_of
 from gradmend.compiler.capture.storage import Storage
-from gradmend.compiler.capture.values import NOTHING, Maybe
+from gradmend.compiler.capture.values import NOTHING, Maybe, Widened
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import values_in
 from gradmend.compiler.library import Complex
@@ -52,10 +53,17 @@ def storages_in(value: Any) -> Iterator[Storage]:
     elif isinstance(value, (Complex, tuple)):
         for part in value if isinstance(value, tuple) else value.parts:
             yield from storages_in(part)
-    elif isinstance(value, Maybe):
-        yield from storages_in(value.value)
+    elif isinstance(value, (Maybe, Widened)):
+        yield from storages_in(value.value if isinstance(value, Maybe) else value.array)
     elif isinstance(value, list) and hasattr(value, "storages"):
         yield from value.storages()
+    elif (fields := builder().attributes.get(id(value))) is not None and _may_be_copied():
+        yield from storages_in(fields.values())
+
+
+def _may_be_copied() -> bool:
+    facts = builder().facts
+    return bool(facts.get(VARYING)) and not facts.get(POOLED)
 
 
 def pair(copy: Any, originals: list[Storage]) -> None:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, TypeVar
 
+from gradmend.compiler.capture import patterns
 from gradmend.compiler.errors import Site, Unsupported
 from gradmend.compiler.source import is_compiled_from, nested_code
 
@@ -89,8 +90,10 @@ def bound_names(nodes: list[Any]) -> list[str]:
     for node in in_scope(nodes):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names.append(node.id)
-        elif isinstance(node, (ast.FunctionDef, ast.ClassDef, ast.ExceptHandler)) and node.name:
+        elif isinstance(node, (ast.FunctionDef, ast.ClassDef, ast.ExceptHandler, ast.MatchAs)) and node.name:
             names.append(node.name)
+        elif isinstance(node, ast.Match):
+            names += patterns.hidden_names(node)
         elif isinstance(node, ast.alias):
             names.append((node.asname or node.name).partition(".")[0])
     return names

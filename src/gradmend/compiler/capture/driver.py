@@ -10,7 +10,7 @@ import numpy as np
 
 from gradmend import frameworks
 from gradmend.compiler import origins, trees
-from gradmend.compiler.capture import loops
+from gradmend.compiler.capture import chains, loops, pools
 from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import Builder, TooLong
 from gradmend.compiler.capture.calls import call
@@ -81,7 +81,7 @@ def capture(request: Request, facts: Facts) -> Captured:
             return _settled_capture(request, facts)
         except Unsupported as failure:
             failure.may_pass = may_pass = may_pass or failure.may_pass
-            if has_old_facts or not facts.turn_to_varying_lengths():
+            if has_old_facts or not facts.turn_to_next_resort():
                 raise
 
 
@@ -143,7 +143,7 @@ def _explained(first: Unsupported, last: Exception, builder: Builder) -> Unsuppo
     open_loops = [region.construct for region in builder.regions if region.construct.is_loop]
     if isinstance(last, TooLong) and first.reason != last.reason:
         first.reason += f" (and {last})"
-    elif open_loops and (count := sizes.pinned(open_loops[-1].count or 0)):
+    elif open_loops and open_loops[-1].count is not None and (count := sizes.pinned(open_loops[-1].count)):
         limit = f"has {count} iterations, and at most {loops.MOST_UNROLLED} are unrolled"
         first.reason += f" (the loop at {open_loops[-1].site} {limit})"
     return first
@@ -190,7 +190,11 @@ def _trace(builder: Builder, request: Request) -> Captured:
     with builder.within("arguments"):
         args, kwargs = _owned(args), {name: _owned(value) for name, value in kwargs.items()}
     outputs: list[Value] = []
+    pools.open_pools()
+    chains.open_stores()
     structure = _with_outputs(call(request.function, args, kwargs), outputs)
+    for finish in builder.region.construct.afterwards:
+        finish()
     taken = list(inputs.taken.values())
     varies = bool(builder.facts.get(VARYING))
     # In a staged graph the next attempt takes NumPy arguments as constants, which may settle the shape.

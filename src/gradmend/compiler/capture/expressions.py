@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from gradmend.compiler.capture import definitions, objects, operators
+from gradmend.compiler.capture import chains, definitions, objects, operators, tables
 from gradmend.compiler.capture.branches import Truth, choose
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.calls import call
@@ -17,7 +17,7 @@ from gradmend.compiler.capture.functions import Closure, outside
 from gradmend.compiler.capture.iteration import items_of, run_over, unpacked
 from gradmend.compiler.capture.list_methods import unzipped
 from gradmend.compiler.capture.lists import Listed
-from gradmend.compiler.capture.objects import born, real
+from gradmend.compiler.capture.objects import real
 from gradmend.compiler.capture.rolled import Body
 from gradmend.compiler.capture.truth import both, negated, or_else, truth_of
 from gradmend.compiler.capture.values import Maybe, present, settled
@@ -104,6 +104,8 @@ def _name(node: ast.Name, frame: Frame) -> Any:
 def _attribute(node: ast.Attribute, frame: Frame) -> Any:
     target = evaluate(node.value, frame)
     arrive(node, frame)
+    if isinstance(target, chains.Chain) and node.attr in ("append", "extend"):
+        return getattr(target, node.attr)
     return objects.get_attribute(target, mangled(node.attr, frame))
 
 
@@ -138,21 +140,29 @@ def spread(nodes: list[ast.expr], frame: Frame) -> tuple[Any, ...]:
     return tuple(items)
 
 
-def _list(node: ast.List, frame: Frame) -> Listed:
+def _list(node: ast.List, frame: Frame) -> Any:
     items = spread(node.elts, frame)
     arrive(node, frame)
-    return Listed(items)
+    return chains.list_of(items)
 
 
 def _dict(node: ast.Dict, frame: Frame) -> Any:
-    made: dict[Any, Any] = {}
+    pairs: list[Any] = []
     for key, value in zip(node.keys, node.values, strict=True):
-        made.update(
-            objects.up_to_date(evaluate(value, frame))
-            if key is None
-            else {real(evaluate(key, frame)): evaluate(value, frame)}
-        )
-    return born(made)
+        if key is not None:
+            pairs.append((evaluate(key, frame), evaluate(value, frame)))
+        elif isinstance(others := evaluate(value, frame), dict):
+            pairs += objects.up_to_date(others).items()
+        else:
+            raise Unsupported("`**` is applied to something other than a plain dict")
+    arrive(node, frame)
+    return tables.of_pairs(tuple(pairs))
+
+
+def _set(node: ast.Set, frame: Frame) -> Any:
+    items = spread(node.elts, frame)
+    arrive(node, frame)
+    return tables.set_(items)
 
 
 def _call(node: ast.Call, frame: Frame) -> Any:
@@ -165,6 +175,8 @@ def _call(node: ast.Call, frame: Frame) -> Any:
     args, kwargs = spread(node.args, frame), dict[str, Any]()
     for keyword in node.keywords:
         value = evaluate(keyword.value, frame)
+        if isinstance(value, tables.Table) and keyword.arg is None:
+            raise Unsupported("`**` is applied to a dict with traced keys")
         kwargs.update(objects.up_to_date(value) if keyword.arg is None else {keyword.arg: value})
     arrive(node, frame)
     if function is super and not args:
@@ -260,7 +272,7 @@ _RULES: dict[type, Callable[[Any, Frame], Any]] = {
     ast.Call: _call,
     ast.Tuple: lambda node, frame: spread(node.elts, frame),
     ast.List: _list,
-    ast.Set: lambda node, frame: born(set(real(spread(node.elts, frame)))),
+    ast.Set: _set,
     ast.Dict: _dict,
     ast.Lambda: closure,
     ast.NamedExpr: _named,

@@ -19,6 +19,13 @@ UNROLLED, SHORT_ONES_UNROLLED = "unrolled", "short loops unrolled"
 APART = "iterations apart"
 # The last resort: variables hold arrays whose length varies, and lists grow in loops that have no count.
 VARYING = "lengths vary"
+# After that: the objects that loops make are kept in pools.
+POOLED = "objects are pooled"
+# And if neither works: back to unrolling, at any length that is allowed.
+_PATIENT = "patient"
+# For each place that makes lists which have to be chains, the place that names their store.
+CHAINS = "chains"
+TABLE = "table"
 CHANGES_PILES = "an array that grows is changed in place"
 
 
@@ -46,18 +53,46 @@ class Facts:
         self._names: dict[Key, int] = dict(earlier._names) if earlier else {}
         self.revisions: dict[Key, int] = {}
         self.is_news = False
-        self._would_vary = False
+        self._would_vary = self._was_cut_short = False
+        self.has_copied_records = False
 
     def lets_lengths_vary(self) -> bool:
         self._would_vary = True
         return bool(self.get(VARYING))
 
-    def turn_to_varying_lengths(self) -> bool:
-        """Start afresh with `VARYING`, if that is new and could change anything."""
-        if not self._would_vary or self.get(VARYING):
+    def ask_for_chains(self, births: list[Key]) -> None:
+        """Starts again, if the lists that are made at those places can be chains of one store and are not yet."""
+        noted = self.get(CHAINS) or {}
+        stores = [noted.get(birth, birth) for birth in births]
+        merged = dict.fromkeys([*births, *(birth for birth in noted if noted[birth] in stores)], *stores[:1])
+        if self.lets_lengths_vary() and noted | merged != noted:
+            tables = {key: fact for key, fact in self.known.items() if key[0] == TABLE}  # type: ignore[index]
+            self.start_afresh(*filter(self.get, (VARYING, POOLED)))
+            self.known.update(tables)
+            raise self.restart_with(CHAINS, value=noted | merged)
+
+    def cut_unrolling_short(self) -> bool:
+        """Whether to leave a graph that is growing long, because a later resort may keep its loops."""
+        is_cut = self._would_vary and not self.get(VARYING) and not self.get(_PATIENT)
+        self._was_cut_short |= is_cut
+        return is_cut
+
+    def turn_to_next_resort(self) -> bool:
+        """Start afresh in another way, if one is left that could change anything."""
+        if self.get(_PATIENT):
             return False
-        self.known, self.revisions = {(VARYING,): True}, {}
+        if self._would_vary and not self.get(VARYING):
+            self.start_afresh(VARYING)
+        elif self.has_copied_records and not self.get(POOLED):
+            self.start_afresh(VARYING, POOLED)
+        elif self._was_cut_short:
+            self.start_afresh(_PATIENT)
+        else:
+            return False
         return True
+
+    def start_afresh(self, *resorts: str) -> None:
+        self.known, self.revisions, self.is_news = {(each,): True for each in resorts}, {}, True
 
     def named(self, key: Key) -> int:
         """A short name for a long key, the same in every pass."""

@@ -17,8 +17,12 @@ from gradmend.compiler.capture.frames import Frame
 from gradmend.compiler.capture.objects import born
 from gradmend.compiler.capture.values import settled
 from gradmend.compiler.errors import NeedsValue, Unsupported
+from gradmend.compiler.ir.sizes import Sym, Term, atoms, pinned
+from gradmend.compiler.surface import Surface
 
 _DEEPEST = 40
+# Each such call makes longer formulas of the sizes. With the batch size fixed they are plain numbers.
+_MOST_SYMBOLIC_RECURSIONS = 24
 _Kind = inspect.Parameter
 
 
@@ -51,15 +55,19 @@ class Closure:
         from gradmend.compiler.capture.statements import run_block
 
         b = builder()
-        if b.call_depth > _DEEPEST:
+        if len(b.open_calls) > _DEEPEST:
             raise Unsupported("the function calls itself to a depth that depends on the data, or is too great")
-        b.call_depth += 1
+        if any(map(_has_nested_size, args)) and self.node in b.open_calls:
+            b.recursions += 1
+            if b.recursions > _MOST_SYMBOLIC_RECURSIONS:
+                raise NeedsValue("the function calls itself on ever smaller parts of the batch")
+        b.open_calls.append(self.node)
         with b.within(self.node):
             frame = self._frame(args, kwargs)
             frame.on_yield = on_yield
             run_block(kept_on(self.node, "body", definitions.body_of), frame)
             result = frame.read(exits.RESULT)
-        b.call_depth -= 1
+        b.open_calls.pop()
         return result
 
     def _frame(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Frame:
@@ -91,6 +99,11 @@ class Closure:
         if spec.kwarg:
             born(bound.arguments[spec.kwarg.arg])
         return {name: settled(value) for name, value in bound.arguments.items()}
+
+
+def _has_nested_size(argument: Any) -> bool:
+    dims = argument.shape if isinstance(argument, Surface) else (argument,) if isinstance(argument, Sym) else ()
+    return any(isinstance(atom, Term) for dim in dims if pinned(dim) is not None for atom in atoms(dim))
 
 
 def _parameters(spec: ast.arguments) -> Iterator[tuple[str, Any]]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
-from gradmend.compiler.capture.arrays import StagedArray, whole
+from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.facts import CannotRoll
 from gradmend.compiler.capture.frames import value_of
 from gradmend.compiler.capture.rows import blank
+from gradmend.compiler.capture.storage import whole
 from gradmend.compiler.ir.graph import Kind, Span, Value
 from gradmend.compiler.ir.sizes import Dim, Shape, values_in
 

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.capture.arrays import StagedArray, whole
+from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import WIDEST, builder
 from gradmend.compiler.capture.facts import CannotRoll, Restart
-from gradmend.compiler.capture.values import NOTHING, UNBOUND, Maybe, OneOf, is_same, settled
+from gradmend.compiler.capture.storage import whole
+from gradmend.compiler.capture.values import NOTHING, UNBOUND, Maybe, OneOf, Widened, is_same, settled
 from gradmend.compiler.ir.graph import Kind, Value
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, maximum, upper_bound, values_in
 from gradmend.compiler.library import Complex, asarray
@@ -39,6 +40,9 @@ class Mismatch(CannotRoll):
 
 
 class Layout:
+    # Made only once capture lets lengths vary, when unrolling has failed already.
+    is_last_resort = False
+
     def slots(self) -> list[Slot]:
         return []
 
@@ -270,8 +274,9 @@ def join(a: Layout, b: Layout) -> Layout:
     if type(a) is type(b) and not (isinstance(a, Number) and isinstance(b, Number) and a.shape != b.shape):
         return a.joined(b)
     from gradmend.compiler.capture.ragged import of_either_length
+    from gradmend.compiler.capture.widening import scalar_or_array
 
-    return of_either_length(a, b)
+    return scalar_or_array(a, b) or of_either_length(a, b)
 
 
 def join_all(layouts: Iterator[Layout]) -> Layout:
@@ -302,6 +307,14 @@ def layout_of(value: Any) -> Layout:
     if isinstance(value, list) and hasattr(value, "layout") and not hasattr(value, "maxlen"):
         layout: Layout = value.layout()
         return layout
+    from gradmend.compiler.capture import chains, pools, records, widening
+
+    if isinstance(value, Widened):
+        return widening.layout_of_widened(value)
+    if isinstance(value, (pools.Row, chains.Chain)):
+        return value.layout()
+    if (fields := builder().attributes.get(id(value))) is not None and builder().facts.lets_lengths_vary():
+        return records.layout_of_record(value, fields)
     return ANYTHING if value is NOTHING else Constant(value)
 
 

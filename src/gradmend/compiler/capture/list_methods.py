@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.capture import prelude
+from gradmend.compiler.capture import prelude, table_prelude
 from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.branches import branch
 from gradmend.compiler.capture.builder import WIDEST, builder
@@ -53,7 +53,9 @@ def deque(iterable: Any = (), maxlen: Any = None) -> Deque:
 
 def sorted_(iterable: Any, *, key: Any = None, reverse: Any = False) -> Any:
     b = builder()
-    items: Listed = b.call(list, iterable)
+    # Equal keys would show the order of a set, but distinct members do not.
+    is_unordered = isinstance(iterable, table_prelude.Set) and key is None
+    items: Listed = b.call(iterable.members) if is_unordered else b.call(list, iterable)
     with b.within("keys"):
         keys = items if key is None else b.call(list, b.call(map, key, items))
     try:

@@ -6,17 +6,14 @@ import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 from gradmend.compiler.capture.arrays import StagedArray
-from gradmend.compiler.capture.builder import WIDEST, builder
+from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.cells import pair, storages_in
-from gradmend.compiler.capture.facts import CannotRoll
+from gradmend.compiler.capture.facts import CannotRoll, Key
 from gradmend.compiler.capture.frames import Frame, value_of
 from gradmend.compiler.capture.layouts import (
     ANYTHING,
     Layout,
-    Number,
     fits,
     join,
     join_all,
@@ -30,6 +27,7 @@ from gradmend.compiler.capture.rows import (
     LETTERS,
     Rows,
     blank,
+    columns_of,
     holds_arrays,
     is_numeric,
     stacked,
@@ -40,7 +38,6 @@ from gradmend.compiler.capture.values import is_same
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Span, Value
 from gradmend.compiler.ir.sizes import Dim, Sym
-from gradmend.compiler.library.joining import stack
 from gradmend.compiler.library.values import as_kind
 
 _LENGTH = "length"
@@ -61,6 +58,7 @@ class Listed(list[Any]):
         self.item: Layout = ANYTHING
         self.columns: list[StagedArray] | None = None
         self.parent: Listed | None = None
+        self.row_births: list[Key] = []
         self.resizes = 0
         # The arrays that its rows were copied from or to.
         self._copies: list[Storage] = []
@@ -82,7 +80,8 @@ class Listed(list[Any]):
 
     @property
     def length(self) -> Dim:
-        self._visit()
+        if not self.is_staged and self._open_row is None:
+            return super().__len__()
         count: Dim = self.state.read(_LENGTH)
         for atom in sizes.atoms(count):
             if isinstance(atom, Value) and atom.low is None and sizes.symbol(atom) == count:
@@ -184,14 +183,7 @@ class Listed(list[Any]):
                 return Listed(map(self.item_at, range(operator.index(count)))).columns_as(item, count)
             used = [column.leading(Span(0, 1, count)) for column in self.columns]
             return [as_kind(column, LETTERS[kind]) for column, (_, kind) in zip(used, slots, strict=True)]
-        items = list(super().__iter__())
-        if len(slots) == 1 and isinstance(item, Number) and all(isinstance(each, (int, float)) for each in items):
-            return [builder().from_known(np.array(items, WIDEST[slots[0][1]]))]
-        by_slot = zip(*(item.spread(each) for each in items), strict=True)
-        return [
-            stack([blank(*slot) if part is None else part for part in parts])
-            for slot, parts in zip(slots, by_slot, strict=True)
-        ]
+        return columns_of(list(super().__iter__()), item)
 
     @property
     def _as_array(self) -> Any:
@@ -210,6 +202,7 @@ class Listed(list[Any]):
             self.change(list.__setitem__, key, value)
             return
         if isinstance(value, list):
+            b.facts.ask_for_chains([*self.row_births, getattr(value, "key", None)])
             raise CannotRoll("a row of a list of lists is replaced")
         self._ready_for(value, grows=False)
         self._put(b.position(key, self.length), value)
@@ -220,6 +213,7 @@ class Listed(list[Any]):
             self.change(list.append, value)
             return
         if self.parent is not None:
+            b.facts.ask_for_chains(self.parent.row_births)
             raise CannotRoll("a row of a list of lists is appended to")
         self._close_row()
         count = self.state.read(_LENGTH)
@@ -308,6 +302,7 @@ class Listed(list[Any]):
     def _hold(self, value: Any) -> None:
         """The rows are copies, so a later change to an array that was put in must not go unseen."""
         b = builder()
+        self.row_births += [value.key] if isinstance(value, Listed) else []
         for storage in storages_in(value):
             loops = [region for region in b.regions_inside(storage.home) if region.construct.is_loop]
             if any(each in loop.written for loop in loops for each in (storage, *storage.twins)):

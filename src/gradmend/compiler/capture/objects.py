@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler import origins, trees
+from gradmend.compiler.capture import pools
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.facts import CannotRoll, Unusable
 from gradmend.compiler.capture.frames import Frame
 from gradmend.compiler.capture.lists import Listed
+from gradmend.compiler.capture.records import Fields
 from gradmend.compiler.capture.values import NOTHING, present, settled
 from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.ir.sizes import Sym
@@ -31,7 +33,7 @@ def is_followed(function: Any) -> bool:
     """Whether capture reads the source of `function`, in place of calling it."""
     module = origins.module_of(function)
     if module.startswith("gradmend."):
-        return not module.startswith("gradmend.compiler.") or module.endswith(".prelude")
+        return not module.startswith("gradmend.compiler.") or module.endswith("prelude")
     return any(origins.is_users(function, package) for package in ("", *builder().packages))
 
 
@@ -102,8 +104,9 @@ def adopted(result: Any, sources: Iterable[Any] = ()) -> Any:
 def born(made: Any) -> Any:
     b = builder()
     if id(made) not in b.born and type(made) is dict:
-        b.attributes[id(made)] = Frame("dict")
+        b.attributes[id(made)] = Fields("dict")
         note_entries(made)
+        pools.admit(made)
     b.born.setdefault(id(made), (made, b.region))
     return made
 
@@ -127,7 +130,7 @@ def variable_for(target: Any, key: Any) -> tuple[Frame, str] | None:
 
 
 def born_with_attributes(made: Any) -> Any:
-    builder().attributes[id(made)] = Frame("object")
+    builder().attributes[id(made)] = Fields("object")
     return born(made)
 
 
@@ -138,6 +141,8 @@ def changing(target: Any) -> Iterator[None]:
         raise Unsupported(f"a {type(target).__name__} that outlives the call is changed")
     if b.born[id(target)][1] is not b.region:
         raise CannotRoll(f"a {type(target).__name__} is changed inside a loop or branch")
+    if (fields := b.attributes.get(id(target))) is not None:
+        fields.before_change()
     up_to_date(target)
     yield
     note_entries(target)

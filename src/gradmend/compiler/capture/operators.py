@@ -8,17 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.capture import list_methods, objects
+from gradmend.compiler.capture import list_methods, objects, prelude, tables
 from gradmend.compiler.capture.branches import Truth, choose
 from gradmend.compiler.capture.builder import builder
+from gradmend.compiler.capture.chains import Chain
 from gradmend.compiler.capture.choices import Callee, are_functions, chosen
 from gradmend.compiler.capture.facts import CannotRoll
 from gradmend.compiler.capture.iteration import Range
 from gradmend.compiler.capture.lists import Listed
 from gradmend.compiler.capture.objects import adopted, holds_traced, real
+from gradmend.compiler.capture.pools import Row
+from gradmend.compiler.capture.records import turn_to_pools
 from gradmend.compiler.capture.rolled import SHORT
 from gradmend.compiler.capture.truth import at_most, both, either, equal, negated, or_else, truth_of
-from gradmend.compiler.capture.values import Maybe, OneOf, is_scalar, is_traced, present, settled
+from gradmend.compiler.capture.values import Maybe, OneOf, Widened, is_scalar, is_traced, present, settled
 from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.sizes import Dim, Sym
@@ -54,6 +57,7 @@ _OF_SIZES: dict[str, Callable[[Dim, Dim], Truth]] = {
     "ne": lambda a, b: negated(equal(a, b)),
 }
 _LONGEST_PLAIN_LIST = 64
+_ARITHMETIC = ("add", "sub", "mul", "truediv")
 
 
 def _function(name: str) -> Callable[..., Any]:
@@ -86,6 +90,8 @@ def _applied(name: str, a: Any, b: Any) -> Any:
 
 
 def binary(name: str, a: Any, b: Any) -> Any:
+    if name in _ARITHMETIC and (isinstance(a, Widened) or isinstance(b, Widened)):
+        return _of_widened(name, a, b)
     a, b = present(a), present(b)
     dims = _as_sizes(a, b)
     if dims and (name in ("add", "sub", "mul") or (name in ("floordiv", "mod") and builder().proves(1, dims[1]))):
@@ -101,6 +107,16 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if (result := objects.by_method(f"__r{name}__", b, a)) is not NotImplemented:
         return result
     return _applied(name, a, b)
+
+
+def _of_widened(name: str, a: Any, b: Any) -> Any:
+    widened = [each for each in (a, b) if isinstance(each, Widened)]
+    operands = [each.array if isinstance(each, Widened) else each for each in (a, b)]
+    if len(widened) == 2 and a.array.shape == b.array.shape:
+        return Widened(a.is_array | b.is_array, binary(name, *operands))
+    if any(is_scalar(each) and asarray(each).dtype.kind != "c" for each in (a, b)):
+        return Widened(widened[0].is_array, binary(name, *operands))
+    return binary(name, a.beside(b), b) if isinstance(a, Widened) else binary(name, a, b.beside(a))
 
 
 def _repeated(sequence: Any, times: Dim) -> Any:
@@ -126,6 +142,17 @@ def _chained(a: Any, b: Any) -> Listed:
 
 
 def in_place(name: str, a: Any, b: Any) -> Any:
+    if isinstance(a, Widened) and name in _ARITHMETIC and not a.array.immutable:
+        result, array = binary(name, a, b), a.spend()
+        array[...] = result.array if isinstance(result, Widened) else result
+        return Widened(result.is_array, array) if isinstance(result, Widened) else array
+    if name in _ARITHMETIC and (isinstance(a, Widened) or (isinstance(b, Widened) and is_scalar(a))):
+        return binary(name, a, b)
+    if isinstance(b, Widened) and name in _ARITHMETIC:
+        b = b.beside(a)
+    if isinstance(a, Chain) and name == "add":
+        a.extend(b)
+        return a
     a, b = present(a), present(b)
     if isinstance(a, Surface) and a.shape:
         return _function(f"i{name}")(a, _lifted(b))
@@ -176,7 +203,22 @@ def compare(kind: type, a: Any, b: Any) -> Any:
         return name == "ne"
     if (result := objects.by_method(f"__{name}__", a, b)) is not NotImplemented:
         return result
+    if name in ("eq", "ne") and any(id(each) in builder().attributes for each in (a, b)) and not isinstance(a, dict):
+        if any(type(each).__eq__ is not object.__eq__ for each in (a, b) if id(each) in builder().attributes):
+            raise NeedsValue("objects that may hold traced values are compared")
+        return compare(ast.Is if name == "eq" else ast.IsNot, a, b)
     return _applied(name, a, b)
+
+
+def _same_record(a: Any, b: Any) -> Truth | None:
+    """`a is b`, if either is an object that capture has copied or pooled."""
+    fields = [builder().attributes.get(id(each.value if isinstance(each, Maybe) else each)) for each in (a, b)]
+    if any(each is not None and each.is_copied for each in fields):
+        raise turn_to_pools()
+    if not any(isinstance(each, Row) for each in fields):
+        return None
+    one, other = (builder().attributes.get(id(present(each))) for each in (a, b))
+    return isinstance(one, Row) and isinstance(other, Row) and one.pool is other.pool and equal(one.place, other.place)
 
 
 def _identical(a: Any, b: Any) -> Truth:
@@ -186,7 +228,9 @@ def _identical(a: Any, b: Any) -> Truth:
         return negated(a.tag)
     if a is None or b is None or a is Ellipsis or b is Ellipsis:
         return a is b
-    a, b = (present(each) if isinstance(each, Callee) else each for each in (a, b))
+    if (same := _same_record(a, b)) is not None:
+        return same
+    a, b = (present(each) if isinstance(each, (Callee, Chain, Widened)) else each for each in (a, b))
     traced = [isinstance(each, (Surface, Sym, Maybe, OneOf, Listed)) for each in (a, b)]
     numeric = [isinstance(each, (int, float, str, np.ndarray, np.generic)) for each in (a, b)]
     if a is not b and any(traced) and all(map(operator.or_, traced, numeric)):
@@ -209,9 +253,20 @@ def _ordered(kind: type, a: tuple[Any, ...], b: tuple[Any, ...]) -> Truth:
 
 
 def _contains(container: Any, item: Any) -> Truth:
-    if isinstance(container, Surface) or hasattr(container, "_as_array"):
+    if isinstance(container, Listed) and container.is_staged and isinstance(item, tuple):
+        return truth_of(builder().call(prelude.holds, container, item))
+    if isinstance(container, Surface) or (hasattr(container, "_as_array") and not isinstance(container, Range)):
         return truth_of((asarray(container) == _lifted(present(item))).any())
     if isinstance(container, (tuple, list)) and holds_traced((container, item)):
+        return _any_equal(tuple(container), item)
+    if (result := objects.by_method("__contains__", container, item)) is not NotImplemented:
+        return truth_of(result)
+    if isinstance(container, tables.Table):
+        return truth_of(builder().call(prelude.holds, container, item))
+    if isinstance(container, (range, Range)) and holds_traced((container, item)):
+        return truth_of(builder().call(prelude.is_within, item, container.start, container.stop, container.step))
+    tables.before_use(container, item)
+    if isinstance(container, (dict, set, frozenset)) and _is_undecided(item) and len(container) <= SHORT:
         return _any_equal(tuple(container), item)
     return real(item) in container
 
@@ -243,8 +298,11 @@ def _looked_up(table: dict[Any, Any], key: Any) -> Any:
 
 def get_item(container: Any, key: Any) -> Any:
     container = present(container)
-    if type(container) is dict and _is_undecided(key):
-        return _looked_up(container, key)
+    if type(container) is dict:
+        if not (_is_undecided(key) and 0 < len(container) <= SHORT):
+            tables.before_use(container, key)
+        if _is_undecided(key):
+            return _looked_up(container, key)
     key = present(key)
     if isinstance(container, (tuple, list)) and _is_undecided(key) and are_functions(container):
         at = builder().position(as_dim(key), len(container))
@@ -272,10 +330,12 @@ def get_item(container: Any, key: Any) -> Any:
 
 def set_item(container: Any, key: Any, value: Any) -> None:
     container, key = present(container), present(key)
+    if type(container) is dict:
+        tables.before_use(container, key, may_add=not holds_traced(key) and real(key) not in container)
     if isinstance(container, Listed):
         container[key] = value
     elif isinstance(container, Surface) or hasattr(container, "_as_array"):
-        container[key] = present(value)
+        container[key] = value.beside(container[key]) if isinstance(value, Widened) else present(value)
     elif isinstance(container, dict) and (variable := objects.variable_for(container, real(key))):
         variable[0].assign(variable[1], value)
     elif objects.by_method("__setitem__", container, key, value) is NotImplemented:

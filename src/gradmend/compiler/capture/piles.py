@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from gradmend.compiler.capture import growth
-from gradmend.compiler.capture.arrays import StagedArray, whole
+from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.cells import Cell, pair, storages_in
 from gradmend.compiler.capture.facts import CHANGES_PILES, Restart
 from gradmend.compiler.capture.layouts import Layout, Number, layout_of
 from gradmend.compiler.capture.ragged import Ragged
 from gradmend.compiler.capture.room import Capacity, static_bound
-from gradmend.compiler.capture.storage import Storage
+from gradmend.compiler.capture.storage import Storage, whole
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Span, Value
 from gradmend.compiler.library import asarray
@@ -47,8 +47,8 @@ def begun(variable: Carried, first: Any) -> Pile | None:
 class Pile(Cell):
     def __init__(self, variable: Carried, layout: Ragged, head: StagedArray) -> None:
         self.loop, self.key, self.axis = variable.loop, variable.key("pile"), layout.axis
-        width = sizes.product(layout.shape_at(1))
-        self.capacity = Capacity(static_bound(layout.room) or layout.room, self.loop.construct, width)
+        width, bound = sizes.product(layout.shape_at(1)), static_bound(layout.room)
+        self.capacity = Capacity(layout.room if bound is None else bound, self.loop.construct, width)
         super().__init__(layout.with_room(self.capacity.size, False))
         super().store(head)
         self.like = layout.with_room(0, False).longest

@@ -191,3 +191,25 @@ def heapify(heap: Any) -> None:
 
 def first_sorted(reverse: Any, n: Any, iterable: Any, key: Any = None) -> Any:
     return sorted(iterable, key=key, reverse=reverse)[: max(n, 0)]
+
+
+def holds(items: Any, sought: Any) -> Any:
+    return any(item == sought for item in items)
+
+
+def is_within(number: Any, start: Any, stop: Any, step: Any) -> Any:
+    return (start <= number < stop if step > 0 else stop < number <= start) and (number - start) % step == 0
+
+
+def chained_places(earlier: Any, last: Any, places: Any) -> None:
+    for back in range(len(places)):
+        places[len(places) - 1 - back] = last
+        last = earlier[last]
+
+
+def joined(join: Any, parts: Any, *args: Any, **kwargs: Any) -> Any:
+    """For parts of uneven length."""
+    whole = join((parts[0],), *args, **kwargs)
+    for place in range(1, len(parts)):
+        whole = join((whole, parts[place]), *args, **kwargs)
+    return whole

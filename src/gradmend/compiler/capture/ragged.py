@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gradmend.compiler.capture.arrays import StagedArray, whole
+from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import WIDEST, builder
 from gradmend.compiler.capture.layouts import (
     ANYTHING,
@@ -23,6 +23,7 @@ from gradmend.compiler.capture.layouts import (
 )
 from gradmend.compiler.capture.room import require_room
 from gradmend.compiler.capture.rows import Rows, blank
+from gradmend.compiler.capture.storage import whole
 from gradmend.compiler.capture.values import NOTHING
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Value
@@ -37,6 +38,7 @@ class Ragged(Layout):
     longest: Number
     axis: int
     is_guess: bool = False
+    is_last_resort = True
 
     @property
     def room(self) -> Dim:

@@ -84,6 +84,9 @@ class RolledLoop:
             self.region.assignable = {(each.frame, each.name) for each in variables}
             for each in variables:
                 each.frame.set(each.name, each)
+            for each in variables:
+                if isinstance(each.initial, list) and b.facts.get(*each.key("read early")):
+                    each.resolve()
             exits.begin_iteration(self.body.frame)
             if starting:
                 self._step_from_none(starting)

@@ -24,16 +24,24 @@ def static_bound(size: Dim | None) -> Dim | None:
     return None if size is None else sizes.upper_bound(size, builder().inputs.sizes.__contains__)
 
 
+def _elements_per_row(around: list[Region], width: Dim) -> Dim:
+    factors = map(static_bound, (width, *(region.construct.count for region in around)))
+    return sizes.product(tuple(sizes.maximum(factor, 1) for factor in factors if factor is not None))
+
+
+def spare_rows(around: list[Region], width: Dim = 1) -> Dim:
+    """As many rows as cost little, for a buffer that is made anew in each iteration of the loops `around`."""
+    affordable = sizes.floor_divide(_SPARE_ELEMENTS, _elements_per_row(around, width))
+    return sizes.maximum(sizes.minimum(affordable, _MOST_ROWS), _FEWEST_ROWS)
+
+
 def guessed_rows(loop: Region, width: Dim) -> Dim:
     """For a loop with no count: a generous number, which grows with the arrays that the loop reads."""
-    b, runs = builder(), static_bound(sizes.maximum(width, 1)) or 1
-    for region in b.regions[: loop.depth]:
-        runs = runs * sizes.maximum(static_bound(region.construct.count) or 1, 1)
-    rows = sizes.maximum(sizes.minimum(sizes.floor_divide(_SPARE_ELEMENTS, runs), _MOST_ROWS), _FEWEST_ROWS)
+    around = builder().regions[: loop.depth]
     volumes = dict.fromkeys(sizes.product(value.shape) for value in free_values(loop.block))
     # Buffers that are being sized now have no bound yet, and are left out.
     read = sum(bound for volume in volumes if (bound := static_bound(volume)) is not None)
-    return rows + sizes.floor_divide(2 * read, runs)
+    return spare_rows(around, width) + sizes.floor_divide(2 * read, _elements_per_row(around, width))
 
 
 class Capacity:
@@ -46,7 +54,7 @@ class Capacity:
         self.value.low = 0
         self.size = sizes.symbol(self.value)
         self._params = b.definitions[self.value].params
-        self._has_guess = False
+        self._guessed_for: set[Region] = set()
         grown_by.afterwards.append(self._settle)
 
     def _settle(self) -> None:
@@ -77,11 +85,13 @@ class Capacity:
                 if countless := next((loop for loop in loops if loop.count is None), None):
                     raise b.facts.restart_with(UNROLLED, countless.key)
                 raise CannotRoll("a list grows in a loop whose length is not known beforehand")
-            elif not self._has_guess:
-                self._has_guess = True
+            elif not inner:
+                raise CannotRoll("an array grows by an amount that has no bound")
+            elif inner[0] not in self._guessed_for:
+                self._guessed_for.add(inner[0])
                 self._params["dim"] += guessed_rows(inner[0], self.width)
 
-        if b.facts.get(VARYING) or any(loop.count is None for loop in loops):
+        if loops and (b.facts.get(VARYING) or any(loop.count is None for loop in loops)):
             # A `while` loop may turn out to have a count, once its counter is known to be even.
             inner[0].construct.afterwards.insert(0, lambda: None if b.facts.is_news else add())
         else:

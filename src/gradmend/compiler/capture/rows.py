@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradmend.compiler.capture.arrays import StagedArray, whole
+from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import WIDEST, builder
 from gradmend.compiler.capture.layouts import (
     ANYTHING,
@@ -26,6 +26,7 @@ from gradmend.compiler.capture.layouts import (
     loaded,
 )
 from gradmend.compiler.capture.room import require_room
+from gradmend.compiler.capture.storage import whole
 from gradmend.compiler.capture.values import NOTHING
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Kind, Span, Value
@@ -114,10 +115,22 @@ class Rows(Layout):
         return Rows(join(self.item, other.item), sizes.maximum(self.length, other.length), ragged)
 
 
+def columns_of(items: list[Any], item: Layout) -> list[StagedArray]:
+    """One array for each slot of `item`, with a row for each of the `items`."""
+    slots = item.slots()
+    if len(slots) == 1 and isinstance(item, Number) and all(isinstance(each, (int, float)) for each in items):
+        return [builder().from_known(np.array(items, WIDEST[slots[0][1]]))]
+    by_slot = zip(*(item.spread(each) for each in items), strict=True)
+    return [
+        stack([blank(*slot) if part is None else part for part in parts])
+        for slot, parts in zip(slots, by_slot, strict=True)
+    ]
+
+
 def is_numeric(item: Layout) -> bool:
     if isinstance(item, Group):
         return all(map(is_numeric, item.items))
-    return is_numeric(item.item) if isinstance(item, Rows) else isinstance(item, Number)
+    return is_numeric(item.item) if isinstance(item, Rows) else isinstance(item, Number) or item.is_last_resort
 
 
 def width_of(item: Layout) -> Dim:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.capture import definitions, exits, loops, objects, operators
+from gradmend.compiler.capture import definitions, exits, loops, objects, operators, patterns, table_prelude
 from gradmend.compiler.capture.branches import Truth, Variable, branch
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.calls import call
@@ -151,7 +151,8 @@ def _update(node: ast.AugAssign, frame: Frame) -> None:
         container, key = evaluate(target.value, frame), evaluate(target.slice, frame)
         arrive(target, frame)
         old = operators.get_item(container, key)
-        new = updated(container.for_update(old) if isinstance(container, Listed) else old)
+        held = objects.get_attribute(container, "held") if isinstance(container, table_prelude.Dict) else container
+        new = updated(held.for_update(old) if isinstance(held, Listed) else old)
         # Only Python's own containers are sure to have handed out the item itself, and not a copy.
         if new is not old or not isinstance(container, (list, tuple, dict)):
             operators.set_item(container, key, new)
@@ -289,6 +290,7 @@ _RULES: dict[type, Callable[[Any, Frame], Any]] = {
     ast.Continue: lambda node, frame: frame.set(exits.CONTINUE, True),
     ast.Raise: _raise,
     ast.Assert: lambda node, frame: _require(test(node.test, frame), AssertionError, node),
+    ast.Match: lambda node, frame: run_block(kept_on(node, "ifs", patterns.as_ifs), frame),
     ast.Try: _try,
     ast.With: _with,
     ast.FunctionDef: _define,

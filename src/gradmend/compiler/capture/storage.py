@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gradmend.compiler.capture.facts import CHANGES_PILES, CannotRoll
-from gradmend.compiler.capture.regions import Region
+from gradmend.compiler.capture.regions import Construct, Region
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.ir.graph import Index, Kind, Value
+from gradmend.compiler.ir.graph import Index, Kind, Span, Value
 from gradmend.compiler.ir.sizes import Dim, Shape
 from gradmend.compiler.primitives.structural import numpy_index
 
@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from gradmend.compiler.capture.builder import Builder
 
 ALIASED = "an array is changed in place and then read under another name, through a reshape or a carried variable"
+
+
+def whole(shape: Shape) -> Index:
+    return tuple(Span(0, 1, dim) for dim in shape)
 
 
 class Storage:
@@ -44,6 +48,12 @@ class Storage:
         self.shares_rows = False
         self.was_written = False
         self.twins: set[Storage] = set()
+        # Whether NumPy is certain to have it in C order, so that a reshape of it is a view.
+        self.is_in_order = False
+        # The twins that are certain to be the same memory, and the one of them that has the contents if this is stale.
+        self.mirrors: set[Storage] = set()
+        self._fresh_mirror: Storage | None = None
+        self._writers: set[Construct] = set()
         self._owns_known = False
         self.is_stale = False
         self.read_at = -1
@@ -51,12 +61,23 @@ class Storage:
 
     def visit(self) -> Region | None:
         """Note a read. Gives the outermost loop that may come back to it after a later write."""
+        self._catch_up()
         if self.is_stale:
             raise CannotRoll(ALIASED)
         if not self.home.is_open and self.shape:
             raise CannotRoll("an array is used outside the loop or branch that made it")
         self.read_at = self.builder.tick()
         return self.builder.loop_inside(self.home) if self.shape and not self.is_read_only else None
+
+    def _catch_up(self) -> None:
+        """Copy what was written through a mirror, unless that was in a loop or branch which is still being traced."""
+        b, mirror = self.builder, self._fresh_mirror
+        if mirror is None or mirror._writers or not self.home.is_open:
+            return
+        with b.back_in(self.home):
+            contents = b.emit("load", mirror.as_buffer(), index=whole(mirror.shape))
+            b.emit_effect("store", self.as_buffer(), b.reshaped(contents, self.shape), index=whole(self.shape))
+        self.known, self.is_stale, self._fresh_mirror = None, False, None
 
     def constant(self) -> np.ndarray | None:
         if self.known is None:
@@ -117,16 +138,21 @@ class Storage:
             raise self.builder.facts.restart_with(CHANGES_PILES)
         if not self.shape:
             raise Unsupported("an array with no axes is changed in place")
+        self._catch_up()
         if self.is_stale or not self.home.is_open:
             raise CannotRoll(ALIASED)
         self.was_written = True
+        for region in self.builder.regions_inside(self.home)[:1] if self.is_in_order else ():
+            self._writers.add(region.construct)
+            region.construct.afterwards.append(self._writers.clear)
         for region in self.builder.regions_inside(self.home):
             inner = self.builder.loop_inside(region)
             region.written.setdefault(self, self.builder.tick() if inner is None else inner.opened_at)
         for twin in self.twins:
-            twin.go_stale(self.builder.loop_inside(twin.home))
+            twin.go_stale(self.builder.loop_inside(twin.home), self)
 
-    def go_stale(self, loop: Region | None) -> None:
+    def go_stale(self, loop: Region | None, written: Storage | None = None) -> None:
+        self._fresh_mirror = written if written in self.mirrors and not (written and written.is_stale) else None
         self.is_stale = True
         if loop is not None and self.home.is_open and self.read_at >= loop.opened_at:
             raise CannotRoll(ALIASED)
@@ -147,4 +173,4 @@ def spoil_twins_across_iterations(loop: Region) -> None:
     for storage in loop.written:
         for twin in storage.twins:
             if twin.home.is_open and twin.home.depth < loop.depth:
-                twin.go_stale(loop)
+                twin.go_stale(loop, storage)

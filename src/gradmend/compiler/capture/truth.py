@@ -8,7 +8,9 @@ import numpy as np
 from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.branches import Truth, choose
 from gradmend.compiler.capture.builder import builder
+from gradmend.compiler.capture.facts import Unusable
 from gradmend.compiler.capture.lists import Listed
+from gradmend.compiler.capture.objects import by_method
 from gradmend.compiler.capture.values import Maybe, present, settled
 from gradmend.compiler.ir.sizes import Dim, Sym
 from gradmend.compiler.library.scalar_math import scalar
@@ -35,8 +37,15 @@ def truth_of(value: Any) -> Truth:
         return at_most(1, value.length)
     if isinstance(value, Sym):
         return negated(equal(value, 0))
+    if isinstance(value, Unusable):
+        return truth_of(present(value))
     if not isinstance(value, Surface):
-        return bool(present(value))
+        for name in ("__bool__", "__len__"):
+            if (result := by_method(name, value)) is not NotImplemented:
+                return truth_of(result)
+            if hasattr(type(value), name):
+                break
+        return bool(value)
     if isinstance(value, StagedArray) and value.kind == "bool" and not value.shape and value._known() is None:
         return value
     found = settled(as_kind(scalar(value), "b"))

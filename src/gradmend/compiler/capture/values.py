@@ -13,10 +13,12 @@ from gradmend import frameworks
 from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.facts import CannotRoll, Unusable
+from gradmend.compiler.capture.regions import Region
 from gradmend.compiler.ir.sizes import Sym
 from gradmend.compiler.surface import Surface
 
 _AS_IS = (int, float, str, tuple, list, dict, type, Sym, np.ndarray, np.generic, np.ufunc, type(None), slice)
+_SPENT = "a sum that may be a scalar or an array is changed in place under another name"
 _CODE = (ModuleType, FunctionType, BuiltinFunctionType, MethodType)
 
 
@@ -59,6 +61,41 @@ class OneOf(Unusable):
 
     def equals(self, word: str) -> Any:
         return word in self.words and self.place == self.words.index(word)
+
+
+@dataclass(eq=False)
+class Widened(Unusable):
+    """`array`, or unless `is_array` holds, the scalar that fills it."""
+
+    is_array: StagedArray
+    _array: StagedArray
+    # The regions in which `+=` has changed the array, as it would not have changed a scalar.
+    _spent_in: tuple[list[Region], ...] = ()
+
+    @property
+    def array(self) -> StagedArray:
+        for path in self._spent_in:
+            here = zip(path, builder().regions, strict=False)
+            if not any(there is not region and there.construct is region.construct for there, region in here):
+                raise CannotRoll(_SPENT)
+        return self._array
+
+    def spend(self) -> StagedArray:
+        """The array, to change in place. Only the other arm of a branch may still use this object."""
+        b, array = builder(), self.array
+        if b.loop_inside(array.storage.home) is not None:
+            raise CannotRoll(_SPENT)
+        self._spent_in += (list(b.regions),)
+        return array
+
+    def present(self) -> Any:
+        builder().require(self.is_array, ValueError, "a sum of arrays is still a scalar", assumed=True)
+        return self.array
+
+    def beside(self, other: Any) -> Any:
+        """For broadcasting against `other`, after which it may make no difference which it is."""
+        shape = other.shape if isinstance(other, (Surface, np.ndarray)) else ()
+        return self.array if shape[-len(self.array.shape) :] == self.array.shape else self.present()
 
 
 class Deferred:

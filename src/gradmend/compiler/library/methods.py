@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gradmend.compiler.ir.sizes import product
+import numpy as np
+
+from gradmend.compiler.ir.sizes import Sym, at_most, product
 from gradmend.compiler.library import shapes
-from gradmend.compiler.library.axes import flattened, reshaped
+from gradmend.compiler.library.axes import as_dim, flattened, rank_of, reshaped
 from gradmend.compiler.library.creation import as_numpy, iota
 from gradmend.compiler.library.indexing import assign
 from gradmend.compiler.library.joining import resize
 from gradmend.compiler.library.registry import PROPERTIES, method
 from gradmend.compiler.library.scalar_math import scalar
 from gradmend.compiler.library.values import INT, Traced, asarray, cast, copy, weakly
+from gradmend.compiler.surface import Surface
 
 
 def packed(arguments: tuple[Any, ...]) -> Any:
@@ -48,10 +51,23 @@ class Flat:
     def __iter__(self) -> Iterator[Traced]:
         return map(self.__getitem__, range(len(self)))
 
+    def _element(self, key: Any) -> tuple[Any, ...] | None:
+        """The index of the base that a single position stands for, which spares a copy of it all."""
+        is_position = isinstance(key, (int, np.integer, Sym)) or (isinstance(key, Surface) and not key.shape)
+        if not is_position or not self.base.shape or asarray(key).dtype.kind not in "iu":
+            return None
+        at, shape = as_dim(key), self.base.shape
+        inner = (at // product(shape[axis + 1 :]) % shape[axis] for axis in range(1, len(shape)))
+        return (at // product(shape[1:]), *inner) if all(at_most(1, size) for size in shape) else None
+
     def __getitem__(self, key: Any) -> Traced:
-        return copy(flattened(self.base)[key])
+        element = self._element(key)
+        return copy(flattened(self.base)[key] if element is None else self.base[element])
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if (element := self._element(key)) is not None and not rank_of(value):
+            self.base[element] = value
+            return
         elements, value = self._as_array(), asarray(value)
         elements[key] = resize(value, iota(elements.shape[0])[key].shape) if value.shape else value
         assign(self.base, reshaped(elements, self.base.shape))

@@ -1,0 +1,97 @@
+"""Decides which of the function's dicts and sets are Python's own, and which are hash tables in the graph."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable
+from typing import Any
+
+from gradmend.compiler.capture import objects, table_prelude
+from gradmend.compiler.capture.builder import builder
+from gradmend.compiler.capture.facts import TABLE, Key
+from gradmend.compiler.capture.iteration import Counted, items_of
+from gradmend.compiler.capture.layouts import ANYTHING
+from gradmend.compiler.capture.objects import born, real
+from gradmend.compiler.capture.room import spare_rows
+from gradmend.compiler.capture.table_prelude import Table
+from gradmend.compiler.capture.values import is_scalar, is_traced
+from gradmend.compiler.errors import NeedsValue, Unsupported
+
+
+def _made(kind: type, items: Any, as_python: Callable[[], Any], *options: Any) -> Any:
+    b = builder()
+    birth = b.key
+    if b.facts.get(TABLE, birth):
+        with b.within(TABLE):
+            table = b.call(kind, spare_rows(b.regions) - 1, *options)
+            b.call(table.fill, items)
+        return table
+    try:
+        made = born(as_python())
+    except NeedsValue:
+        _ask_for_table(birth)
+        raise
+    b.births[id(made)] = birth
+    return made
+
+
+def _ask_for_table(birth: Key) -> None:
+    facts = builder().facts
+    if facts.lets_lengths_vary():
+        raise facts.restart_with(TABLE, birth)
+
+
+def before_use(container: Any, key: Any, may_add: bool = False) -> None:
+    """A key that is known only at run time, or that comes or goes inside a loop or branch, calls for a table."""
+    b = builder()
+    parts = key if isinstance(key, tuple) else (key,)
+    if id(container) not in b.births or not parts or not all(map(is_scalar, parts)):
+        return
+    if any(map(is_traced, parts)) or (may_add and b.born[id(container)][1] is not b.region):
+        _ask_for_table(b.births[id(container)])
+
+
+def of_pairs(pairs: Any) -> Any:
+    return _made(table_prelude.Dict, pairs, lambda: {real(key): value for key, value in map(items_of, items_of(pairs))})
+
+
+def dict_(source: Any = (), /, **named: Any) -> Any:
+    if isinstance(source, dict):
+        source = tuple(objects.up_to_date(source).items())
+    elif isinstance(source, table_prelude.Dict):
+        source = builder().call(source.items)
+    return of_pairs((*items_of(source), *named.items()) if named else source)
+
+
+def set_(items: Any = ()) -> Any:
+    return _made(table_prelude.Set, items, lambda: set(real(items_of(items))))
+
+
+def _only_as_table() -> Any:
+    raise NeedsValue("a `defaultdict` or a `Counter` is compiled only with numbers for keys")
+
+
+def default_dict(missing: Any) -> Any:
+    return _made(table_prelude.Dict, (), _only_as_table, missing)
+
+
+def counter(items: Any = ()) -> Any:
+    if isinstance(items, (dict, table_prelude.Dict)):
+        raise Unsupported("a `Counter` is made from a dict")
+    return _made(table_prelude.Counter, items, _only_as_table)
+
+
+def specimen(table: Table) -> Any:
+    if not isinstance(table, table_prelude.Set):
+        raise Unsupported("the class of a dict with traced keys is asked for")
+    return set()
+
+
+RULES: dict[Any, Callable[..., Any]] = {
+    table_prelude.so_far: lambda items: Counted(items.length, items.item_at, items.is_staged),
+    table_prelude.is_blank: lambda items: items.layout().item is ANYTHING,
+    dict: dict_,
+    set: set_,
+    collections.defaultdict: default_dict,
+    collections.Counter: counter,
+}

@@ -1,24 +1,30 @@
 """Runs a NumPy function on the native route, with no framework."""
 
+import math
+
 import numpy as np
 
 from gradmend.compiler import capture, native
 from gradmend.compiler.native import pipeline
 from gradmend.compiler.native.interface import Interface
 from gradmend.compiler.native.loops.text import show
-from gradmend.compiler.native.schedule import fission, threads, vectors
+from gradmend.compiler.native.reverse import replays
+from gradmend.compiler.native.schedule import fission, overlaps, threads, vectors
 from gradmend.compiler.native.schedule.plan import schedule
 from tests.compiler.oracle import assert_right
 from tests.frameworks.drivers import weights_for
 
 
 def force_schedule(patch=setattr):
-    """Lanes, tiles, threads and split recurrences even where the loops are too short to gain from them."""
+    """Lanes, tiles, threads, checkpoints and split loops even where the loops are too short to gain from them."""
     for name in ("_LEAST_PART", "_FOR_THREAD", "_FOR_BALANCE"):
         patch(threads, name, 1)
     for name in ("_LEAST_TILED", "_LEAST_REPEATED", "_SHORTEST_SPLIT", "_MERGING"):
         patch(vectors, name, 0)
     patch(vectors, "_MARGIN", 3)
+    patch(overlaps, "_FEWEST_VECTORS", 0)
+    for name, value in (("_LEAST_SPARED", -math.inf), ("_MOST_LEFT", 2), ("_STEPS_AN_ELEMENT", math.inf)):
+        patch(replays, name, value)
     patch(fission, "_STRIP", 8)
 
 

@@ -2,7 +2,7 @@
 
 Each reversed block opens by defining again the forward values that it needs. Arithmetic is redone, a
 load is redone if nothing overwrote its element, and any other load is saved on a tape. A loop whose tape
-would be large is *replayed* if it can be: each iteration runs forwards again, on a tape of its own.
+would be large may be *replayed*: each iteration runs forwards again, on a tape of its own.
 """
 
 from __future__ import annotations
@@ -14,12 +14,11 @@ from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Dim, symbol
 from gradmend.compiler.native.loops.builder import Builder
 from gradmend.compiler.native.loops.estimates import volume
-from gradmend.compiler.native.loops.flow import Holder, gradient_edges, influence_edges, reached
+from gradmend.compiler.native.loops.flow import Holder, gradient_edges, reached
 from gradmend.compiler.native.loops.overlap import Timeline
 from gradmend.compiler.native.loops.statements import (
     Alloc,
     Block,
-    Check,
     For,
     If,
     Let,
@@ -31,12 +30,10 @@ from gradmend.compiler.native.loops.statements import (
     blocks_of,
     free_in,
     made_by,
-    made_in,
-    needs,
     rewrite,
-    walk,
 )
 from gradmend.compiler.native.reverse.partials import pulled_back
+from gradmend.compiler.native.reverse.replays import as_replay, checkpoints, is_worth_replaying
 from gradmend.compiler.native.reverse.tape import Path, Tape
 from gradmend.compiler.primitives.elementwise import ELEMENTWISE
 
@@ -110,32 +107,29 @@ class _Sweep:
         own = [s.memory for s in block if isinstance(s, Alloc) and (s.memory.shape or not s.memory.is_local)]
         # Memory that is still there when this sweep turns back. Cells are not kept: they belong in registers.
         self.lasting: set[Memory] = {*own, *(outer.lasting if outer else ())}
+        # For each checkpoint of the replays around this sweep, the load from their tape.
+        self.substitutes: dict[Load, Load] = dict(outer.substitutes) if outer else {}
         self.allowance = _REPLAY_ALLOWANCE if outer else sum(volume(memory.shape) for memory in own)
 
     def backward(self) -> Block:
         block = self._reversed(self.block, ())
-        self._choose_replays(self.block)
+        self._choose_replays(self.block, ())
         return block
 
-    def _choose_replays(self, block: Block) -> None:
-        for statement in block:
-            large = isinstance(statement, For) and self.tape.nested_volumes[statement] > self.allowance
-            if isinstance(statement, For) and large and self._can_replay(statement):
-                self.shared.worth_replaying.add(statement)
+    def _choose_replays(self, block: Block, path: Path) -> None:
+        for s in (statement for statement in block if statement not in self.program.replayed):
+            large = isinstance(s, For) and self.tape.nested_volumes[s] > self.allowance
+            if isinstance(s, For) and large and is_worth_replaying(s, self._checkpoints((*path, s)), self.tape):
+                self.shared.worth_replaying.add(s)
             else:
-                for inner in blocks_of(statement):
-                    self._choose_replays(inner)
+                for inner in blocks_of(s):
+                    self._choose_replays(inner, (*path, s))
 
     def _can_reload(self, load: Load) -> bool:
-        return load.memory in self.lasting and self.program.is_intact(load)
+        return load in self.substitutes or (load.memory in self.lasting and self.program.is_intact(load))
 
-    def _can_replay(self, loop: For) -> bool:
-        inside = made_in(loop.body)
-        return not any(
-            (isinstance(s, Load) and s.memory not in inside and not self._can_reload(s))
-            or (isinstance(s, For) and s is not loop and s.running and s.running not in inside)
-            for s in walk(loop.body)
-        )
+    def _checkpoints(self, path: Path) -> dict[Load, Path]:
+        return checkpoints(path, self._can_reload)
 
     def _reversed(self, block: Block, path: Path) -> Block:
         b = Builder()
@@ -178,8 +172,9 @@ class _Sweep:
         if loop not in self.program.replayed:
             return self._reversed(loop.body, path)
         sweep = _Sweep(self.shared, loop.body, self)
+        sweep.substitutes |= {load: self.tape.save(load, way) for load, way in self._checkpoints(path).items()}
         backward = sweep.backward()
-        return _without_effects(sweep.tape.recording(loop.body)) + backward
+        return as_replay(sweep.tape.recording(loop.body), sweep.substitutes) + backward
 
     def _opening(self, block: Block, path: Path, backward: Block) -> Block:
         """What defines the values, memory and zeroed adjoints that `backward` takes from `block`."""
@@ -204,29 +199,11 @@ class _Sweep:
             if first_row and first_row.out in needed:
                 again = [self.tape.save(first_row, path)]
         elif made_by(statement) in needed:
-            saved = isinstance(statement, Load) and not self._can_reload(statement)
-            again = [self.tape.save(statement, path) if isinstance(statement, Load) and saved else statement]
+            again = [self._reloaded(statement, path) if isinstance(statement, Load) else statement]
         return [*map(Alloc, self.tape.memories.get(statement, ())), *again]
 
-
-def _may_round_differently(block: Block, inside: set[Holder]) -> bool:
-    """Whether a check hangs on a sum. A replay may add in another order, and then has to check for itself."""
-    sums = [s.memory for s in walk(block) if isinstance(s, Store) and s.add and s.memory.kind == "float"]
-    unsure = reached(influence_edges(block), inside.intersection(sums))
-    checked = (s for s in walk(block) if any(isinstance(inner, Check) for inner in walk([s])))
-    return any(unsure.intersection(needs(s)) for s in checked)
-
-
-def _without_effects(block: Block) -> Block:
-    inside = made_in(block)
-    checks = _may_round_differently(block, inside)
-
-    def rule(s: Statement) -> Block | None:
-        return (
-            [] if (isinstance(s, Store) and s.memory not in inside) or (isinstance(s, Check) and not checks) else None
-        )
-
-    return rewrite(block, rule)
+    def _reloaded(self, load: Load, path: Path) -> Load:
+        return self.substitutes.get(load, load) if self._can_reload(load) else self.tape.save(load, path)
 
 
 def differentiate(block: Block, sources: dict[int, int], results: dict[int, int]) -> tuple[Block, Block]:

@@ -63,6 +63,9 @@ class Tape:
         self.first_rows: dict[For, Load] = {}
         # Elements that one run of a loop saves from loops within it.
         self.nested_volumes: Counter[For] = Counter()
+        # The same, with what it saves itself.
+        self.volumes: Counter[For] = Counter()
+        self.saved: set[Value] = set()
         self._cursors: dict[Statement, list[Memory]] = defaultdict(list)
         self._before: dict[Statement, Block] = defaultdict(list)
         self._after: dict[Statement, Block] = defaultdict(list)
@@ -101,8 +104,10 @@ class Tape:
                 self._openings[loop].append(Grow(memory, row + 1))
                 break
             memory.shape, at = (bound, *memory.shape), (symbol(loop.index), *at)
-        for depth, loop in enumerate(loops if element else loops[:-1]):
-            self.nested_volumes[loop] += round(math.prod(map(trips, loops[depth:])) * volume(element))
+        for depth, loop in enumerate(loops):
+            elements = round(math.prod(map(trips, loops[depth:])) * volume(element))
+            self.volumes[loop] += elements
+            self.nested_volumes[loop] += elements if element or loop is not loops[-1] else 0
         self.memories[path[0]].append(memory)
         return Place(memory, at)
 
@@ -127,6 +132,7 @@ class Tape:
 
     def save(self, load: Load, path: Path) -> Load:
         """The load that gives the same value in the backward sweep. `path` ends at the statement that makes it."""
+        self.saved.add(load.out)
         place = self._snapshot(load, path) if load.at else None
         if place is None:
             place = self._reserve(load.memory, (), path)

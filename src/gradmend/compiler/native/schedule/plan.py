@@ -1,6 +1,7 @@
 """The order of the scheduling passes."""
 
 from gradmend.compiler.native.loops.statements import Block
+from gradmend.compiler.native.schedule.overlaps import separate_overlaps
 from gradmend.compiler.native.schedule.packing import Packing
 from gradmend.compiler.native.schedule.padding import pad_scratch
 from gradmend.compiler.native.schedule.threads import Threader
@@ -15,4 +16,5 @@ def schedule(block: Block, width: int, registers: int, thrift: int = 1) -> Block
     """
     vectorised = Vectoriser(width, registers, thrift)
     block = Packing().apply(vectorised(pad_scratch(block)), vectorised)
-    return tiled(Threader(width, vectorised, thrift)(block))
+    block = Threader(width, vectorised, thrift)(block)
+    return tiled(separate_overlaps(block, width) if thrift == 1 else block)

@@ -157,3 +157,17 @@ def test_a_change_is_seen(name, as_argument):
     for gain in (1.0, 1.0, 1.0, 2.0, 3.0, 1.0):
         world.set(gain)
         check(lambda x: op(x, world) if as_argument else op(x), lambda x: read(x, world), [X])
+
+
+@pytest.mark.parametrize("route", [None, "tensor", "native"])
+def test_an_object_that_keeps_an_array_does_not_miss_a_later_write(route):
+    import torch
+
+    def masked_sum(x):
+        table = np.zeros(4)
+        masked = np.ma.array(table)
+        table[:] = x
+        return masked.sum() * x
+
+    with pytest.raises(TypeError, match=r"test_staleness\.py:\d+"):
+        gradmend.differentiable(masked_sum, route=route)(torch.ones(4, requires_grad=True))

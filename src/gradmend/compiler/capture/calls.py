@@ -31,6 +31,7 @@ from gradmend.compiler.capture.ragged import Ragged
 from gradmend.compiler.capture.rolled import SHORT
 from gradmend.compiler.capture.values import present, settled
 from gradmend.compiler.errors import NeedsValue, Unsupported
+from gradmend.compiler.holding import may_hold
 from gradmend.compiler.library import asarray, lookup
 from gradmend.compiler.surface import Surface
 
@@ -231,7 +232,7 @@ def _container_method(method: Any, receiver: Any, args: Arguments, kwargs: Keywo
 
 
 def _for_real(function: Any, receiver: Any, args: Arguments, kwargs: Keywords) -> Any:
-    b, name = builder(), origins.name_of(function)
+    b, name, traced = builder(), origins.name_of(function), (*args, *kwargs.values())
     try:
         args, kwargs = real(args), {key: real(value) for key, value in kwargs.items()}
     except NeedsValue as needed:
@@ -254,6 +255,11 @@ def _for_real(function: Any, receiver: Any, args: Arguments, kwargs: Keywords) -
         raise Unsupported(f"`{name}` calls back into the function's own code")
     with np.errstate(all="ignore"):
         result = function(*args, **kwargs)
+    for original, copy in zip(traced, (*args, *kwargs.values()), strict=True):
+        # What keeps the copy that it was given would miss later writes to the array itself.
+        if holds_traced(original) and any(may_hold(result, a) for a in trees.leaves(copy) if type(a) is np.ndarray):
+            for storage in storages_in(original):
+                storage.is_lent = True
     if hasattr(type(result), "__next__"):
         born(result)
     return adopted(result, (receiver, *args, *kwargs.values()))

@@ -11,6 +11,7 @@ from gradmend.compiler.native.loops.builder import Builder
 from gradmend.compiler.native.loops.checks import hoist_checks
 from gradmend.compiler.native.loops.counters import solve_counters
 from gradmend.compiler.native.loops.fills import privatise, without_needless_fills
+from gradmend.compiler.native.loops.fusion import fuse
 from gradmend.compiler.native.loops.scalarise import scalarise
 from gradmend.compiler.native.loops.simplify import simplify
 from gradmend.compiler.native.loops.statements import Alloc, Block, For, blocks_of, loaded_in, walk, written_in
@@ -51,7 +52,7 @@ def passes(interface: Interface) -> tuple[Block, Block]:
     assumed = {code for code, op in enumerate(interface.requirements, 1) if op.params["assumed"]}
     block = simplify(scalarise(interface), unroll=True)
     block = _through(block, find_updates, solve_counters, privatise, promote, find_updates)
-    block = _through(block, partial(hoist_checks, assumed=assumed), separate_winners)
+    block = _through(block, partial(hoist_checks, assumed=assumed), separate_winners, without_needless_fills, fuse)
     sources = {place: interface.first_gradient + place for place in interface.differentiated}
     results = {interface.first_output + n: interface.first_cotangent + n for n in range(len(interface.graph.outputs))}
     forward, backward = differentiate(block, sources, results)
@@ -61,7 +62,8 @@ def passes(interface: Interface) -> tuple[Block, Block]:
     for statement in forward:
         if isinstance(statement, Alloc) and statement.memory.kept not in needed:
             statement.memory.kept = None
-    return without_needless_fills(simplify(forward)), without_needless_fills(backward)
+    forward, backward = (_through(block, without_needless_fills, fuse) for block in (simplify(forward), backward))
+    return forward, backward
 
 
 def build(interface: Interface, target: Target) -> Compiled:

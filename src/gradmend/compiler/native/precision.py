@@ -31,7 +31,7 @@ def _narrowed(arrays: Sequence[np.ndarray | None]) -> list[Any]:
 
 
 def _finite_count(arrays: Sequence[np.ndarray | None]) -> int:
-    return sum(np.count_nonzero(np.isfinite(array)) for array in arrays if array is not None)
+    return sum(int(np.isfinite(array).sum()) for array in arrays if array is not None)
 
 
 class _Watch:

@@ -16,7 +16,7 @@ from gradmend._usercode import user_line, user_place
 from gradmend.compiler import origins, recorded, tensor, trees
 from gradmend.compiler.backend import Backend, backend_for
 from gradmend.compiler.capture import Captured, Facts, Output, Request, capture
-from gradmend.compiler.capture.inputs import float_dtype_of, is_array, spec_of
+from gradmend.compiler.capture.inputs import float_dtype_of, is_array, spec_of, widest_float
 from gradmend.compiler.errors import NotDifferentiableError, SlowRouteWarning, Unsupported
 from gradmend.compiler.ir.graph import Op
 from gradmend.compiler.routing import kernels
@@ -188,11 +188,7 @@ class Call:
     @cached_property
     def _float_source(self) -> Any:
         """The tensor whose float type the results take: the widest among the arguments, or else among the rest."""
-        for group in (self.arrays, self.tensors):
-            tensors = [each for each in group if not isinstance(each, np.ndarray) and spec_of(each).dtype.kind == "f"]
-            if tensors:
-                return max(tensors, key=lambda each: spec_of(each).dtype.itemsize)
-        return None
+        return widest_float([each for each in self.arrays if not isinstance(each, np.ndarray)], self.tensors)
 
     def _setting(self, captured: Captured) -> Setting:
         source = self._float_source

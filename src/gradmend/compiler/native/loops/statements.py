@@ -9,10 +9,21 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from gradmend.compiler.ir.graph import Kind, Value
-from gradmend.compiler.ir.sizes import Dim, Shape, Sym, Term, floor_divide, linear_in, symbol, terms_of, values_in
+from gradmend.compiler.ir.sizes import (
+    Dim,
+    Shape,
+    Sym,
+    Term,
+    floor_divide,
+    linear_in,
+    substitute,
+    symbol,
+    terms_of,
+    values_in,
+)
 
 Scalar: TypeAlias = "Value | Sym | int | float | bool"
 Position: TypeAlias = "tuple[Dim, ...]"
@@ -279,3 +290,22 @@ def rewrite(block: Block, rule: Callable[[Statement], Block | None]) -> Block:
         replacement = rule(statement)
         result += [statement] if replacement is None else replacement
     return result
+
+
+def reindexed(block: Block, index: Value, place: Dim) -> Block:
+    """With `place` written out for `index`, so that addresses stay open to analysis. No count or shape may use it."""
+
+    def new(scalar: Any) -> Any:
+        return substitute(scalar, {index: place}) if isinstance(scalar, Sym) else scalar
+
+    def rule(s: Statement) -> Block | None:
+        match s:
+            case Let(args=args):
+                return [replace(s, args=tuple(map(new, args)))]
+            case Load(at=at):
+                return [replace(s, at=tuple(map(new, at)))]
+            case Store(at=at, value=value):
+                return [replace(s, at=tuple(map(new, at)), value=new(value))]
+        return None
+
+    return rewrite(block, rule)

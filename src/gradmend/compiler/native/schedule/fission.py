@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from gradmend.compiler.ir.graph import Value
-from gradmend.compiler.ir.sizes import Dim, Sym, floor_divide, minimum, substitute, symbol
+from gradmend.compiler.ir.sizes import Dim, floor_divide, minimum, symbol
 from gradmend.compiler.native.loops.overlap import Iterations
 from gradmend.compiler.native.loops.simplify import in_range
 from gradmend.compiler.native.loops.statements import (
@@ -30,7 +30,7 @@ from gradmend.compiler.native.loops.statements import (
     loop_index,
     made_by,
     needs,
-    rewrite,
+    reindexed,
     use,
     walk,
     written_in,
@@ -148,25 +148,6 @@ class _Splitter:
         return self.handed.setdefault(value, Memory(value.kind, (_STRIP,)))
 
 
-def _reindexed(block: Block, index: Value, place: Dim) -> Block:
-    """With `place` written out for `index`, so that addresses stay open to analysis."""
-
-    def new(scalar: Any) -> Any:
-        return substitute(scalar, {index: place}) if isinstance(scalar, Sym) else scalar
-
-    def rule(s: Statement) -> Block | None:
-        match s:
-            case Let(args=args):
-                return [replace(s, args=tuple(map(new, args)))]
-            case Load(at=at):
-                return [replace(s, at=tuple(map(new, at)))]
-            case Store(at=at, value=value):
-                return [replace(s, at=tuple(map(new, at)), value=new(value))]
-        return None
-
-    return rewrite(block, rule)
-
-
 def split_recurrence(loop: For) -> Block | None:
     """The same work in up to three loops for each strip of iterations, if `loop` has independent parts."""
     statements = list(walk(loop.body))
@@ -187,7 +168,7 @@ def split_recurrence(loop: For) -> Block | None:
     for stage in (AFTER, CHAIN, BEFORE):
         place = loop_index(count)
         if body := splitter.body(stage, symbol(place)):
-            body = _reindexed(body, loop.index, first + symbol(place))
+            body = reindexed(body, loop.index, first + symbol(place))
             loops.insert(0, For(place, count, body, backwards=loop.backwards))
     whole = loops if is_short else [For(strip, strips, loops, backwards=loop.backwards)]
     return [*map(Alloc, splitter.handed.values()), *whole]

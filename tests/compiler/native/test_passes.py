@@ -1,0 +1,71 @@
+"""Fusing, replaying and padding: that each happens where it should, and keeps the results right."""
+
+import re
+
+import numpy as np
+import pytest
+
+from tests.compiler.native.harness import check, normal, scheduled, value_and_gradient
+
+
+def chain(x, w):
+    first = np.exp(np.tanh(x * w[0]))
+    second = np.sin(first) * first
+    return second * np.cos(second)
+
+
+def reads_ahead(x, w):
+    first = np.exp(np.tanh(x * w[0]))
+    second = np.sin(first) * first[::-1]
+    return second * np.cos(second) / second.sum(0)
+
+
+def diffusion(x, w):
+    field = x.copy()
+    for _ in range(12):
+        flux = np.exp(np.tanh(field * w[0]))
+        heat = np.sin(flux) * np.cos(flux[::-1])
+        field[:, 1:-1] += 0.1 * (heat[:, 2:] * heat[::-1, 1:-1] + heat[:, :-2] - 2 * heat[:, 1:-1])
+    return field
+
+
+def clipped_windows(x, w):
+    out = np.zeros_like(x)
+    for i in range(len(x)):
+        for k in range(x.shape[1]):
+            window = np.exp(x[i, max(k - 2, 0) : k + 3] * w[0, 0])
+            out[i, k] = np.sum(window**2) / np.sum(window)
+    return out
+
+
+@pytest.mark.parametrize("function", [chain, reads_ahead, diffusion, clipped_windows])
+def test_values_and_gradients(function, eager_schedule):
+    check(function, *normal((5, 21), (2, 21)))
+
+
+def scratch_arrays(text):
+    return re.findall(r"^\s*m\d+: float\[(.+)\]( kept)?$", text, re.MULTILINE)
+
+
+def test_a_chain_of_arrays_stores_none_of_them():
+    forward, _ = scheduled(chain, *normal((50, 21), (2, 21)))
+    assert not scratch_arrays(forward)
+
+
+def test_a_long_recurrence_saves_its_state_and_not_its_temporaries():
+    forward, _ = scheduled(diffusion, *normal((128, 4000), (2, 4000)))
+    assert len([shape for shape, kept in scratch_arrays(forward) if kept and shape.startswith("12,")]) == 1
+
+
+def test_a_clipped_window_has_a_fixed_size():
+    forward, _ = scheduled(clipped_windows, *normal((50, 21), (2, 21)))
+    assert "float[5]" in forward
+
+
+def test_indices_are_all_checked_before_a_later_loop_uses_them(eager_schedule):
+    def backwards(x, places):
+        picked = np.exp(np.tanh(x[places]))[::-1]
+        return picked * np.sin(picked)
+
+    with pytest.raises(IndexError):
+        value_and_gradient(backwards, np.ones(4), np.array([0] * 40 + [2**40]))

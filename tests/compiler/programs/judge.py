@@ -65,7 +65,9 @@ def cases(function, seed, large=False):
     sizes = rng.choice([1, 2, 3, 4, 5], 3, p=[0.08, 0.3, 0.32, 0.2, 0.1])
     if rng.random() < 0.4:
         sizes[rng.integers(3)] = rng.choice([9, 11, 17])
-    found = (_case(function, rng, n, *sizes[1:]) for n in (sizes[0], 3, 2, 4))
+    # A batch as long as another first axis makes a graph of its own, and one compile for each program is enough.
+    batches = [sizes[0]] * 4 if sizes[0] == sizes[1] else [n for n in (sizes[0], 3, 2, 4) if n != sizes[1]]
+    found = (_case(function, rng, n, *sizes[1:]) for n in batches)
     return list(itertools.islice(filter(None, found), 2))
 
 

@@ -66,7 +66,8 @@ def test_shapes(case):
     np.setdiff1d(i, lab), np.intersect1d(i, lab), np.union1d(v, w), np.unique(i[i > 9], return_counts=True)
     np.repeat(v, i), np.delete(v, lab), np.delete(m, q > 0, 0)
     np.logaddexp(np.where(v > 0, np.inf, v), np.where(w > 0, np.nan, w)), np.unique(np.where(m > 0, np.nan, m))
-    !np.unique(m, axis=0)
+    np.unique(np.sign(m[:, :2]), True, True, True, 0), np.unique(m, axis=1)
+    !np.unique(t, axis=0)
     !np.trim_zeros(np.pad(v, 2))
     """,
     axis=AXES,

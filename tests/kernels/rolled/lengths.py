@@ -1,8 +1,6 @@
 """Lengths that vary. Each public function takes `x` of shape (n, 3) and `w` of shape (3,)."""
 
-import bisect
 import heapq
-from collections import deque
 
 import numpy as np
 
@@ -14,22 +12,6 @@ def appended_until_a_break(x, w):
         if r[0] > 1:
             break
     return out.mean()
-
-
-def appended_in_nested_loops(x, w):
-    out = np.zeros(0)
-    for r in x:
-        for v in r:
-            if v > 0:
-                out = np.append(out, v * w[0])
-    return out.sum()
-
-
-def selections_joined_on(x, w):
-    out = np.zeros(0)
-    for r in x:
-        out = np.concatenate([out, (r * w)[r > 0]])
-    return out.sum()
 
 
 def steps_of_uneven_size(x, w):
@@ -107,22 +89,6 @@ def stack_spliced(x, w):
     return d
 
 
-def breadth_first_search(x, w):
-    n = len(x)
-    seen = np.zeros(n, bool)
-    q = deque([0])
-    seen[0] = True
-    t = 0.0
-    while q:
-        i = q.popleft()
-        t += x[i] @ w
-        for j in range(n):
-            if not seen[j] and abs(x[i, 0] - x[j, 0]) < 0.4:
-                seen[j] = True
-                q.append(j)
-    return t
-
-
 def shortest_paths_by_a_heap(x, w):
     n = len(x)
     dist = np.full(n, np.inf)
@@ -149,13 +115,6 @@ def groups_of_unique_labels(x, w):
     return t
 
 
-def filtered_under_an_if(x, w):
-    v = x @ w
-    if v[0] > 0:
-        v = v[v > 0]
-    return v.mean()
-
-
 def shorter_at_each_step(x, w):
     p = x * w
     for _ in range(len(x) - 1):
@@ -172,13 +131,6 @@ def list_cut_to_a_window(x, w):
             buf = buf[1:]
         out.append(np.median(buf))
     return np.array(out)
-
-
-def kept_sorted(x, w):
-    o = []
-    for v in x @ w:
-        bisect.insort(o, v)
-    return np.array(o)
 
 
 def selections_listed_and_joined(x, w):

@@ -1,11 +1,12 @@
 """Python's own objects and tools. Each public function takes `x` of shape (n, 3) and `w` of shape (3,)."""
 
+import enum
 import itertools
 import math
 import operator
+import warnings
 from collections import Counter
-from dataclasses import dataclass
-from types import SimpleNamespace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,32 +17,9 @@ def sorted_by_an_item_getter(x, w):
     return np.array([a * i for a, i in o[:2]])
 
 
-def state_in_a_namespace(x, w):
-    s = SimpleNamespace(h=w, n=0)
-    for r in x:
-        s.h = np.tanh(s.h + r)
-        s.n += 1
-    return s.h / s.n
-
-
-def memo_table(x, w):
-    D = {}
-    for i in range(len(x)):
-        for j in range(3):
-            D[i, j] = x[i, j] * w[j] + min(D.get((i - 1, j), 0.0), D.get((i, j - 1), 0.0))
-    return D[len(x) - 1, 2]
-
-
 def counted_labels(x, w):
     c = Counter((int(v > 0) for v in x[:, 0]))
     return sum((r @ w / c[int(r[0] > 0)] for r in x))
-
-
-def buckets_by_label(x, w):
-    b = [[] for _ in range(3)]
-    for r in x:
-        b[int(np.argmax(r))].append(r @ w)
-    return sum((max(v) for v in b if v))
 
 
 def table_of_functions(x, w):
@@ -85,12 +63,6 @@ def updated_through_methods(x, w):
     return held.value
 
 
-@dataclass
-class _Pair:
-    a: float
-    b: float
-
-
 class _Body:
     def __init__(self, position):
         self.position = np.array(position)
@@ -131,13 +103,6 @@ def list_of_dicts_sorted(x, w):
             found.append({"row": row, "score": row @ w})
     found.sort(key=lambda each: each["score"])
     return sum((each["row"][1] * each["score"] * rank for rank, each in enumerate(found)))
-
-
-def object_made_anew_at_each_step(x, w):
-    pair = _Pair(0.0, w[0])
-    for row in x:
-        pair = _Pair(pair.b + row[0], pair.a * 0.5)
-    return pair.a
 
 
 def linked_bodies(x, w):
@@ -186,15 +151,6 @@ def one_object_listed_many_times(x, w):
         if row[0] > 0:
             boxes.append(box)
     return sum((each.value for each in boxes)) + box.value
-
-
-def best_object_changed_afterwards(x, w):
-    first = best = _Box(w[0])
-    for row in x:
-        if row[0] > best.value + 1:
-            best = _Box(row[0])
-    best.value *= 3
-    return first.value
 
 
 def matched_tuple(x, w):
@@ -278,3 +234,117 @@ def ordered_pairs(x, w):
     for a, b, c in itertools.combinations(x[:, 0], 3):
         total += a * b * b * np.sin(c)
     return total + sum((a[0] * b[1] for a, b in itertools.combinations_with_replacement(x, 2)))
+
+
+def _windows(v, k):
+    for i in range(len(v) - k + 1):
+        yield v[i : i + k]
+
+
+def generator_left_by_a_return(x, w):
+
+    def first():
+        for a in _windows(x @ w, 2):
+            if a[0] > 0.5:
+                return a * 2
+        return w[:2]
+
+    return first()
+
+
+def generator_left_between_its_effects(x, w):
+    calls = np.zeros(1)
+
+    def g():
+        for r in x:
+            yield r[0]
+            calls[0] += 1
+            yield r[1]
+            calls[0] += 10
+        calls[0] += 1000
+
+    for v in g():
+        if v > 1:
+            break
+        if v < 0:
+            continue
+        calls[0] += v
+    return calls * w[0]
+
+
+def counted_without_end(x, w):
+    y = x[0] @ w
+    for k in itertools.count():
+        y = y * 0.5
+        if abs(y) < 0.01:
+            break
+    return y * k
+
+
+class _Kind(enum.Enum):
+    A = 0
+    B = 1
+
+
+def state_as_an_enum(x, w):
+    s = _Kind.A
+    t = 0.0
+    for r in x:
+        if s is _Kind.A and r[0] > 0.5:
+            s = _Kind.B
+        elif s == _Kind.B and r[0] < 0:
+            s = _Kind.A
+        if s == _Kind.B:
+            t += r @ w
+    return t
+
+
+@dataclass(frozen=True)
+class _St:
+    a: float
+    b: float = 0.0
+
+
+def frozen_dataclass_replaced(x, w):
+    s = _St(w[0])
+    for r in x:
+        s = replace(s, a=np.tanh(s.a + r[0]), b=s.b + s.a)
+    return s.b
+
+
+def pooled_blocks(x, w):
+    bs = []
+    for v in x @ w:
+        bs.append([v, 1])
+        while len(bs) > 1 and bs[-2][0] > bs[-1][0]:
+            m, n = bs.pop()
+            bs[-1][0] = (m * n + bs[-1][0] * bs[-1][1]) / (n + bs[-1][1])
+            bs[-1][1] += n
+    return sum((m * m * n for m, n in bs))
+
+
+def slice_of_a_list_assigned(x, w):
+    b = [0.0] * 3
+    o = []
+    for v in x[:, 0]:
+        b[1:] = b[:-1]
+        b[0] = v
+        o.append(np.dot(b, w))
+    return np.array(o)
+
+
+def listed_arrays_changed_in_place(x, w):
+    o = [r * w for r in x]
+    for y in o:
+        y /= np.linalg.norm(y)
+    return np.array(o)
+
+
+def warning_that_never_shows(x, w):
+    t = 0.0
+    for r in x:
+        if r[0] > 10:
+            warnings.warn(f"big {r[0]}")
+            continue
+        t += r @ w
+    return t

@@ -110,6 +110,15 @@ class _Box:
         self.value = value
 
 
+def best_object_changed_afterwards(x, w):
+    first = best = _Box(w[0])
+    for row in x:
+        if row[0] > best.value + 1:
+            best = _Box(row[0])
+    best.value *= 3
+    return first.value
+
+
 def one_array_in_many_objects(x, w):
     start = w * 1.0
     boxes = [_Box(start) for row in x if row[0] > -1]
@@ -285,3 +294,124 @@ def sum_listed_before_it_changes(x, w):
         if row[0] > 0:
             total += row * w
     return sum(seen) + w
+
+
+def last_item_under_its_old_name(x, w):
+    items = []
+    last = w * 1.0
+    for row in x:
+        last = row * w
+        items.append(last)
+    items[-1] += 1
+    return last
+
+
+def item_carried_while_it_is_updated(x, w):
+    items = [w * 1.0]
+    last = w * 0.0
+    total = 0.0
+    for row in x:
+        items[-1] += 1
+        total += last.sum()
+        last = row * w
+        items.append(last)
+    return total
+
+
+def item_carried_out_of_its_loop(x, w):
+    items = []
+    last = w * 1.0
+    for row in x:
+        last = np.tanh(last + row)
+        items.append(last)
+    for item in items:
+        item *= 2
+    return last
+
+
+def item_chosen_by_a_branch(x, w):
+    items = [row * w for row in x]
+    best = items[0] if x[0, 0] > 0 else items[1]
+    for i in range(len(x)):
+        items[i] += 1
+    return best
+
+
+def item_in_two_lists(x, w):
+    items, others = ([], [])
+    for row in x:
+        y = row * w
+        items.append(y)
+        others.append(y)
+    for i in range(len(x)):
+        items[i] += 1
+    return np.array(others)
+
+
+def item_passed_on(x, w):
+    items = [row * w for row in x]
+    others = [a for a in items]
+    for i in range(len(x)):
+        items[i] += 1
+    return np.array(others)
+
+
+def item_in_a_joined_list(x, w):
+    items = [row * w for row in x]
+    others = items + [w]
+    for i in range(len(x)):
+        items[i] += 1
+    return np.array(others)
+
+
+def array_in_a_joined_list(x, w):
+    y = w * 1.0
+    others = [row * w for row in x] + [y]
+    y += 1
+    return np.array(others)
+
+
+def one_array_listed_many_times(x, w):
+    y = w * 1.0
+    o = [y for r in x]
+    for a in o:
+        a *= 0.99
+    return np.array(o)
+
+
+def list_copied_before_its_arrays_change(x, w):
+    o = [r * w for r in x]
+    c = list(o)
+    for a in o:
+        a *= 2
+    return np.array(c)
+
+
+def item_read_before_the_list_grows(x, w):
+    o = [r * w for r in x]
+    first = o[0]
+    for r in x:
+        o.append(r * 1.0)
+    for a in o:
+        a *= 2
+    return first
+
+
+def arrays_changed_through_a_slice(x, w):
+    o = [r * w for r in x]
+    c = o[1:]
+    for a in c:
+        a *= 2
+    return np.array(o)
+
+
+def row_read_after_it_is_replaced(x, w):
+    bs = [[0.0, 1.0]]
+    t = 0.0
+    for v in x @ w:
+        last = bs[-1]
+        if v > 0:
+            bs.pop()
+            bs.append([v, 2.0])
+        t += last[0]
+    return t

@@ -16,6 +16,10 @@ def _family(storages: list[Storage]) -> set[Storage]:
     return {each for storage in storages for each in (storage, *storage.twins)}
 
 
+def _leaders(storages: list[Storage]) -> set[Storage]:
+    return {leader for each in _family(storages) for leader in each.leaders}
+
+
 def _older(storages: set[Storage], loop: Region) -> set[Storage]:
     return {each for each in storages if each.home.is_open and each.home.depth < loop.depth}
 
@@ -27,7 +31,7 @@ def check_iterations(copies: list[Copied], loop: Region) -> None:
         _check_exclusive(copies, loop, starts)
     for copy in copies:
         # `previous = table[i]`: the next iteration must be done with it before it writes to the table.
-        writes = [loop.written[each] for each in _family(copy.ends) if each in loop.written]
+        writes = [loop.written[each] for each in _family(copy.ends) | _leaders(copy.ends) if each in loop.written]
         if writes and any(each.read_at >= min(writes) for each in _family(copy.loaded) - starts):
             raise CannotRoll(ALIASED)
 
@@ -66,6 +70,7 @@ def pair_results(results: dict[Copied, list[Storage]], copies: list[Copied], loo
             shared |= set(theirs) if other is not copy and set(copy.ends) & _family(other.ends) else set()
         for storage in storages:
             storage.is_lent |= any(each.is_lent for each in ends)
+            storage.follow(_leaders(list(ends)))
             for each in shared:
                 if not each.is_stale:
                     storage.pair_with(each)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import collections
 import copy
+import dataclasses
 import functools
-import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -15,17 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.capture import chains, list_methods, objects, operators, pools, prelude, searching, tables
+from gradmend.compiler.capture import chains, iteration_tools, list_methods, objects, operators, pools, prelude, tables
 from gradmend.compiler.capture.branches import select
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.choices import Callee
 from gradmend.compiler.capture.functions import Stream
 from gradmend.compiler.capture.iteration import Counted, Nested, Range, all_counted, combined, counted, items_of
 from gradmend.compiler.capture.lists import Listed
-from gradmend.compiler.capture.objects import born, real
-from gradmend.compiler.capture.rolled import SHORT
 from gradmend.compiler.capture.truth import truth_of
-from gradmend.compiler.capture.values import Maybe, is_scalar, is_traced, present, settled
+from gradmend.compiler.capture.values import Maybe, OneOf, is_scalar, is_traced, present, settled
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.sizes import Dim, Sym
@@ -36,7 +34,6 @@ from gradmend.compiler.surface import Surface
 
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 _NO_DEFAULT = object()
-_DEEPEST_CHOICE = 4
 
 
 def _following(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -85,11 +82,6 @@ def _reversed(iterable: Any) -> Counted:
     return combined([source], source.count, lambda at: source.item(source.count - 1 - at))
 
 
-def _pairwise(iterable: Any) -> Counted:
-    (source,) = all_counted([iterable])
-    return combined([source], sizes.maximum(source.count - 1, 0), lambda at: (source.item(at), source.item(at + 1)))
-
-
 def _ndindex(*shape: Any) -> Nested:
     dims = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
     return Nested(all_counted(map(_range, dims)))
@@ -98,20 +90,6 @@ def _ndindex(*shape: Any) -> Nested:
 def _ndenumerate(array: Any) -> Nested:
     array = asarray(array)
     return Nested(all_counted(map(_range, array.shape)), lambda at: (at, settled(array[at])))
-
-
-def _choices(function: Any, iterable: Any, r: Any = None) -> Any:
-    """`itertools.combinations` and its like, as `r` loops."""
-    b, items, r = builder(), present(iterable), real(r)
-    if isinstance(items, (Counted, Listed)):
-        items = _list(items)
-    is_numbers = isinstance(items, (range, Range, Surface)) or (isinstance(items, Listed) and items.is_staged)
-    is_few = is_numbers and isinstance(count := _len(items), int) and count ** (r or 0) <= SHORT
-    if not is_numbers or is_few or r is None or not 0 < r <= _DEEPEST_CHOICE:
-        return born(function(items_of(items), r))
-    if function is itertools.permutations:
-        return b.call(prelude.permutations, items, r)
-    return b.call(prelude.combinations, items, r, int(function is itertools.combinations))
 
 
 def _getter(get: Callable[[Any, Any], Any], *keys: Any) -> Any:
@@ -202,6 +180,8 @@ def _by_method(name: str) -> Callable[..., Any]:
 
 def _specimen(value: Any) -> Any:
     """A real object of the type that Python would see."""
+    if isinstance(value, OneOf) and all(type(word) is str for word in value.words):
+        return ""
     value = present(value)
     if isinstance(value, Sym):
         return 0
@@ -243,7 +223,15 @@ def _copy(value: Any, *, deep: bool) -> Any:
         return asarray(value)._copied()
     if isinstance(value, Surface) or is_scalar(value):
         return copy.copy(value) if isinstance(value, Surface) else value
+    if type(value) is dict and not deep:
+        return tables.dict_(value)
     raise Unsupported(f"a {type(value).__name__} is copied")
+
+
+def _replaced(record: Any, /, **changes: Any) -> Any:
+    """`dataclasses.replace`."""
+    kept = [field.name for field in dataclasses.fields(record) if field.init and field.name not in changes]
+    return builder().call(type(record), **{name: objects.get_attribute(record, name) for name in kept}, **changes)
 
 
 def _reduce(function: Any, iterable: Any, *initial: Any) -> Any:
@@ -297,21 +285,12 @@ RULES: dict[Any, Callable[..., Any]] = {
     copy.deepcopy: functools.partial(_copy, deep=True),
     functools.reduce: _reduce,
     functools.partial: functools.partial,
-    itertools.product: lambda *iterables, repeat=1: Nested(all_counted(iterables) * repeat),
-    itertools.pairwise: _pairwise,
-    **{
-        function: functools.partial(_choices, function)
-        for function in (itertools.combinations, itertools.combinations_with_replacement, itertools.permutations)
-    },
+    **iteration_tools.RULES,
     operator.itemgetter: functools.partial(_getter, operators.get_item),
     operator.attrgetter: functools.partial(_getter, _dotted),
     _picked: _picked,
     SimpleNamespace: _namespace,
-    **searching.RULES,
-    itertools.chain: _following(prelude.chained),
-    itertools.accumulate: lambda items, func=operator.add, *, initial=None: builder().call(
-        prelude.accumulated, items, func, initial
-    ),
+    dataclasses.replace: _replaced,
     operator.getitem: operators.get_item,
     operator.index: lambda value: builder().as_dim(present(value)),
     operator.pos: lambda value: value,

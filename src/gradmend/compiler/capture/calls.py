@@ -29,7 +29,8 @@ from gradmend.compiler.capture.lists import Listed
 from gradmend.compiler.capture.objects import Shape, adopted, born, holds_traced, is_followed, real
 from gradmend.compiler.capture.ragged import Ragged
 from gradmend.compiler.capture.rolled import SHORT
-from gradmend.compiler.capture.values import present, settled
+from gradmend.compiler.capture.truth import truth_of
+from gradmend.compiler.capture.values import OneOf, present, settled
 from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.holding import may_hold
 from gradmend.compiler.library import asarray, lookup
@@ -57,6 +58,8 @@ def call(function: Any, args: Arguments, kwargs: Keywords) -> Any:
     b = builder()
     if isinstance(function, Closure):
         return function(*args, **kwargs)
+    if isinstance(function, OneOf):
+        function = Callee([(truth_of(function.equals(word)), word) for word in function.words])
     if isinstance(function, Callee):
         return function.call(args, kwargs)
     if isinstance(function, functools.partial):
@@ -211,11 +214,12 @@ def _constructed(kind: Any, args: Arguments, kwargs: Keywords) -> Any:
 
 def _fill_fields(made: Any, given: Keywords) -> None:
     """What a dataclass's generated `__init__` does."""
+    put = objects.put_attribute if made.__dataclass_params__.frozen else objects.set_attribute
     for field in dataclasses.fields(made):
         if field.name in given or field.default is not dataclasses.MISSING:
-            objects.set_attribute(made, field.name, given.pop(field.name, field.default))
+            put(made, field.name, given.pop(field.name, field.default))
         elif field.default_factory is not dataclasses.MISSING:
-            objects.set_attribute(made, field.name, call(field.default_factory, (), {}))
+            put(made, field.name, call(field.default_factory, (), {}))
     if hasattr(made, "__post_init__"):
         call(made.__post_init__, (), given)
 

@@ -13,6 +13,7 @@ from gradmend.compiler.capture.layouts import (
     Layout,
     Mismatch,
     Number,
+    Optional,
     is_absent,
     join,
     layout_of,
@@ -127,6 +128,8 @@ class Carried(Deferred):
 
     def _wider(self, narrow: Layout, end: Layout) -> Layout:
         b, wider = builder(), join(narrow, end)
+        if isinstance(narrow, Optional) and isinstance(wider, Optional) and isinstance(narrow.inner, Ragged):
+            return Optional(self._with_room_to_grow(narrow.inner, wider.inner), wider.absent)
         surely_widens = isinstance(end, Number) and self.loop.surely_runs and not self.loop.peeled
         if isinstance(wider, ScalarOrArray) and surely_widens:
             raise Mismatch
@@ -138,6 +141,10 @@ class Carried(Deferred):
                 raise Mismatch
         if not isinstance(narrow, (Ragged, Rows)) or wider.room != narrow.room:
             piles.suspect(self, wider)
+        return self._with_room_to_grow(narrow, wider)
+
+    def _with_room_to_grow(self, narrow: Layout, wider: Any) -> Any:
+        b = builder()
         if not isinstance(narrow, (Ragged, Rows)) or not b.facts.get(*self.key("layout")):
             return wider
         room, needed = static_bound(narrow.room), static_bound(wider.room)

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from gradmend.compiler.capture import chains, definitions, objects, operators, tables
+from gradmend.compiler.capture import chains, definitions, exits, objects, operators, tables
 from gradmend.compiler.capture.branches import Truth, choose
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.calls import call
@@ -20,7 +20,7 @@ from gradmend.compiler.capture.lists import Listed
 from gradmend.compiler.capture.objects import real
 from gradmend.compiler.capture.rolled import Body
 from gradmend.compiler.capture.truth import both, negated, or_else, truth_of
-from gradmend.compiler.capture.values import Maybe, present, settled
+from gradmend.compiler.capture.values import Maybe, OneOf, present, settled
 from gradmend.compiler.errors import Site, Unsupported
 
 _CONVERSIONS: dict[int, Callable[[Any], Any]] = {-1: lambda x: x, ord("s"): str, ord("r"): repr, ord("a"): ascii}
@@ -167,7 +167,7 @@ def _set(node: ast.Set, frame: Frame) -> Any:
 
 def _call(node: ast.Call, frame: Frame) -> Any:
     function = evaluate(node.func, frame)
-    function = function if isinstance(function, Callee) else present(function)
+    function = function if isinstance(function, (Callee, OneOf)) else present(function)
     if function is zip and len(node.args) == 1 and isinstance(node.args[0], ast.Starred):
         rows = evaluate(node.args[0].value, frame)
         arrive(node, frame)
@@ -202,13 +202,18 @@ def _comprehension(node: Any, frame: Frame) -> Any:
 def _yield(node: ast.Yield, frame: Frame) -> None:
     item = None if node.value is None else evaluate(node.value, frame)
     arrive(node, frame)
-    frame.on_yield(item)
+    _hand_over(frame, item)
+
+
+def _hand_over(frame: Frame, item: Any) -> None:
+    if (stops := frame.on_yield(item)) is not False:
+        frame.set(exits.RETURN, stops)
 
 
 def _yield_from(node: ast.YieldFrom, frame: Frame) -> None:
     source = evaluate(node.value, frame)
     arrive(node, frame)
-    run_over(source, Body(frame, frame.on_yield, list))
+    run_over(source, Body(frame, lambda item: _hand_over(frame, item), list, frame.may_be_left))
 
 
 def _named(node: ast.NamedExpr, frame: Frame) -> Any:

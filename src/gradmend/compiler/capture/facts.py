@@ -25,7 +25,7 @@ POOLED = "objects are pooled"
 _PATIENT = "patient"
 # For each place that makes lists which have to be chains, the place that names their store.
 CHAINS = "chains"
-TABLE = "table"
+TABLE, VIEWS = "table", "items are views"
 CHANGES_PILES = "an array that grows is changed in place"
 
 
@@ -55,6 +55,7 @@ class Facts:
         self.is_news = False
         self._would_vary = self._was_cut_short = False
         self.has_copied_records = False
+        self.row_births: dict[Key, list[Key]] = {}
 
     def lets_lengths_vary(self) -> bool:
         self._would_vary = True

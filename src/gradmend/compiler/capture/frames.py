@@ -49,6 +49,8 @@ class Frame:
         self.receiver: Any = parent.receiver if parent else None
         self.shared_names: frozenset[str] = frozenset()
         self.on_yield: Any = None
+        # For a generator: its consumer may stop, which ends it as a `return` would.
+        self.may_be_left = False
         b.frames.setdefault(self.key, []).append(self)
 
     def owner_of(self, name: str) -> Frame | None:

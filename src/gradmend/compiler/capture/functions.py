@@ -51,7 +51,9 @@ class Closure:
             return Stream(self, args, kwargs)
         return self.run(args, kwargs)
 
-    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], on_yield: Any = None) -> Any:
+    def run(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], on_yield: Any = None, may_be_left: bool = False
+    ) -> Any:
         from gradmend.compiler.capture.statements import run_block
 
         b = builder()
@@ -64,7 +66,7 @@ class Closure:
         b.open_calls.append(self.node)
         with b.within(self.node):
             frame = self._frame(args, kwargs)
-            frame.on_yield = on_yield
+            frame.on_yield, frame.may_be_left = on_yield, may_be_left
             run_block(kept_on(self.node, "body", definitions.body_of), frame)
             result = frame.read(exits.RESULT)
         b.open_calls.pop()
@@ -139,11 +141,12 @@ class Stream:
         self.home = builder().region
         self.is_spent = False
 
-    def feed(self, consumer: Callable[[Any], None]) -> None:
+    def feed(self, consumer: Callable[[Any], Any], may_stop: bool) -> None:
+        """The consumer says whether it has had enough."""
         if self.is_spent or builder().region is not self.home:
             raise Unsupported("a generator is consumed more than once")
         self.is_spent = True
-        self.closure.run(self.args, self.kwargs, consumer)
+        self.closure.run(self.args, self.kwargs, consumer, may_stop)
 
     def real(self) -> Any:
         from gradmend.compiler.capture.objects import real

@@ -10,11 +10,16 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.capture import exits, loops
+from gradmend.compiler.capture.branches import Truth
 from gradmend.compiler.capture.builder import builder
+from gradmend.compiler.capture.cells import Cell, pair, storages_in
+from gradmend.compiler.capture.frames import value_of
 from gradmend.compiler.capture.functions import Stream
+from gradmend.compiler.capture.layouts import Mismatch, layout_of
 from gradmend.compiler.capture.lists import Listed
 from gradmend.compiler.capture.objects import adopted, by_method, real
 from gradmend.compiler.capture.rolled import SHORT, Body
+from gradmend.compiler.capture.storage import Storage
 from gradmend.compiler.capture.values import present, settled
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir import sizes
@@ -148,6 +153,8 @@ def run_over(iterable: Any, body: Body) -> None:
     source = present(iterable)
     if isinstance(source, Stream):
         _run_fed(source, body)
+    elif type(source) is itertools.count and builder().facts.lets_lengths_vary():
+        _run_endless(_own_iterator(source), body)
     elif isinstance(source, Nested):
         source.spend()
         _run_nested(source, body, ())
@@ -187,18 +194,42 @@ def _run_nested(source: Nested, body: Body, chosen: tuple[Any, ...]) -> None:
         )
 
 
-def _run_fed(source: Stream, body: Body) -> None:
-    if body.can_stop:
-        raise Unsupported("a loop over a generator stops early")
-    b = builder()
-    consumer = b.key
+def _run_endless(numbers: Iterator[Any], body: Body) -> None:
+    first, second = next(numbers), next(numbers)
+    if type(first) is not int or type(second) is not int:
+        raise Unsupported("`itertools.count` counts in something other than integers")
+    # It is spent, whatever was taken from it.
+    del builder().born[id(numbers)]
+    loops.run_while(replace(body, step=lambda at: body.step(first + (second - first) * at), test=lambda: True))
 
-    def take(item: Any) -> None:
+
+def _run_fed(source: Stream, body: Body) -> None:
+    """How the consumer leaves is kept in cells, because the generator's own loops lie in between."""
+    b, frame = builder(), body.frame
+    consumer, home = b.key, b.region
+    kept: dict[str, Cell] = {}
+    originals: list[Storage] = []
+
+    def take(item: Any) -> Truth:
         with b.within(consumer):
             body.step(item)
-        exits.begin_iteration(body.frame)
+        stops = exits.stops(frame)
+        for name, unset in exits.LEAVING_A_LOOP.items():
+            if (value := value_of(frame.entry(name))) is not unset:
+                layout = layout_of(value)
+                with b.back_in(home):
+                    kept[name] = kept.get(name) or Cell(layout, unset)
+                if not kept[name].accepts(value):
+                    raise Mismatch
+                kept[name].store(value)
+                originals.extend(storages_in(value))
+        exits.begin_iteration(frame)
+        return stops
 
-    source.feed(take)
+    source.feed(take, body.can_stop)
+    for name, cell in kept.items():
+        frame.set(name, cell.load())
+    pair(frame.entry(exits.RESULT), originals)
 
 
 def items_of(iterable: Any) -> tuple[Any, ...]:

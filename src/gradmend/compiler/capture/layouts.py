@@ -13,7 +13,7 @@ from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import WIDEST, builder
 from gradmend.compiler.capture.facts import CannotRoll, Restart
 from gradmend.compiler.capture.storage import whole
-from gradmend.compiler.capture.values import NOTHING, UNBOUND, Maybe, OneOf, Widened, is_same, settled
+from gradmend.compiler.capture.values import NOTHING, UNBOUND, Maybe, OneOf, Widened, is_same, is_word, settled
 from gradmend.compiler.ir.graph import Kind, Value
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, maximum, upper_bound, values_in
 from gradmend.compiler.library import Complex, asarray
@@ -177,9 +177,9 @@ class Number(Layout):
 
 @dataclass(frozen=True)
 class Word(Layout):
-    """One of a few strings, such as the state of a state machine."""
+    """One of a few strings, members of an enum or functions, such as the state of a state machine."""
 
-    words: tuple[str, ...]
+    words: tuple[Any, ...]
 
     def slots(self) -> list[Slot]:
         return [((), "int")] if len(self.words) > 1 else []
@@ -194,7 +194,7 @@ class Word(Layout):
         return OneOf(self.words, next(parts)._copied()) if self.slots() else self.words[0]
 
     def joined(self, other: Word) -> Layout:
-        return Word(tuple(sorted({*self.words, *other.words})))
+        return Word(tuple(sorted({*self.words, *other.words}, key=repr)))
 
 
 @dataclass(frozen=True)
@@ -300,7 +300,7 @@ def layout_of(value: Any) -> Layout:
         return Group(getattr(value, "_make", type(value)), tuple(map(layout_of, value)))
     if isinstance(value, Maybe):
         return Optional(layout_of(value.value), value.absent)
-    if isinstance(value, str):
+    if isinstance(value, str) or (is_word(value) and builder().facts.lets_lengths_vary()):
         return Word((value,))
     if isinstance(value, OneOf):
         return Word(value.words)

@@ -36,6 +36,9 @@ class Deque(Listed):
         self._drop_if_full(0)
         super().append(value)
 
+    def rotate(self, steps: Any = 1) -> None:
+        builder().call(prelude.rotate, self, steps)
+
     def popleft(self) -> Any:
         return pop(self, 0)
 
@@ -88,6 +91,7 @@ def unzipped(rows: Any) -> tuple[Listed, ...] | None:
     ]
     for part in parts:
         part.token.is_lent = True
+        part.token.follow(rows.loans.leaders)
     return tuple(parts)
 
 
@@ -135,8 +139,19 @@ def pop(target: Listed, key: Any = -1) -> Any:
         return target.change(list.pop, operator.index(b.as_dim(key)))
     target.ready_to_shift()
     item = target.item_at(at := b.position(key, target.length))
+    item = item[:] if isinstance(item, Listed) else item
     target.cut(at, 1)
     return item
+
+
+def assign_slice(target: Listed, key: slice, items: Any) -> None:
+    b = builder()
+    items = b.call(list, items)
+    if (b.region is target.home and not (target.is_staged or items.is_staged)) or key.step is not None:
+        target.change(list.__setitem__, real(key), tuple(items))
+        return
+    places = blank((target.length,), "bool")[key].index[0]
+    b.call(prelude.splice, target, places.start, places.size, items)
 
 
 def delete(target: Listed, key: Any) -> None:
@@ -166,7 +181,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "insert": insert,
     "pop": pop,
     "index": _index,
-    "count": lambda target, value: real(target).count(real(value)),
+    "count": lambda target, value: builder().call(prelude.count, target, value),
     "sort": lambda target, **options: _replace(target, sorted_(target, **options)),
     "reverse": lambda target: _replace(target, target[::-1]),
     "clear": lambda target: delete(target, slice(None)),
@@ -175,7 +190,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
 
 
 def call(target: Listed, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if name in ("append", "appendleft", "popleft"):
+    if name in ("append", "appendleft", "popleft", "rotate"):
         return getattr(target, name)(*args)
     if name not in _METHODS or (isinstance(target, Deque) and name == "copy"):
         raise CannotRoll(f"`list.{name}` is not compiled")

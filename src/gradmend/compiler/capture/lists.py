@@ -9,7 +9,7 @@ from typing import Any
 from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.cells import pair, storages_in
-from gradmend.compiler.capture.facts import CannotRoll, Key
+from gradmend.compiler.capture.facts import CannotRoll
 from gradmend.compiler.capture.frames import Frame, value_of
 from gradmend.compiler.capture.layouts import (
     ANYTHING,
@@ -21,6 +21,7 @@ from gradmend.compiler.capture.layouts import (
     recalled,
     remember,
 )
+from gradmend.compiler.capture.loans import Loans
 from gradmend.compiler.capture.regions import Construct
 from gradmend.compiler.capture.room import Capacity
 from gradmend.compiler.capture.rows import (
@@ -40,7 +41,7 @@ from gradmend.compiler.ir.graph import Span, Value
 from gradmend.compiler.ir.sizes import Dim, Sym
 from gradmend.compiler.library.values import as_kind
 
-_LENGTH = "length"
+_LENGTH, _ROWS_COMPLETE = "length", "rows are complete"
 
 
 class Listed(list[Any]):
@@ -58,10 +59,8 @@ class Listed(list[Any]):
         self.item: Layout = ANYTHING
         self.columns: list[StagedArray] | None = None
         self.parent: Listed | None = None
-        self.row_births: list[Key] = []
+        self.loans = Loans(self)
         self.resizes = 0
-        # The arrays that its rows were copied from or to.
-        self._copies: list[Storage] = []
         self._prepared_for: Construct | None = None
         self._capacity: Capacity | None = None
         # A row that was appended while it may still be filled, and its position. It is copied in when its region ends.
@@ -70,6 +69,7 @@ class Listed(list[Any]):
     @classmethod
     def of_columns(cls, item: Layout, columns: list[StagedArray], length: Dim) -> Listed:
         listed = cls([object()])
+        listed.loans.is_original = False
         listed.item, listed.columns, listed.state.entries[_LENGTH] = item, columns, length
         return listed
 
@@ -117,32 +117,10 @@ class Listed(list[Any]):
         if not self.is_staged:
             if isinstance(at, int):
                 return super().__getitem__(at)
-            return self._row(self.staged_copy().item_at(at), is_view=False)
-        assert self.columns is not None
-        return self._row(self.item.gather(column.leading(at) for column in self.columns), is_view=True)
-
-    def _row(self, item: Any, is_view: bool) -> Any:
-        if isinstance(item, Listed) and is_view:
-            item.parent, item.token = self, self.token
-            return item
-        for storage in storages_in(item):
-            storage.is_lent = True
-            self._copies.append(storage)
-        for storage in () if is_view else self.storages():
-            storage.is_lent |= storage is not self.token
-        return item
-
-    def for_update(self, item: Any) -> Any:
-        """For `self[key] += ...`: an array to change and put back, after which no other copy of a row can be read."""
-        if not (isinstance(item, StagedArray) and item.storage.is_lent) or item.storage not in self._copies:
-            return item
-        if self.token.shares_rows or self.parent is not None:
-            return item
-        fresh = item._copied()
-        for storage in self._copies:
-            if storage is not item.storage:
-                storage.go_stale(builder().loop_inside(storage.home))
-        return fresh
+            if not self.loans.gives_views:
+                return self.loans.lend_from_copy(self.staged_copy().item_at(at))
+            self.ready_to_shift()
+        return self.loans.lend(at)
 
     def staged_copy(self) -> Listed:
         layout = self.layout()
@@ -153,6 +131,7 @@ class Listed(list[Any]):
     def _part(self, key: slice) -> Listed:
         if not self.is_staged and not any(isinstance(each, (Sym, StagedArray)) for each in (key.start, key.stop)):
             return Listed(super().__getitem__(key))
+        self.loans.before_copying()
         item = self.layout().item
         columns = [column[key]._copied() for column in self.columns_as(item, self.length)]
         part = Listed.of_columns(item, columns, blank((self.length,), "bool")[key].shape[0])
@@ -193,17 +172,15 @@ class Listed(list[Any]):
         return lambda: stacked(self.item, iter(self.columns_as(self.item, self.length)), 1)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if isinstance(key, slice):
-            self.change(list.__setitem__, key, tuple(value))
-            return
         b = builder()
         self._close_row()
         if not self.is_staged and isinstance(b.as_dim(key), int) and b.region is self.home:
             self.change(list.__setitem__, key, value)
             return
         if isinstance(value, list):
-            b.facts.ask_for_chains([*self.row_births, getattr(value, "key", None)])
+            b.facts.ask_for_chains([*self.loans.row_births, getattr(value, "key", None)])
             raise CannotRoll("a row of a list of lists is replaced")
+        self.loans.before_copying()
         self._ready_for(value, grows=False)
         self._put(b.position(key, self.length), value)
 
@@ -213,11 +190,13 @@ class Listed(list[Any]):
             self.change(list.append, value)
             return
         if self.parent is not None:
-            b.facts.ask_for_chains(self.parent.row_births)
+            b.facts.ask_for_chains(self.parent.loans.row_births)
             raise CannotRoll("a row of a list of lists is appended to")
         self._close_row()
         count = self.state.read(_LENGTH)
-        if isinstance(value, Listed) and value.home is b.region and b.region is not self.home:
+        self.loans.note_birth(value)
+        is_open = isinstance(value, Listed) and value.home is b.region and b.region is not self.home
+        if is_open and not b.facts.get(_ROWS_COMPLETE, self.key):
             self._open_row = (value, count)
             b.region.at_end.append(self._close_row)
         else:
@@ -244,7 +223,7 @@ class Listed(list[Any]):
         self._resize(length - count)
 
     def ready_to_shift(self) -> None:
-        if self.parent is not None or isinstance(self.layout().item, Rows):
+        if self.parent is not None or (isinstance(self.layout().item, Rows) and self.token.shares_rows):
             raise CannotRoll("a list of lists is shortened or spliced inside a loop or branch")
         if not self.is_staged and builder().region is self.home:
             self._stage(self.layout().item, self.length, None)
@@ -252,6 +231,8 @@ class Listed(list[Any]):
             self._widen(ANYTHING)
 
     def _shift(self, source: Dim, target: Dim, count: Dim) -> None:
+        self.loans.before_copying()
+        self.loans.recall_rows()
         for column in (self.columns or ()) if count != 0 else ():
             column.leading(Span(target, 1, count))._assign(column.leading(Span(source, 1, count)))
 
@@ -263,6 +244,8 @@ class Listed(list[Any]):
         if self._open_row is not None:
             (row, place), self._open_row = self._open_row, None
             if builder().region is not row.home:
+                if builder().facts.lets_lengths_vary():
+                    raise builder().facts.restart_with(_ROWS_COMPLETE, self.key)
                 raise CannotRoll("a list of lists is read while its last row is being filled")
             self._make_room(place, row)
             self._put(place, row)
@@ -281,6 +264,7 @@ class Listed(list[Any]):
         if builder().region is not self.home:
             raise CannotRoll("a list is reordered, shortened or spliced inside a loop or branch")
         if self.is_staged:
+            self.loans.before_copying()
             if self.parent is not None:
                 raise CannotRoll("a row of a list of lists is reordered, shortened or spliced")
             list.__setitem__(self, slice(None), tuple(self))
@@ -297,19 +281,7 @@ class Listed(list[Any]):
         for column, part in zip(self.columns, self.item.spread(value), strict=True):
             if part is not None:
                 column.leading(at)._assign(part)
-        self._hold(value)
-
-    def _hold(self, value: Any) -> None:
-        """The rows are copies, so a later change to an array that was put in must not go unseen."""
-        b = builder()
-        self.row_births += [value.key] if isinstance(value, Listed) else []
-        for storage in storages_in(value):
-            loops = [region for region in b.regions_inside(storage.home) if region.construct.is_loop]
-            if any(each in loop.written for loop in loops for each in (storage, *storage.twins)):
-                raise CannotRoll("an array that is held in a list is changed in place")
-            self.token.shares_rows |= bool(loops) or storage.is_lent or bool(storage.twins)
-            self._copies.append(storage)
-            storage.is_lent = True
+        self.loans.hold(value)
 
     def _ready_for(self, value: Any, grows: bool) -> None:
         b = builder()
@@ -346,6 +318,7 @@ class Listed(list[Any]):
         """On first use inside a construct that is known to change the list, move it to buffers made before that."""
         b = builder()
         self.token.visit()
+        self.loans.standing.visit()
         inner = b.regions_inside(self.home)
         if self.parent is not None or not inner or self._prepared_for is inner[0].construct:
             return
@@ -377,11 +350,12 @@ class Listed(list[Any]):
             items = list(super().__iter__())
             self.token.shares_rows |= len(set(map(id, items))) < len(items) and isinstance(item, Rows)
             for each in items:
-                self._hold(each)
+                self.loans.hold(each)
         new = [column._copied() for column in old]
         if room != count:
             new = [blank((room, *shape), kind) for shape, kind in item.slots()]
             for column, filled in zip(new, old, strict=True) if count != 0 else ():
                 column.leading(Span(0, 1, count))._assign(filled)
         list.__setitem__(self, slice(None), [object()])
+        self.loans.moved_to(new)
         self.item, self.columns = item, new

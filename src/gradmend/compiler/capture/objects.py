@@ -226,6 +226,15 @@ def _attribute_or_none(target: Any, name: str) -> Any:
     return getattr(target, name, None)
 
 
+def put_attribute(target: Any, name: str, value: Any) -> None:
+    """For an object that the function made."""
+    b = builder()
+    attributes = b.attributes[id(target)]
+    attributes.assign(name, value)
+    # Code that is not followed sees the real attribute, which cannot hold what differs between iterations.
+    object.__setattr__(target, name, value if b.region is attributes.home else NOTHING)
+
+
 def set_attribute(target: Any, name: str, value: Any) -> None:
     b = builder()
     if isinstance(target, Surface):
@@ -237,10 +246,8 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
         if not (isinstance(setter, FunctionType) and is_followed(setter)) or is_followed(type(target).__setattr__):
             raise Unsupported("an attribute is assigned through a method")
         b.call(setter, target, value)
-    elif (attributes := b.attributes.get(id(target))) is not None:
-        attributes.assign(name, value)
-        # Code that is not followed sees the real attribute, which cannot hold what differs between iterations.
-        object.__setattr__(target, name, value if b.region is attributes.home else NOTHING)
+    elif id(target) in b.attributes:
+        put_attribute(target, name, value)
     elif len(b.regions) > 1:
         raise CannotRoll("an attribute is assigned inside a loop or branch")
     elif not all(isinstance(leaf, _PLAIN) for leaf in trees.leaves(value)):

@@ -4,12 +4,13 @@ import ast
 import functools
 import operator
 from collections.abc import Callable
+from enum import Enum
 from typing import Any
 
 import numpy as np
 
 from gradmend.compiler.capture import list_methods, objects, prelude, tables
-from gradmend.compiler.capture.branches import Truth, choose
+from gradmend.compiler.capture.branches import Truth, branch, choose
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.chains import Chain
 from gradmend.compiler.capture.choices import Callee, are_functions, chosen
@@ -21,7 +22,7 @@ from gradmend.compiler.capture.pools import Row
 from gradmend.compiler.capture.records import turn_to_pools
 from gradmend.compiler.capture.rolled import SHORT
 from gradmend.compiler.capture.truth import at_most, both, either, equal, negated, or_else, truth_of
-from gradmend.compiler.capture.values import Maybe, OneOf, Widened, is_scalar, is_traced, present, settled
+from gradmend.compiler.capture.values import Maybe, OneOf, Widened, is_scalar, is_traced, is_word, present, settled
 from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.sizes import Dim, Sym
@@ -133,11 +134,16 @@ def _chained(a: Any, b: Any) -> Listed:
     parts = [each if isinstance(each, Listed) else Listed(each) for each in (a, b)]
     if not any(part.is_staged for part in parts):
         return Listed([*a, *b])
+    for part in parts:
+        part.loans.before_copying()
     item = parts[0].layout().joined(parts[1].layout()).item  # type: ignore[attr-defined]
     lengths = [part.length for part in parts]
     columns = zip(*(part.columns_as(item, count) for part, count in zip(parts, lengths, strict=True)), strict=True)
     chained = Listed.of_columns(item, [concatenate(pieces) for pieces in columns], lengths[0] + lengths[1])
     chained.token.shares_rows = True
+    chained.token.follow(parts[0].loans.leaders | parts[1].loans.leaders)
+    for held in (each for part in parts if not part.is_staged for each in part):
+        chained.loans.hold(held)
     return chained
 
 
@@ -184,7 +190,7 @@ def compare(kind: type, a: Any, b: Any) -> Any:
     if name in ("eq", "ne") and (a is None or b is None) and (isinstance(a, Maybe) or isinstance(b, Maybe)):
         return compare(ast.Is if name == "eq" else ast.IsNot, a, b)
     for choice, word in ((a, b), (b, a)):
-        if name in ("eq", "ne") and isinstance(choice, OneOf) and isinstance(word, str):
+        if name in ("eq", "ne") and isinstance(choice, OneOf) and (is_word(word) or isinstance(word, OneOf)):
             return truth_of(choice.equals(word)) if name == "eq" else negated(truth_of(choice.equals(word)))
     a, b = present(a), present(b)
     if dims := _as_sizes(a, b):
@@ -228,6 +234,8 @@ def _identical(a: Any, b: Any) -> Truth:
         return negated(a.tag)
     if a is None or b is None or a is Ellipsis or b is Ellipsis:
         return a is b
+    if any(isinstance(one, OneOf) and is_word(other) and not isinstance(other, str) for one, other in ((a, b), (b, a))):
+        return compare(ast.Eq, a, b)
     if (same := _same_record(a, b)) is not None:
         return same
     a, b = (present(each) if isinstance(each, (Callee, Chain, Widened)) else each for each in (a, b))
@@ -287,7 +295,7 @@ def _is_undecided(key: Any) -> bool:
 
 def _looked_up(table: dict[Any, Any], key: Any) -> Any:
     """A small dict's value for a word or an integer that is known only at run time."""
-    kind = str if isinstance(key, OneOf) else (int, np.integer)
+    kind = (str, Enum) if isinstance(key, OneOf) else (int, np.integer)
     if not 0 < len(table) <= SHORT or not all(isinstance(each, kind) for each in table):
         raise CannotRoll("a dict is read by a key that is known only at run time")
     cases = [(truth_of(compare(ast.Eq, key, each)), get_item(table, each)) for each in table]
@@ -303,7 +311,7 @@ def get_item(container: Any, key: Any) -> Any:
             tables.before_use(container, key)
         if _is_undecided(key):
             return _looked_up(container, key)
-    key = present(key)
+    key = key if isinstance(container, tables.Table) else present(key)
     if isinstance(container, (tuple, list)) and _is_undecided(key) and are_functions(container):
         at = builder().position(as_dim(key), len(container))
         return chosen([(equal(at, place), function) for place, function in enumerate(container)])
@@ -329,10 +337,18 @@ def get_item(container: Any, key: Any) -> Any:
 
 
 def set_item(container: Any, key: Any, value: Any) -> None:
-    container, key = present(container), present(key)
+    container = present(container)
+    if type(container) is dict and isinstance(key, OneOf) and all(word in container for word in key.words):
+        for word in key.words:
+            with builder().within(word):
+                branch(truth_of(key.equals(word)), functools.partial(set_item, container, word, value))
+        return
+    key = key if isinstance(key, OneOf) and isinstance(container, (dict, tables.Table)) else present(key)
     if type(container) is dict:
         tables.before_use(container, key, may_add=not holds_traced(key) and real(key) not in container)
-    if isinstance(container, Listed):
+    if isinstance(container, Listed) and isinstance(key, slice):
+        list_methods.assign_slice(container, key, value)
+    elif isinstance(container, Listed):
         container[key] = value
     elif isinstance(container, Surface) or hasattr(container, "_as_array"):
         container[key] = value.beside(container[key]) if isinstance(value, Widened) else present(value)

@@ -213,3 +213,29 @@ def joined(join: Any, parts: Any, *args: Any, **kwargs: Any) -> Any:
     for place in range(1, len(parts)):
         whole = join((whole, parts[place]), *args, **kwargs)
     return whole
+
+
+def flattened(sources: Any) -> Any:
+    for source in sources:
+        yield from source
+
+
+def count(items: Any, sought: Any) -> Any:
+    return sum(int(item == sought) for item in items)
+
+
+def rotate(items: Any, steps: Any) -> None:
+    if items:
+        before = items[:]
+        for place in range(len(before)):
+            items[place] = before[(place - steps) % len(before)]
+
+
+def splice(target: Any, start: Any, size: Any, items: Any) -> None:
+    if len(items) == size:
+        for place, item in enumerate(items):
+            target[start + place] = item
+    else:
+        del target[start : start + size]
+        for place, item in enumerate(items):
+            target.insert(start + place, item)

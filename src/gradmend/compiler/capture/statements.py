@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gradmend.compiler import origins
 from gradmend.compiler.capture import definitions, exits, loops, objects, operators, patterns, table_prelude
 from gradmend.compiler.capture.branches import Truth, Variable, branch
 from gradmend.compiler.capture.builder import builder
@@ -24,6 +25,7 @@ from gradmend.compiler.capture.values import NOTHING, UNBOUND, is_scalar, peeked
 from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.surface import Surface
 
+_REPORTS = {"warn", "warning", "debug", "info", "error"}
 _QUIET_CONTEXTS = {"errstate", "catch_warnings", "name_scope", "named_scope", "nullcontext", "printoptions"}
 
 
@@ -92,13 +94,21 @@ def _return(node: ast.Return, frame: Frame) -> None:
     frame.set(exits.RETURN, True)
 
 
+def _only_reports(callee: ast.expr, frame: Frame) -> bool:
+    """Whether it is `print`, or in a branch a warning or a line of a log."""
+    if isinstance(callee, ast.Name) and evaluate(callee, frame) is print:
+        return True
+    if all(region.construct.is_loop for region in builder().regions[1:]) or _label(callee) not in _REPORTS:
+        return False
+    is_plain = isinstance(callee.value if isinstance(callee, ast.Attribute) else callee, ast.Name)
+    return is_plain and origins.package_of(evaluate(callee, frame)) in ("warnings", "_warnings", "logging")
+
+
 def _expression(node: ast.Expr, frame: Frame) -> None:
     made = node.value
-    is_print = isinstance(made, ast.Call) and isinstance(made.func, ast.Name) and evaluate(made.func, frame) is print
-    if not is_print:
+    if not isinstance(made, ast.Call) or not _only_reports(made.func, frame):
         evaluate(made, frame)
         return
-    assert isinstance(made, ast.Call)
     b = builder()
     b.guards.is_repeatable = False
     if {"pop", "popleft", "next", "NamedExpr"} & {_label(each) for each in ast.walk(made)}:
@@ -115,7 +125,7 @@ def _expression(node: ast.Expr, frame: Frame) -> None:
         # Most are warnings that never show. A call that reaches one runs as Python.
         if all(region.construct.is_loop for region in b.regions[1:]):
             raise Unsupported("`print` is called inside a loop")
-        b.require(b.lift(False), ValueError, "`print` is reached", assumed=True)
+        b.require(b.lift(False), ValueError, "a message is reached", assumed=True)
 
 
 def _label(node: ast.AST) -> str:
@@ -152,7 +162,7 @@ def _update(node: ast.AugAssign, frame: Frame) -> None:
         arrive(target, frame)
         old = operators.get_item(container, key)
         held = objects.get_attribute(container, "held") if isinstance(container, table_prelude.Dict) else container
-        new = updated(held.for_update(old) if isinstance(held, Listed) else old)
+        new = updated(held.loans.for_update(old) if isinstance(held, Listed) else old)
         # Only Python's own containers are sure to have handed out the item itself, and not a copy.
         if new is not old or not isinstance(container, (list, tuple, dict)):
             operators.set_item(container, key, new)
@@ -176,7 +186,7 @@ def _body(node: ast.For | ast.While, frame: Frame) -> Body:
         run_block(node.body, frame)
         exits.clear(frame, exits.CONTINUE)
 
-    return Body(frame, step, assigned, kept_on(node, "can stop", definitions.can_stop))
+    return Body(frame, step, assigned, frame.may_be_left or kept_on(node, "can stop", definitions.can_stop))
 
 
 def _updates_in_place(frame: Frame, name: str) -> bool:

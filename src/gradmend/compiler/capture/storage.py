@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradmend.compiler.capture.facts import CHANGES_PILES, CannotRoll
+from gradmend.compiler.capture.facts import CHANGES_PILES, VIEWS, CannotRoll, Key
 from gradmend.compiler.capture.regions import Construct, Region
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Index, Kind, Span, Value
@@ -42,6 +42,13 @@ class Storage:
         self.is_read_only = False
         # It stands for a real array or has been copied into a list, which a write here would not reach.
         self.is_lent = False
+        # The list that gave out this copy of an item.
+        self.lender: Key = None
+        # A list has a leader, which is written when an item is changed in place. Copies of its items follow it.
+        self.leaders: set[Storage] = set()
+        self.followers: set[Storage] = set()
+        # For a list's rows: its leader.
+        self.written_with: Storage | None = None
         # While this loop is open, it stands for part of a buffer that a write here would not reach.
         self.frozen_in: Region | None = None
         # For a list: two of its rows may be the same list.
@@ -133,6 +140,9 @@ class Storage:
         if any(each.is_read_only for each in (self, *self.twins)):
             raise Unsupported("an array that outlives the call is changed in place")
         if any(each.is_lent for each in (self, *self.twins)):
+            facts = self.builder.facts
+            if self.lender is not None and facts.lets_lengths_vary() and not facts.get(VIEWS, self.lender):
+                raise facts.restart_with(VIEWS, self.lender)
             raise CannotRoll("an array that is held in a list, or outside the function, is changed in place")
         if any(each.frozen_in is not None and each.frozen_in.is_open for each in (self, *self.twins)):
             raise self.builder.facts.restart_with(CHANGES_PILES)
@@ -142,13 +152,15 @@ class Storage:
         if self.is_stale or not self.home.is_open:
             raise CannotRoll(ALIASED)
         self.was_written = True
+        if self.written_with is not None:
+            self.written_with.note_write()
         for region in self.builder.regions_inside(self.home)[:1] if self.is_in_order else ():
             self._writers.add(region.construct)
             region.construct.afterwards.append(self._writers.clear)
         for region in self.builder.regions_inside(self.home):
             inner = self.builder.loop_inside(region)
             region.written.setdefault(self, self.builder.tick() if inner is None else inner.opened_at)
-        for twin in self.twins:
+        for twin in (*self.twins, *self.followers):
             twin.go_stale(self.builder.loop_inside(twin.home), self)
 
     def go_stale(self, loop: Region | None, written: Storage | None = None) -> None:
@@ -162,6 +174,13 @@ class Storage:
             for twin in {other, *other.twins} - {self}:
                 self.twins.add(twin)
                 twin.twins.add(self)
+                self.follow(twin.leaders)
+
+    def follow(self, leaders: set[Storage]) -> None:
+        for leader in list(leaders):
+            for each in (self, *self.twins):
+                each.leaders.add(leader)
+                leader.followers.add(each)
 
     def describe(self, **fields: Any) -> Storage:
         self.__dict__.update(fields)
@@ -171,6 +190,6 @@ class Storage:
 def spoil_twins_across_iterations(loop: Region) -> None:
     """A twin made late in the body still sees the next iteration's writes."""
     for storage in loop.written:
-        for twin in storage.twins:
+        for twin in (*storage.twins, *storage.followers):
             if twin.home.is_open and twin.home.depth < loop.depth:
                 twin.go_stale(loop, storage)

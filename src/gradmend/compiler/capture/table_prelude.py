@@ -1,4 +1,4 @@
-"""Dicts and sets whose keys are numbers known only at run time: hash tables, as Python for capture to follow."""
+"""Dicts and sets whose keys are known only at run time: hash tables, as Python for capture to follow."""
 
 from typing import Any
 
@@ -23,6 +23,8 @@ def _hashed(key: Any) -> Any:
         for part in key:
             total = total * 1009 + _hashed(part)
         return total
+    if isinstance(key, str):
+        return 0
     assert abs(key + 0) < 2**40
     return int(key)
 

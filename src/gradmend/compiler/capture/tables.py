@@ -14,7 +14,7 @@ from gradmend.compiler.capture.layouts import ANYTHING
 from gradmend.compiler.capture.objects import born, real
 from gradmend.compiler.capture.room import spare_rows
 from gradmend.compiler.capture.table_prelude import Table
-from gradmend.compiler.capture.values import is_scalar, is_traced
+from gradmend.compiler.capture.values import OneOf, is_scalar, is_traced
 from gradmend.compiler.errors import NeedsValue, Unsupported
 
 
@@ -45,9 +45,10 @@ def before_use(container: Any, key: Any, may_add: bool = False) -> None:
     """A key that is known only at run time, or that comes or goes inside a loop or branch, calls for a table."""
     b = builder()
     parts = key if isinstance(key, tuple) else (key,)
-    if id(container) not in b.births or not parts or not all(map(is_scalar, parts)):
+    if id(container) not in b.births or not all(is_scalar(part) or isinstance(part, (str, OneOf)) for part in parts):
         return
-    if any(map(is_traced, parts)) or (may_add and b.born[id(container)][1] is not b.region):
+    is_undecided = any(is_traced(part) or isinstance(part, OneOf) for part in parts)
+    if is_undecided or (may_add and b.born[id(container)][1] is not b.region):
         _ask_for_table(b.births[id(container)])
 
 
@@ -68,7 +69,7 @@ def set_(items: Any = ()) -> Any:
 
 
 def _only_as_table() -> Any:
-    raise NeedsValue("a `defaultdict` or a `Counter` is compiled only with numbers for keys")
+    raise NeedsValue("a `defaultdict` or a `Counter` is compiled only with numbers or strings for keys")
 
 
 def default_dict(missing: Any) -> Any:

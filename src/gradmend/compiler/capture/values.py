@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -51,15 +52,18 @@ class Maybe(Unusable):
 
 @dataclass(eq=False)
 class OneOf(Unusable):
-    """`words[place]`. It can only be compared."""
+    """`words[place]`. It can only be compared, or called."""
 
-    words: tuple[str, ...]
+    words: tuple[Any, ...]
     place: StagedArray
 
     def present(self) -> Any:
-        raise CannotRoll("which string a variable holds depends on the data or the iteration")
+        raise CannotRoll("which string or function a variable holds depends on the data or the iteration")
 
-    def equals(self, word: str) -> Any:
+    def equals(self, word: Any) -> Any:
+        if isinstance(word, OneOf):
+            places = np.array([self.words.index(each) if each in self.words else -1 for each in word.words])
+            return self.place == builder().lift(places)[word.place]
         return word in self.words and self.place == self.words.index(word)
 
 
@@ -150,6 +154,11 @@ def _settled_scalar(scalar: StagedArray) -> Any:
         weak, scalar = scalar.weak, scalar._copied()
         scalar.weak = weak
     return builder().size_of(scalar) if scalar.weak and scalar.kind == "int" else scalar
+
+
+def is_word(value: Any) -> bool:
+    """Whether it is one of the objects that a `OneOf` can choose among."""
+    return isinstance(value, (str, Enum, FunctionType, BuiltinFunctionType, np.ufunc, type(np.sum)))
 
 
 def is_traced(value: Any) -> bool:

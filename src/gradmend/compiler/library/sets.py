@@ -11,16 +11,17 @@ from gradmend.compiler.library.indexing import gathered, true_positions
 from gradmend.compiler.library.joining import concatenate
 from gradmend.compiler.library.registry import numpy
 from gradmend.compiler.library.selection import isin
-from gradmend.compiler.library.sorting import argsort
+from gradmend.compiler.library.sorting import argsort, lexsort
 from gradmend.compiler.library.values import INT, Traced, asarray, detached, known, sampled
 
 
 def _groups(x: Traced) -> list[Traced]:
-    """For a vector: where each distinct value is first, which of them each element is, and how many there are."""
-    (size,), order = x.shape, argsort(x)
+    """For elements or rows: where each distinct one is first, which of those each is, and how many there are."""
+    size, order = x.shape[0], argsort(x) if x.ndim == 1 else lexsort(x.T[::-1])
     ranked = gathered(detached(x), 0, order)
     before = gathered(ranked, 0, iota(size) - (iota(size) > 0))
-    is_new = (iota(size) == 0) | ((ranked != before) & ~isnan(before))
+    differs = (ranked != before) & ~isnan(before) if x.ndim == 1 else (ranked != before).any(1)
+    is_new = (iota(size) == 0) | differs
     (starts,) = true_positions(is_new)
     inverse = zeros((size,), INT)
     inverse._scatter((order,), is_new.cumsum() - 1, False)
@@ -36,6 +37,8 @@ def unique(
     if known(detached(x)) is None and (axis is None or x.ndim == 1):
         first, inverse, counts = _groups(flattened(x))
         inverse = inverse.reshape(x.shape)
+    elif known(detached(x)) is None and x.ndim == 2:
+        first, inverse, counts = _groups(x.T if one_axis(axis, 2) else x)
     else:
         found = np.unique(sampled(x, "the length of np.unique's result"), True, True, True, axis)
         first, inverse, counts = map(asarray, found[1:])

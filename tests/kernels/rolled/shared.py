@@ -371,6 +371,24 @@ def array_in_a_joined_list(x, w):
     return np.array(others)
 
 
+def item_listed_again_after_its_update(x, w):
+    items = [w * 1.0]
+    for row in x:
+        items[-1] *= row
+        items.append(items[-1])
+    return np.array(items)
+
+
+def item_changed_in_the_next_iteration(x, w):
+    pairs, current = ([(w * 3, 1.0)], w * 2)
+    for row in x:
+        current[0] += 1
+        if row[1] > -0.5:
+            current = pairs[-1][0]
+        pairs.append((row * w, row[0]))
+    return sum((pair[0] for pair in pairs))
+
+
 def one_array_listed_many_times(x, w):
     y = w * 1.0
     o = [y for r in x]

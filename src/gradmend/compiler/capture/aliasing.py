@@ -41,7 +41,7 @@ def _check_exclusive(copies: list[Copied], loop: Region, starts: set[Storage]) -
     changed = [copy for copy in copies if any(each.was_written for each in _family(copy.loaded) - starts)]
     feeding = _feeding(changed, copies)
     for copy in feeding:
-        if _older(_family(copy.ends), loop) - starts:
+        if _older(_family(copy.ends), loop) - starts or any(each.is_lent for each in _family(copy.ends)):
             raise CannotRoll(ALIASED)
         for other in copies:
             if other is not copy and (set(copy.ends) & _family(other.ends) or set(copy.starts) & _family(other.starts)):

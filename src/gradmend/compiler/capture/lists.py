@@ -288,8 +288,7 @@ class Listed(list[Any]):
         self._visit()
         wanted = layout_of(value)
         if self.parent is not None:
-            if self.token.shares_rows:
-                raise CannotRoll("the rows of a list of lists may be one list")
+            self.parent.loans.before_row_changes()
             if not fits(wanted, self.item):
                 self._widen(wanted)
             return

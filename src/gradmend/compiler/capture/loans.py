@@ -95,11 +95,20 @@ class Loans:
             if any(each in loop.written for loop in loops for each in (storage, *storage.twins)):
                 raise CannotRoll(_CHANGED)
             token.shares_rows |= bool(loops) or storage.is_lent or storage.is_read_only or bool(storage.twins)
-            if self.gives_views and token.shares_rows:
+            if token.shares_rows and (self.gives_views or self._changes_in_a_loop()):
                 raise CannotRoll(_CHANGED)
             token.follow(storage.leaders - {self._leader})
             storage.follow({self._leader})
             storage.is_lent = True
+
+    def _changes_in_a_loop(self) -> bool:
+        return any(region.construct.is_loop and self._leader in region.written for region in builder().regions)
+
+    def before_row_changes(self) -> None:
+        """For a list of lists."""
+        if self.owner.token.shares_rows:
+            raise CannotRoll("the rows of a list of lists may be one list")
+        self._leader.note_write()
 
     def moved_to(self, columns: list[StagedArray]) -> None:
         self.recall_rows()

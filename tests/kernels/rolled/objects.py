@@ -236,6 +236,22 @@ def ordered_pairs(x, w):
     return total + sum((a[0] * b[1] for a, b in itertools.combinations_with_replacement(x, 2)))
 
 
+def list_replaced_or_appended_to(x, w):
+    items = [w[0], w[1]]
+    if x[0, 0] > 0:
+        items = [w[2]]
+    else:
+        items.append(x[1] @ w)
+    run, total = ([], 0.0)
+    for v in x @ w:
+        if v > 0.5:
+            total += sum(run) ** 2
+            run = []
+        else:
+            run.append(v)
+    return total + sum(items)
+
+
 def _windows(v, k):
     for i in range(len(v) - k + 1):
         yield v[i : i + k]

@@ -379,6 +379,15 @@ def item_listed_again_after_its_update(x, w):
     return np.array(items)
 
 
+def shared_item_joined_on_and_updated(x, w):
+    items, y = ([row * w for row in x], w * 3)
+    for row in x:
+        items[-1] += 1
+        if row[1] > 0:
+            items = items + [y]
+    return sum(items)
+
+
 def item_changed_in_the_next_iteration(x, w):
     pairs, current = ([(w * 3, 1.0)], w * 2)
     for row in x:

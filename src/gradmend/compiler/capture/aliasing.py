@@ -40,7 +40,10 @@ def _check_exclusive(copies: list[Copied], loop: Region, starts: set[Storage]) -
     """A carried array is changed in place, so at no time may another name share it."""
     changed = [copy for copy in copies if any(each.was_written for each in _family(copy.loaded) - starts)]
     feeding = _feeding(changed, copies)
+    changes_items = any(each.has_changed_items for copy in changed for each in _family(copy.loaded))
     for copy in feeding:
+        if changes_items and any(each.shares_rows for each in _family(copy.ends)):
+            raise CannotRoll(ALIASED)
         if _older(_family(copy.ends), loop) - starts or any(each.is_lent for each in _family(copy.ends)):
             raise CannotRoll(ALIASED)
         for other in copies:
@@ -70,6 +73,7 @@ def pair_results(results: dict[Copied, list[Storage]], copies: list[Copied], loo
             shared |= set(theirs) if other is not copy and set(copy.ends) & _family(other.ends) else set()
         for storage in storages:
             storage.is_lent |= any(each.is_lent for each in ends)
+            storage.shares_rows |= any(each.shares_rows for each in ends)
             storage.follow(_leaders(list(ends)))
             for each in shared:
                 if not each.is_stale:

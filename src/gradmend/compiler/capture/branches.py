@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +33,22 @@ class _Arm:
     region: Region
     result: Any
     assigned: dict[Variable, Any]
+
+    @contextmanager
+    def reopened(self) -> Iterator[None]:
+        """With its variables as it left them, because a list's length and an object's fields are among those."""
+        outside = {(frame, name): frame.entry(name) for frame, name in self.assigned}
+        _install(self.assigned)
+        try:
+            with builder().reopened(self.region):
+                yield
+        finally:
+            _install(outside)
+
+
+def _install(entries: dict[Variable, Any]) -> None:
+    for (frame, name), entry in entries.items():
+        frame.entries[name] = entry
 
 
 def branch(condition: Truth, then: Callable[[], Any], otherwise: Callable[[], Any] = lambda: None) -> None:
@@ -68,8 +85,7 @@ class _Merger:
             region.finish()
         b.node, b.site = place
         assigned = {(frame, name): frame.entry(name) for frame, name in region.journal}
-        for (frame, name), before in region.journal.items():
-            frame.entries[name] = before
+        _install(region.journal)
         return _Arm(region, result, assigned)
 
     def finish(self, wants_result: bool) -> Any:
@@ -108,10 +124,9 @@ class _Merger:
             return lambda: Expired(lambda: CannotRoll(reason, site))
 
     def _stored_in(self, memory: InMemory, entries: list[Any]) -> bool:
-        b = builder()
         for arm, entry in zip(self.arms, entries, strict=True):
             if entry is not memory:
-                with b.reopened(arm.region):
+                with arm.reopened():
                     if not memory.accepts(value := value_of(entry)):
                         return False
                     memory.store(value)
@@ -121,7 +136,7 @@ class _Merger:
         results = []
         for arm, value in zip(self.arms, values, strict=True):
             try:
-                with builder().reopened(arm.region):
+                with arm.reopened():
                     results.append(action(value))
             except CannotRoll as error:
                 raise Mismatch(error.reason) from None

@@ -80,10 +80,10 @@ class Loans:
         """For `items[key] += ...`: an array to change and put back. No other copy of a row can be read after that."""
         if not (isinstance(item, StagedArray) and item.storage.is_lent) or self._leader not in item.storage.leaders:
             return item
-        if self.owner.token.shares_rows or self.owner.parent is not None:
+        if self._may_share() or self.owner.parent is not None:
             return item
         fresh = item._copied()
-        self._leader.note_write()
+        self._note_change()
         return fresh
 
     def hold(self, value: Any) -> None:
@@ -95,20 +95,30 @@ class Loans:
             if any(each in loop.written for loop in loops for each in (storage, *storage.twins)):
                 raise CannotRoll(_CHANGED)
             token.shares_rows |= bool(loops) or storage.is_lent or storage.is_read_only or bool(storage.twins)
+            token.shares_rows |= storage.written_with is not None
             if token.shares_rows and (self.gives_views or self._changes_in_a_loop()):
                 raise CannotRoll(_CHANGED)
             token.follow(storage.leaders - {self._leader})
+            token.follow(set() if storage.written_with is None else {storage.written_with})
             storage.follow({self._leader})
             storage.is_lent = True
+
+    def _may_share(self) -> bool:
+        token = self.owner.token
+        return any(each.shares_rows for each in (token, *token.twins))
+
+    def _note_change(self) -> None:
+        self.owner.token.has_changed_items = True
+        self._leader.note_write()
 
     def _changes_in_a_loop(self) -> bool:
         return any(region.construct.is_loop and self._leader in region.written for region in builder().regions)
 
     def before_row_changes(self) -> None:
         """For a list of lists."""
-        if self.owner.token.shares_rows:
+        if self._may_share():
             raise CannotRoll("the rows of a list of lists may be one list")
-        self._leader.note_write()
+        self._note_change()
 
     def moved_to(self, columns: list[StagedArray]) -> None:
         self.recall_rows()

@@ -53,6 +53,7 @@ class Storage:
         self.frozen_in: Region | None = None
         # For a list: two of its rows may be the same list.
         self.shares_rows = False
+        self.has_changed_items = False
         self.was_written = False
         self.twins: set[Storage] = set()
         # Whether NumPy is certain to have it in C order, so that a reshape of it is a view.

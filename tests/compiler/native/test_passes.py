@@ -69,3 +69,39 @@ def test_indices_are_all_checked_before_a_later_loop_uses_them(eager_schedule):
 
     with pytest.raises(IndexError):
         value_and_gradient(backwards, np.ones(4), np.array([0] * 40 + [2**40]))
+
+
+def branches_on_a_sum(x, p):
+    out, ranks, seen = np.zeros(len(x)), np.zeros(len(x), int), 0
+    for i in range(len(x)):
+        level = p[1]
+        if x[i].sum() < 1.0:
+            level, seen = p[0], seen + 1
+        ranks[i] = seen
+        for _ in np.ndindex(30, 100):
+            level = 0.001 * level**2 + 0.999 * level
+        out[i] = level
+    return out, ranks
+
+
+def indexes_by_a_running_total(x, p):
+    out, running = np.zeros(len(x)), np.zeros_like(x)
+    for i in range(len(x)):
+        total = 0.0
+        for k in range(x.shape[1]):
+            total = total + x[i, k]
+            running[i, k] = total
+        level = p[int(total)]
+        for _ in np.ndindex(30, 100):
+            level = 0.001 * level**2 + 0.999 * level
+        out[i] = level
+    return out, running
+
+
+@pytest.mark.parametrize("batch", [2, 40])
+@pytest.mark.parametrize("function", [branches_on_a_sum, indexes_by_a_running_total])
+def test_the_gradient_follows_the_value_where_the_order_of_a_sum_decides(function, batch):
+    x, p = np.zeros((batch, 64)), np.array([0.5, -0.5])
+    x[:, :10] = 0.1
+    (out, *_), (*_, by_p) = value_and_gradient(function, x, p)
+    assert (by_p != 0).tolist() == [out[0] > 0, out[0] < 0]

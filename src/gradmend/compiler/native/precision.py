@@ -38,7 +38,7 @@ class _Watch:
     """Over one of the two passes."""
 
     def __init__(self) -> None:
-        self.futile, self.has_gained = 0, False
+        self.futile = 0
 
     def doubts(self, results: Sequence[np.ndarray | None]) -> bool:
         if _are_finite(results):
@@ -47,17 +47,18 @@ class _Watch:
         return self.futile < _PATIENCE
 
     def prefers(self, second: Sequence[np.ndarray | None], first: Sequence[np.ndarray | None]) -> bool:
-        self.has_gained = is_better = _finite_count(second) > _finite_count(first)
+        is_better = _finite_count(second) > _finite_count(first)
         self.futile = 0 if is_better else self.futile + 1
         return is_better
 
 
 class SingleFirst:
-    """A `HostFunction` with results in single precision. The double kernel is compiled when it is first needed."""
+    """A `HostFunction` with results in single precision. Once it has needed double, it stays there."""
 
     def __init__(self, single: Kernel, compile_double: Callable[[], Kernel]) -> None:
         self.single, self._compile_double = single, compile_double
         self._values, self._gradients = _Watch(), _Watch()
+        self._has_needed_double = False
 
     @cached_property
     def _double(self) -> Kernel:
@@ -68,21 +69,24 @@ class SingleFirst:
         return _narrowed(outputs), lambda cotangents: _narrowed(pullback(cotangents))
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[list[np.ndarray], Pullback]:
+        if self._has_needed_double:
+            return self._in_double(inputs)
         try:
             outputs, pullback = self.single(inputs)
         except (ArithmeticError, IndexError, ValueError, Unsupported):
             # Such as the logarithm of what has underflowed. A true error comes again.
             return self._in_double(inputs)
         if self._values.doubts(outputs) and self._values.prefers((second := self._in_double(inputs))[0], outputs):
+            self._has_needed_double = True
             return second
         return outputs, partial(self._pulled_back, pullback)
 
     def _pulled_back(self, pullback: KernelPullback, cotangents: Sequence[np.ndarray]) -> Sequence[np.ndarray | None]:
-        if self._gradients.has_gained:
-            return self._in_double(pullback.inputs)[1](cotangents)
         gradients = pullback(cotangents)
         # A loss scale that has overflowed on purpose is not this function's trouble.
         if self._gradients.doubts(gradients) and _are_finite(cotangents):
             second = self._in_double(pullback.inputs)[1](cotangents)
-            return second if self._gradients.prefers(second, gradients) else gradients
+            if self._gradients.prefers(second, gradients):
+                self._has_needed_double = True
+                return second
         return gradients

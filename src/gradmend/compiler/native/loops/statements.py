@@ -41,6 +41,8 @@ class Memory:
     kept: int | None = None
     # It holds integers that fit 32 bits.
     narrow: bool = False
+    # No more of its updates may become adding stores, because a replay has to round as the forward pass did.
+    keeps_order: bool = False
 
     @property
     def is_local(self) -> bool:

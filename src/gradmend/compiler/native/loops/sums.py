@@ -57,7 +57,7 @@ class _Updates:
 
     def _update(self, b: Builder, store: Store, current: Current, loads: Counter[Memory]) -> bool:
         olds = [load.out for load in current.get(store.memory, ()) if load.at == store.at]
-        for old in olds if loads[store.memory] else ():
+        for old in olds if loads[store.memory] and not store.memory.keeps_order else ():
             # Regrouping a longer sum is left to memory that the loop only adds to.
             term = self._term(b, store.value, old, _LONGEST_SUM if loads[store.memory] == 1 else 1)
             if term is not None:

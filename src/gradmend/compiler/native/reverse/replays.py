@@ -13,15 +13,16 @@ from gradmend.compiler.native.loops.statements import (
     Block,
     Check,
     For,
+    Let,
     Load,
     Memory,
     Statement,
     Store,
     blocks_of,
     made_in,
-    needs,
     rewrite,
     walk,
+    written_in,
 )
 from gradmend.compiler.native.reverse.tape import Path, Tape
 
@@ -29,6 +30,7 @@ from gradmend.compiler.native.reverse.tape import Path, Tape
 _LEAST_SPARED, _MOST_LEFT = 2_000_000, 0.4
 # Writing an element to a long tape and reading it back takes as long as this many statements in vector lanes.
 _STEPS_AN_ELEMENT = 40
+_JUMPING = {"floor", "ceil", "rint", "sign", "remainder", "floor_divide", "arctan2"}
 
 
 def _loads(block: Block, path: Path) -> Iterator[tuple[Load, Path]]:
@@ -51,10 +53,14 @@ def _own_edges(block: Block, inside: set[Holder]) -> list[Edge]:
     return [edge for edge in influence_edges(block) if not isinstance(edge[1], Memory) or edge[1] in inside]
 
 
-def _unsure(block: Block, inside: set[Holder]) -> set[Holder]:
-    """What hangs on a sum, which a replay may add up in another order."""
-    sums = [s.memory for s in walk(block) if isinstance(s, Store) and s.add and s.memory.kind == "float"]
-    return reached(_own_edges(block, inside), inside.intersection(sums))
+def _may_decide_otherwise(block: Block, inside: set[Holder]) -> bool:
+    """Whether a branch, an index or a jump in value hangs on a sum, which a replay may add up in another order."""
+    statements = list(walk(block))
+    sums = [s.memory for s in statements if isinstance(s, Store) and s.add and s.memory.kind == "float"]
+    unsure = reached(_own_edges(block, inside), inside.intersection(sums))
+    jumps = [s.out for s in statements if isinstance(s, Let) and (s.out.kind != "float" or s.op in _JUMPING)]
+    # One that feeds only a check is harmless, since a replay checks nothing.
+    return not written_in(block).isdisjoint(reached(influence_edges(block), unsure.intersection(jumps)))
 
 
 def _steps(block: Block) -> float:
@@ -66,12 +72,10 @@ def is_worth_replaying(loop: For, points: dict[Load, Path], tape: Tape) -> bool:
     inside = made_in(loop.body)
     if any(isinstance(s, For) and s.running and s.running not in inside for s in walk(loop.body)):
         return False
+    if _may_decide_otherwise(loop.body, inside):
+        return False
     if not points:
         return True
-    # A replay that took another way than the forward pass would read a checkpoint that was never saved.
-    unsure = _unsure(loop.body, inside)
-    if any(unsure.intersection(needs(step)) for path in points.values() for step in path):
-        return False
     wanted = reached((edge[::-1] for edge in _own_edges(loop.body, inside)), tape.saved & inside)
     trial = Tape()
     for load in (load for load in points if load.out in wanted):
@@ -86,15 +90,15 @@ def is_worth_replaying(loop: For, points: dict[Load, Path], tape: Tape) -> bool:
 
 
 def as_replay(block: Block, substitutes: dict[Load, Load]) -> Block:
-    """One iteration without its effects. It checks for itself only what it might round differently."""
-    block = rewrite(block, lambda s: [substitutes[s]] if isinstance(s, Load) and s in substitutes else None)
+    """One iteration without its effects and its checks."""
     inside = made_in(block)
-    unsure = _unsure(block, inside)
-    checked = (s for s in walk(block) if any(isinstance(inner, Check) for inner in walk([s])))
-    checks = any(unsure.intersection(needs(s)) for s in checked)
+    for memory in inside:
+        if isinstance(memory, Memory):
+            memory.keeps_order = True
 
     def rule(s: Statement) -> Block | None:
-        is_effect = s.memory not in inside if isinstance(s, Store) else isinstance(s, Check) and not checks
-        return [] if is_effect else None
+        if isinstance(s, Check) or (isinstance(s, Store) and s.memory not in inside):
+            return []
+        return [substitutes[s]] if isinstance(s, Load) and s in substitutes else None
 
     return rewrite(block, rule)

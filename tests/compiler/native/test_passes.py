@@ -101,7 +101,15 @@ def indexes_by_a_running_total(x, p):
 @pytest.mark.parametrize("batch", [2, 40])
 @pytest.mark.parametrize("function", [branches_on_a_sum, indexes_by_a_running_total])
 def test_the_gradient_follows_the_value_where_the_order_of_a_sum_decides(function, batch):
-    x, p = np.zeros((batch, 64)), np.array([0.5, -0.5])
+    x, p = np.zeros((batch, 1024)), np.array([0.5, -0.5])
     x[:, :10] = 0.1
     (out, *_), (*_, by_p) = value_and_gradient(function, x, p)
     assert (by_p != 0).tolist() == [out[0] > 0, out[0] < 0]
+
+
+def test_norms_of_all_pairs_save_nothing_for_each_pair():
+    def nearest(x, w):
+        return sum(min(np.linalg.norm(a - b) for b in w) + sum(np.exp(-np.std(a * b)) for b in w) for a in x)
+
+    forward, _ = scheduled(nearest, *normal((1000, 50), (2000, 50)))
+    assert not [shape for shape, kept in scratch_arrays(forward) if kept and "," in shape]

@@ -15,7 +15,7 @@ from gradmend.compiler.native.loops.fusion import fuse
 from gradmend.compiler.native.loops.scalarise import scalarise
 from gradmend.compiler.native.loops.simplify import simplify
 from gradmend.compiler.native.loops.statements import Alloc, Block, For, blocks_of, loaded_in, walk, written_in
-from gradmend.compiler.native.loops.sums import find_updates, promote
+from gradmend.compiler.native.loops.sums import find_updates, promote, select_without_branches
 from gradmend.compiler.native.loops.winners import separate_winners
 from gradmend.compiler.native.reverse.sweep import differentiate
 from gradmend.compiler.native.schedule.plan import schedule
@@ -51,7 +51,7 @@ def passes(interface: Interface) -> tuple[Block, Block]:
     """The forward and the backward pass as plain loops."""
     assumed = {code for code, op in enumerate(interface.requirements, 1) if op.params["assumed"]}
     block = simplify(scalarise(interface), unroll=True)
-    block = _through(block, find_updates, solve_counters, privatise, promote, find_updates)
+    block = _through(block, select_without_branches, find_updates, solve_counters, privatise, promote, find_updates)
     block = _through(block, partial(hoist_checks, assumed=assumed), separate_winners, without_needless_fills, fuse)
     sources = {place: interface.first_gradient + place for place in interface.differentiated}
     results = {interface.first_output + n: interface.first_cotangent + n for n in range(len(interface.graph.outputs))}

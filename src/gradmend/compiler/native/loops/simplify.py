@@ -217,7 +217,10 @@ class Copier(Builder):
         with self._nested(None) as otherwise:
             self.copy(branch.otherwise)
         self._forget(self._writes([branch]))
-        self.emit(If(condition, then, otherwise))
+        if self.block and isinstance(last := self.block[-1], If) and last.condition is condition:
+            self.block[-1] = If(condition, last.then + then, last.otherwise + otherwise)
+        else:
+            self.emit(If(condition, then, otherwise))
 
 
 def _length(block: Block) -> float:

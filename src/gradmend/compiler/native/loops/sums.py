@@ -24,6 +24,7 @@ from gradmend.compiler.native.loops.statements import (
     Store,
     made_in,
     rewrite,
+    use,
     values_of,
     walk,
     with_blocks,
@@ -93,15 +94,37 @@ class _Updates:
 
     def _choice(self, b: Builder, value: Scalar, old: Value) -> tuple[Scalar, Scalar] | None:
         """`(condition, new)` if `value` is `new` under that condition and `old` otherwise."""
-        let = self.lets.get(value) if isinstance(value, Value) and value.kind == "float" else None
-        if let is None or let.op not in ("where", "maximum", "minimum") or old not in let.args[-2:]:
+        let = next((self.lets[out] for out in values_of(value) if out in self.lets and use(out) == value), None)
+        choices = ("where", "maximum", "minimum") if old.kind == "float" else ("where",)
+        if let is None or let.op not in choices or use(old) not in let.args[-2:]:
             return None
         first, second = let.args[-2:]
-        new = second if first is old else first
+        keeps_first = first == use(old)
+        new = second if keeps_first else first
         if let.op == "where":
-            return (b.op("logical_not", let.args[0]) if first is old else let.args[0]), new
-        beats = b.op("less" if first is old else "less_equal", *((old, new) if let.op == "maximum" else (new, old)))
+            return (b.op("logical_not", let.args[0]) if keeps_first else let.args[0]), new
+        beats = b.op("less" if keeps_first else "less_equal", *((old, new) if let.op == "maximum" else (new, old)))
         return b.op("logical_or", beats, b.op("not_equal", new, new)), new
+
+
+def select_without_branches(block: Block) -> Block:
+    """With a branch that only picks among values as `where`, which shows when it picks the old one."""
+
+    def rule(branch: Statement) -> Block | None:
+        if not isinstance(branch, If):
+            return None
+        then, otherwise = (
+            {s.memory: s.value for s in arm if isinstance(s, Store) and not s.add and s.memory.is_cell}
+            for arm in (branch.then, branch.otherwise)
+        )
+        if then.keys() != otherwise.keys() or 2 * len(then) != len(branch.then) + len(branch.otherwise):
+            return None
+        b = Builder()
+        for cell, value in then.items():
+            b.store(cell, (), b.op("where", branch.condition, value, otherwise[cell]))
+        return b.block
+
+    return rewrite(block, rule)
 
 
 def find_updates(block: Block) -> Block:

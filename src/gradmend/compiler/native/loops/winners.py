@@ -12,7 +12,7 @@ from dataclasses import replace
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import symbol
 from gradmend.compiler.native.loops.builder import Builder
-from gradmend.compiler.native.loops.flow import gradient_edges, reached
+from gradmend.compiler.native.loops.flow import gradient_edges, may_decide_otherwise, reached
 from gradmend.compiler.native.loops.statements import (
     Block,
     Check,
@@ -61,6 +61,8 @@ def _recipe(loop: For, store: Store, path: Path) -> Block | None:
         writes_it = isinstance(statement, Store) and statement.memory in touched
         if writes_it and (statement not in included or statement.memory not in own):  # type: ignore[union-attr]
             return None
+    if may_decide_otherwise([*recipe, store]):
+        return None
     return rewrite(recipe, lambda statement: [] if isinstance(statement, Check) else None)
 
 

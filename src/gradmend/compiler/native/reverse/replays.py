@@ -8,12 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from gradmend.compiler.native.loops.estimates import trips
-from gradmend.compiler.native.loops.flow import Edge, Holder, influence_edges, reached
+from gradmend.compiler.native.loops.flow import may_decide_otherwise, own_edges, reached
 from gradmend.compiler.native.loops.statements import (
     Block,
     Check,
     For,
-    Let,
     Load,
     Memory,
     Statement,
@@ -22,7 +21,6 @@ from gradmend.compiler.native.loops.statements import (
     made_in,
     rewrite,
     walk,
-    written_in,
 )
 from gradmend.compiler.native.reverse.tape import Path, Tape
 
@@ -30,7 +28,6 @@ from gradmend.compiler.native.reverse.tape import Path, Tape
 _LEAST_SPARED, _MOST_LEFT = 2_000_000, 0.4
 # Writing an element to a long tape and reading it back takes as long as this many statements in vector lanes.
 _STEPS_AN_ELEMENT = 40
-_JUMPING = {"floor", "ceil", "rint", "sign", "remainder", "floor_divide", "arctan2"}
 
 
 def _loads(block: Block, path: Path) -> Iterator[tuple[Load, Path]]:
@@ -48,21 +45,6 @@ def checkpoints(path: Path, can_reload: Callable[[Load], bool]) -> dict[Load, Pa
     return {load: way for load, way in _loads(body, path) if load.memory not in inside and not can_reload(load)}
 
 
-def _own_edges(block: Block, inside: set[Holder]) -> list[Edge]:
-    """A replay stores nothing outside itself."""
-    return [edge for edge in influence_edges(block) if not isinstance(edge[1], Memory) or edge[1] in inside]
-
-
-def _may_decide_otherwise(block: Block, inside: set[Holder]) -> bool:
-    """Whether a branch, an index or a jump in value hangs on a sum, which a replay may add up in another order."""
-    statements = list(walk(block))
-    sums = [s.memory for s in statements if isinstance(s, Store) and s.add and s.memory.kind == "float"]
-    unsure = reached(_own_edges(block, inside), inside.intersection(sums))
-    jumps = [s.out for s in statements if isinstance(s, Let) and (s.out.kind != "float" or s.op in _JUMPING)]
-    # One that feeds only a check is harmless, since a replay checks nothing.
-    return not written_in(block).isdisjoint(reached(influence_edges(block), unsure.intersection(jumps)))
-
-
 def _steps(block: Block) -> float:
     return sum(1 + (trips(s) if isinstance(s, For) else 1) * sum(map(_steps, blocks_of(s))) for s in block)
 
@@ -72,11 +54,11 @@ def is_worth_replaying(loop: For, points: dict[Load, Path], tape: Tape) -> bool:
     inside = made_in(loop.body)
     if any(isinstance(s, For) and s.running and s.running not in inside for s in walk(loop.body)):
         return False
-    if _may_decide_otherwise(loop.body, inside):
+    if may_decide_otherwise(loop.body):
         return False
     if not points:
         return True
-    wanted = reached((edge[::-1] for edge in _own_edges(loop.body, inside)), tape.saved & inside)
+    wanted = reached((edge[::-1] for edge in own_edges(loop.body)), tape.saved & inside)
     trial = Tape()
     for load in (load for load in points if load.out in wanted):
         trial.save(load, points[load])

@@ -7,13 +7,14 @@ would be large may be *replayed*: each iteration runs forwards again, on a tape 
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Dim, symbol
 from gradmend.compiler.native.loops.builder import Builder
-from gradmend.compiler.native.loops.estimates import volume
+from gradmend.compiler.native.loops.estimates import trips, volume
 from gradmend.compiler.native.loops.flow import Holder, gradient_edges, reached
 from gradmend.compiler.native.loops.overlap import Timeline
 from gradmend.compiler.native.loops.statements import (
@@ -29,6 +30,7 @@ from gradmend.compiler.native.loops.statements import (
     Store,
     blocks_of,
     free_in,
+    has_loop,
     made_by,
     rewrite,
 )
@@ -39,6 +41,8 @@ from gradmend.compiler.primitives.elementwise import ELEMENTWISE
 
 # Elements that a loop may save within a replayed iteration before it is replayed too.
 _REPLAY_ALLOWANCE = 1024
+# Elements that stay in the caches, where reading them back is cheaper than any replay.
+_SHORT_TAPE = 250_000
 
 
 class _Program:
@@ -118,12 +122,22 @@ class _Sweep:
 
     def _choose_replays(self, block: Block, path: Path) -> None:
         for s in (statement for statement in block if statement not in self.program.replayed):
-            large = isinstance(s, For) and self.tape.nested_volumes[s] > self.allowance
-            if isinstance(s, For) and large and is_worth_replaying(s, self._checkpoints((*path, s)), self.tape):
+            if (
+                isinstance(s, For)
+                and self._saves_much(s, path)
+                and is_worth_replaying(s, self._checkpoints((*path, s)), self.tape)
+            ):
                 self.shared.worth_replaying.add(s)
             else:
                 for inner in blocks_of(s):
                     self._choose_replays(inner, (*path, s))
+
+    def _saves_much(self, loop: For, around: Path) -> bool:
+        if self.tape.nested_volumes[loop] > self.allowance:
+            return True
+        # The loops around it could not be replayed, so its own few values are saved for each of their iterations.
+        runs = math.prod(trips(outer) for outer in around if isinstance(outer, For))
+        return runs > 1 and has_loop(loop.body) and runs * self.tape.volumes[loop] > max(self.allowance, _SHORT_TAPE)
 
     def _can_reload(self, load: Load) -> bool:
         return load in self.substitutes or (load.memory in self.lasting and self.program.is_intact(load))

@@ -21,7 +21,8 @@ from gradmend.compiler.backend import backend_for
 Check = Callable[[Any], bool]
 
 _VALUES = (bool, int, str, bytes, type(None), range, type(Ellipsis))
-_FIXED = (ModuleType, type, np.ufunc, np.dtype, Enum)
+_INDEX_TRICKS = tuple(type(each) for each in (np.r_, np.c_, np.s_, np.mgrid, np.ogrid))
+_FIXED = (ModuleType, type, np.ufunc, np.dtype, Enum, *_INDEX_TRICKS)
 # What an object with one of these holds can be read without naming an attribute.
 _PROTOCOLS = ("__len__", "__getitem__", "__iter__", "__array__", "__float__", "__index__", "__bool__", "__next__")
 _MOST_ITEMS = 1000

@@ -189,6 +189,7 @@ def get_attribute(target: Any, name: str) -> Any:
     is_covered = (
         id(target) in builder().born or type(target) in _CONTAINERS or isinstance(target, (Listed, Shape, np.generic))
     )
+    is_covered |= isinstance(target, tuple) and name in getattr(target, "_fields", ())
     if id(target) in builder().attributes and described is not None:
         watched(getattr, type(target), name)
     return settled(getattr(target, name) if is_covered else watched(getattr, target, name))

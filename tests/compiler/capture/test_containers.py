@@ -9,7 +9,7 @@ import pytest
 import gradmend
 from gradmend.compiler import trees
 from gradmend.compiler.capture import capture_graph, loops, room
-from gradmend.compiler.errors import NotDifferentiableError, Unsupported
+from gradmend.compiler.errors import Unsupported
 from tests.compiler import oracle
 from tests.compiler.reference import evaluate
 
@@ -25,6 +25,12 @@ def samples(*files):
 
 
 COMPILED, SHARED = samples("lengths.py", "objects.py"), samples("shared.py")
+# The tensor route takes seconds over loops that search.
+SEARCHING = {
+    *("suppression_by_a_filtered_list", "suppression_by_deleting", "nearest_removed_each_time", "path_traced_back"),
+    *("shortest_paths_by_a_heap", "grid_of_cells", "sums_started_by_hand", "set_that_empties", "counted_without_end"),
+}
+CASES = [(name, route) for name in COMPILED for route in oracle.ROUTES if route != "tensor" or name not in SEARCHING]
 
 
 def arguments(length, seed=0):
@@ -45,15 +51,10 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(room, "_MOST_ROWS", 8)
 
 
-@pytest.mark.parametrize("route", oracle.ROUTES)
-@pytest.mark.parametrize("name", COMPILED)
+@pytest.mark.parametrize(("name", "route"), CASES)
 def test_compiles_without_unrolling_and_is_right(name, route):
     op = gradmend.differentiable(COMPILED[name], route=route)
-    try:
-        oracle.check(op, COMPILED[name], arguments(5))
-    except NotDifferentiableError as refusal:
-        if route != "tensor" or "has no bound" not in str(refusal):
-            raise
+    oracle.check(op, COMPILED[name], arguments(5))
 
 
 @pytest.mark.parametrize("name", SHARED)

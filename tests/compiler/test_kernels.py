@@ -26,6 +26,7 @@ def judge(name, scale, framework, mode, *, route=None, dtype=np.float64, all_ten
     op = gradmend.differentiable(module.kernel, route=route)
     judged = [at for at, place in enumerate(places) if place in module.WRT]
     check(given(op), given(module.kernel), values, framework, mode, judged)
+    return given(op.explain), values
 
 
 @pytest.mark.parametrize("name", PATHS)
@@ -34,8 +35,11 @@ def test_recorded(name):
 
 
 @pytest.mark.parametrize("name", PATHS)
-def test_other_arrays_as_tensors(name):
-    judge(name, 2, "torch", "eager", all_tensors=True)
+def test_compiled_with_the_other_arrays_as_tensors(name):
+    import torch
+
+    explain, values = judge(name, 2, "torch", "eager", all_tensors=True)
+    assert not explain(*map(torch.tensor, values)).startswith("recorded")
 
 
 @pytest.mark.parametrize("name", STAGED)

@@ -55,7 +55,7 @@ class Captured:
     # The frameworks whose own functions the graph calls.
     frameworks: set[str]
     # A check stands in for an `except` clause, or guards a guess at a length, so Python must be able to take over.
-    catches: bool
+    needs_fallback: bool
     guards: Guards
 
 
@@ -208,8 +208,8 @@ def _trace(builder: Builder, request: Request) -> Captured:
     extents = list(inputs.sizes.values())
     effects, guards = builder.effects, builder.guards
     guards.is_repeatable &= not (effects or builder.frameworks or request.folds_arrays)
-    catches = builder.has_caught or varies
-    return Captured(graph, sources, extents, structure, effects, builder.frameworks, catches, guards)
+    needs_fallback = builder.has_caught or varies
+    return Captured(graph, sources, extents, structure, effects, builder.frameworks, needs_fallback, guards)
 
 
 def _owned(argument: Any) -> Any:

@@ -42,7 +42,8 @@ _VIEWS: dict[int, Function] = {
 def with_aliasing(function: Any, general: Function) -> Function:
     """`general`, except that where `function` gives a view of a differentiated array, so does the result."""
     if function is np.diag:
-        return lambda v, k=0: (with_aliasing(np.diagonal, general) if np.ndim(v) == 2 else general)(v, k)
+        of_a_matrix = with_aliasing(np.diagonal, general)
+        return lambda v, k=0: (of_a_matrix if getattr(v, "ndim", None) == 2 else general)(v, k)
     if function is np.einsum:
         return lambda *args, **kwargs: _einsum(general, args, kwargs)
     if function is np.nditer:

@@ -195,7 +195,7 @@ class Call:
         default = np.dtype(np.float64 if self.framework is None else np.float32)
         dtype = (float_dtype_of(self.arrays) or default) if source is None else spec_of(source).dtype
         extents = tuple(roughly(spec_of(captured.sources[which]).shape[axis]) for which, axis in captured.extents)
-        setting = Setting(dtype, extents, forced=self.options.route, needs_fallback=captured.catches)
+        setting = Setting(dtype, extents, forced=self.options.route, needs_fallback=captured.needs_fallback)
         if self.framework is None:
             return setting
         barrier, on_accelerator = self.backend.host_barrier(self.tensors), self.backend.on_accelerator(self.tensors)

@@ -35,7 +35,7 @@ class Setting(NamedTuple):
     barrier: str | None = None
     on_accelerator: bool = False
     forced: str | None = None
-    # The function catches errors, so it must be possible to run it again as Python.
+    # The function catches errors or may outgrow its lists, so it must be possible to run it again as Python.
     needs_fallback: bool = False
 
     @property
@@ -86,7 +86,7 @@ class Planner:
         if setting.forced == NATIVE or (setting.needs_fallback and not setting.barrier and not setting.forced):
             if setting.barrier:
                 raise Unsupported(setting.barrier)
-            reason = "it was asked for" if setting.forced else "the function catches errors"
+            reason = "it was asked for" if setting.forced else "only machine code can hand a call back to Python"
             self.choices = {node: Choice(node.site, _what(node), NATIVE, reason) for node in nests}
             return self._whole(reason)
         self.choices = {node: self._for_nest(node) for node in nests}

@@ -1,6 +1,5 @@
 """SciPy's functions whose results have no gradient. Compiled code calls them as they are."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,10 @@ from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.library.registry import Namespace, only
 from gradmend.compiler.library.values import Traced, asarray, bind, floats
 
+optimize, ndimage = Namespace("scipy.optimize"), Namespace("scipy.ndimage")
 
-@Namespace("scipy.optimize")()
+
+@optimize()
 def linear_sum_assignment(cost_matrix: Any, maximize: bool = False) -> Any:
     costs = floats(cost_matrix)
     if costs.ndim != 2:
@@ -27,15 +28,12 @@ def _distances(function: str, mask: Any, wanted: tuple[Any, ...], **options: Any
     return bind("distance_transform", x != 0, function=function, options=tuple(options.items()))
 
 
-ndimage: Callable[..., Any] = Namespace("scipy.ndimage")
-
-
 @ndimage()
 def distance_transform_edt(
     input: Any, sampling: Any = None, return_distances: bool = True, return_indices: bool = False
 ) -> Traced:
     if sampling is not None:
-        steps = sampling if np.ndim(sampling) else [sampling] * np.ndim(input)
+        steps = sampling if np.ndim(sampling) else [sampling] * asarray(input).ndim
         if not all(isinstance(step, (int, float, np.number)) for step in steps):
             raise Unsupported("the sampling of a distance transform has to be plain numbers")
         sampling = tuple(map(float, steps))

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.array import Array
-from gradmend.compiler.capture.storage import Storage, whole
-from gradmend.compiler.ir.graph import Index, Span, Value
+from gradmend.compiler.capture.storage import Storage
+from gradmend.compiler.ir.graph import Index, Span, Value, whole
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, floor_divide, maximum, minimum
 from gradmend.compiler.primitives.structural import numpy_index
 

@@ -10,8 +10,7 @@ from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.facts import CannotRoll
 from gradmend.compiler.capture.frames import value_of
 from gradmend.compiler.capture.rows import blank
-from gradmend.compiler.capture.storage import whole
-from gradmend.compiler.ir.graph import Kind, Span, Value
+from gradmend.compiler.ir.graph import Kind, Span, Value, whole
 from gradmend.compiler.ir.sizes import Dim, Shape, values_in
 
 if TYPE_CHECKING:

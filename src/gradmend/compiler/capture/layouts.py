@@ -12,9 +12,8 @@ import numpy as np
 from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import WIDEST, builder
 from gradmend.compiler.capture.facts import CannotRoll, Restart
-from gradmend.compiler.capture.storage import whole
 from gradmend.compiler.capture.values import NOTHING, UNBOUND, Maybe, OneOf, Widened, is_same, is_word, settled
-from gradmend.compiler.ir.graph import Kind, Value
+from gradmend.compiler.ir.graph import Kind, Value, whole
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, maximum, upper_bound, values_in
 from gradmend.compiler.library import Complex, asarray
 from gradmend.compiler.library.values import as_kind, weakly

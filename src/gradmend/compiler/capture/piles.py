@@ -12,9 +12,9 @@ from gradmend.compiler.capture.facts import CHANGES_PILES, Restart
 from gradmend.compiler.capture.layouts import Layout, Number, layout_of
 from gradmend.compiler.capture.ragged import Ragged
 from gradmend.compiler.capture.room import Capacity, static_bound
-from gradmend.compiler.capture.storage import Storage, whole
+from gradmend.compiler.capture.storage import Storage
 from gradmend.compiler.ir import sizes
-from gradmend.compiler.ir.graph import Span, Value
+from gradmend.compiler.ir.graph import Span, Value, whole
 from gradmend.compiler.library import asarray
 from gradmend.compiler.library.axes import replaced
 

@@ -32,9 +32,9 @@ from gradmend.compiler.capture.lists import Listed
 from gradmend.compiler.capture.records import blank_record, kind_of_record
 from gradmend.compiler.capture.room import Capacity
 from gradmend.compiler.capture.rows import blank, holds_arrays, width_of
-from gradmend.compiler.capture.storage import whole
 from gradmend.compiler.capture.values import NOTHING, Maybe, settled
 from gradmend.compiler.ir import sizes
+from gradmend.compiler.ir.graph import whole
 from gradmend.compiler.ir.sizes import Dim
 from gradmend.compiler.library import asarray
 

@@ -23,10 +23,9 @@ from gradmend.compiler.capture.layouts import (
 )
 from gradmend.compiler.capture.room import require_room
 from gradmend.compiler.capture.rows import Rows, blank
-from gradmend.compiler.capture.storage import whole
 from gradmend.compiler.capture.values import NOTHING
 from gradmend.compiler.ir import sizes
-from gradmend.compiler.ir.graph import Value
+from gradmend.compiler.ir.graph import Value, whole
 from gradmend.compiler.ir.sizes import Dim, Shape
 from gradmend.compiler.library.axes import replaced
 

@@ -26,10 +26,9 @@ from gradmend.compiler.capture.layouts import (
     loaded,
 )
 from gradmend.compiler.capture.room import require_room
-from gradmend.compiler.capture.storage import whole
 from gradmend.compiler.capture.values import NOTHING
 from gradmend.compiler.ir import sizes
-from gradmend.compiler.ir.graph import Kind, Span, Value
+from gradmend.compiler.ir.graph import Kind, Span, Value, whole
 from gradmend.compiler.ir.sizes import Dim, Shape
 from gradmend.compiler.library import Complex
 from gradmend.compiler.library.joining import stack

@@ -9,7 +9,7 @@ import numpy as np
 from gradmend.compiler.capture.facts import CHANGES_PILES, VIEWS, CannotRoll, Key
 from gradmend.compiler.capture.regions import Construct, Region
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.ir.graph import Index, Kind, Span, Value
+from gradmend.compiler.ir.graph import Index, Kind, Value, whole
 from gradmend.compiler.ir.sizes import Dim, Shape
 from gradmend.compiler.primitives.structural import numpy_index
 
@@ -17,10 +17,6 @@ if TYPE_CHECKING:
     from gradmend.compiler.capture.builder import Builder
 
 ALIASED = "an array is changed in place and then read under another name, through a reshape or a carried variable"
-
-
-def whole(shape: Shape) -> Index:
-    return tuple(Span(0, 1, dim) for dim in shape)
 
 
 class Storage:

@@ -53,6 +53,10 @@ class Span(NamedTuple):
 Index: TypeAlias = "tuple[Dim | Span, ...]"
 
 
+def whole(shape: Shape) -> Index:
+    return tuple(Span(0, 1, dim) for dim in shape)
+
+
 @dataclass(eq=False)
 class Op:
     """One use of a primitive. `primitives/structural.py` gives each one's operands and parameters."""

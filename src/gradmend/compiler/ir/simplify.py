@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.ir.arms import merge_arms
-from gradmend.compiler.ir.graph import Block, Branch, Graph, Loop, Op, Span, Value, ops_in, reads, written_by
+from gradmend.compiler.ir.graph import Block, Branch, Graph, Loop, Op, Span, Value, ops_in, reads, whole, written_by
 from gradmend.compiler.ir.sizes import Dim, Sym, atoms, substitute, symbol
 from gradmend.compiler.primitives.structural import region_shape
 
@@ -132,7 +132,7 @@ class _Sharing:
             return next((atom for atom in atoms(dim) if isinstance(atom, Value) and symbol(atom) == dim), None)
         if op.name not in ("broadcast", "reshape", "load") or op.operands[0].is_buffer:
             return None
-        is_whole = op.name != "load" or op.params["index"] == tuple(Span(0, 1, dim) for dim in op.result.shape)
+        is_whole = op.name != "load" or op.params["index"] == whole(op.result.shape)
         return op.operands[0] if is_whole and op.operands[0].shape == op.result.shape else None
 
 

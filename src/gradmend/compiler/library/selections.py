@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradmend.compiler.ir.graph import Block, Kind, Op, Span, Value, blocks_of, dims_in
+from gradmend.compiler.ir.graph import Block, Kind, Op, Span, Value, blocks_of, dims_in, whole
 from gradmend.compiler.ir.sizes import Dim, Shape, at_most, product, symbol, values_in
 from gradmend.compiler.primitives.elementwise import ELEMENTWISE
 from gradmend.compiler.primitives.structural import result_types
@@ -78,7 +78,7 @@ class _Spreader:
         return self.emit("where", self.emit("reshape", full.mask, shape=shape), value, other)
 
     def loaded(self, value: Value) -> Value:
-        return self.emit("load", value, index=_whole(value.shape)) if value.is_buffer else value
+        return self.emit("load", value, index=whole(value.shape)) if value.is_buffer else value
 
     def source(self, value: Value, *names: str) -> Value | None:
         """The operand from which a chain of one-operand ops made `value`."""
@@ -133,7 +133,7 @@ class _Spreader:
             index = list(params["index"])
             if index.pop(full.axis) != Span(0, 1, before[full.axis]) or self.place(tuple(dims_in(tuple(index)))):
                 return
-            params = {"index": (*index[: full.axis], *_whole(mask.shape), *index[full.axis :])}
+            params = {"index": (*index[: full.axis], *whole(mask.shape), *index[full.axis :])}
         self.full[op.result] = _Full(self.emit(op.name, full.value, **params), mask, axis)
 
     def gather(self, op: Op) -> None:
@@ -143,7 +143,7 @@ class _Spreader:
             self.masks[steps.params["size"]] = mask
             self.positions.add(op.result)
             self.full[op.result] = _Full(self.emit("iota", size=mask.shape[0]), mask, 0)
-            self.rewrite("load", self.packed_positions(mask), index=_whole(op.result.shape))
+            self.rewrite("load", self.packed_positions(mask), index=whole(op.result.shape))
             return
         if (mask := self.mask_of(indices)) is None:
             return
@@ -248,13 +248,9 @@ class _Spreader:
         if self.is_plain(buffer, indices, mask):
             old = self.loaded(buffer)
             new = self.emit("add", old, spread) if op.params["add"] else spread
-            self.rewrite("store", buffer, self.masked(_Full(new, mask, 0), old), index=_whole(buffer.shape))
+            self.rewrite("store", buffer, self.masked(_Full(new, mask, 0), old), index=whole(buffer.shape))
         elif op.params["add"] and (everywhere := self.everywhere(buffer, indices, mask)):
             self.rewrite("scatter", buffer, self.masked(_Full(spread, mask, 0), 0), *everywhere, add=True)
-
-
-def _whole(shape: Shape) -> tuple[Span, ...]:
-    return tuple(Span(0, 1, size) for size in shape)
 
 
 _RULES: dict[str, Callable[[_Spreader, Op], None]] = {

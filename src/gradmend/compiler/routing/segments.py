@@ -3,14 +3,13 @@
 from collections.abc import Callable
 
 from gradmend.compiler.backend import HostFunction
-from gradmend.compiler.ir.graph import Block, Graph, Op, Span, Value, free_values, ops_in
+from gradmend.compiler.ir.graph import Block, Graph, Op, Value, free_values, ops_in, whole
 from gradmend.compiler.ir.simplify import written_in
 from gradmend.compiler.ir.sizes import values_in
 
 
 def _snapshot(buffer: Value) -> Op:
-    index = tuple(Span(0, 1, dim) for dim in buffer.shape)
-    return Op("load", (buffer,), (Value(buffer.shape, buffer.kind),), {"index": index})
+    return Op("load", (buffer,), (Value(buffer.shape, buffer.kind),), {"index": whole(buffer.shape)})
 
 
 def _filled(buffer: Value, contents: Value) -> Op:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.errors import Site
-from gradmend.compiler.ir.graph import Graph, Index, Kind, Op, Span, Value, dims_in
+from gradmend.compiler.ir.graph import Graph, Index, Kind, Op, Span, Value, dims_in, whole
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most, values_in
 from gradmend.compiler.primitives.structural import broadcast_shape, region_shape
 from gradmend.compiler.tensor import dialect
@@ -27,10 +27,6 @@ _NEUTRAL = {
     "logical_and": (True, True),
     "logical_or": (False, True),
 }
-
-
-def whole(shape: Shape) -> Index:
-    return tuple(Span(0, 1, dim) for dim in shape)
 
 
 def along(shape: Shape, axis: int, entry: Dim | Span) -> Index:

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.ir.dependence import accesses
-from gradmend.compiler.ir.graph import Block, Branch, Graph, Index, Loop, Op, Span, Value, ops_in
+from gradmend.compiler.ir.graph import Block, Branch, Graph, Index, Loop, Op, Span, Value, ops_in, whole
 from gradmend.compiler.ir.simplify import prune, written_in
 from gradmend.compiler.ir.sizes import Dim, Term, atoms, symbol, values_in
 from gradmend.compiler.primitives.structural import result_types
-from gradmend.compiler.tensor.builder import DTYPES, whole
+from gradmend.compiler.tensor.builder import DTYPES
 from gradmend.compiler.tensor.reductions import COMBINERS, neutral
 
 _HOWS = {name: how for how, name in COMBINERS.items()} | {"subtract": "sum", "divide": "prod"}

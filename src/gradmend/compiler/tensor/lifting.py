@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.ir.graph import Op, Span, Value
+from gradmend.compiler.ir.graph import Op, Span, Value, whole
 from gradmend.compiler.ir.sizes import Dim, Shape, product, symbol
 from gradmend.compiler.primitives.structural import broadcast_shape
 from gradmend.compiler.tensor import access, products, reductions
-from gradmend.compiler.tensor.builder import Builder, whole
+from gradmend.compiler.tensor.builder import Builder
 from gradmend.compiler.tensor.factors import factor
 from gradmend.compiler.tensor.lanes import Lane, Lifted, lanes_of, sizes_of
 

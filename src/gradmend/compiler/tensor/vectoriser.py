@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir import sizes
-from gradmend.compiler.ir.graph import Block, Branch, Graph, Loop, Op, Span, Value, ops_in, written_by
+from gradmend.compiler.ir.graph import Block, Branch, Graph, Loop, Op, Value, ops_in, whole, written_by
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, symbol, values_in
 from gradmend.compiler.primitives.elementwise import ELEMENTWISE
 from gradmend.compiler.tensor import access, dialect, idioms, lifting, recurrences, reductions, writes
@@ -145,7 +145,7 @@ class Vectoriser:
         x = self.get(value).value
         if any(map(self.is_ragged, value.shape)):
             true = (self.run_time_size(dim) if self.is_ragged(dim) else self.physical(dim) for dim in value.shape)
-            x = self.builder.load(x, tuple(Span(0, 1, dim) for dim in true))
+            x = self.builder.load(x, whole(tuple(true)))
         return self.builder.gathered(x)
 
     @contextmanager

@@ -3,11 +3,10 @@
 from typing import Literal, NamedTuple
 
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.ir.graph import Block, Branch, Graph, Loop, Op, Value, free_values, reads
+from gradmend.compiler.ir.graph import Block, Branch, Graph, Loop, Op, Value, free_values, reads, whole
 from gradmend.compiler.ir.simplify import written_in
 from gradmend.compiler.ir.sizes import values_in
 from gradmend.compiler.tensor import dialect
-from gradmend.compiler.tensor.builder import whole
 from gradmend.compiler.tensor.plan import plan_for
 
 # How many times the largest input or output an intermediate may be, as a stack of shifted copies is.

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from gradmend.compiler.ir import graph as ir
-from gradmend.compiler.ir.graph import Branch, Index, Loop, Op, Span, Value
+from gradmend.compiler.ir.graph import Branch, Index, Loop, Op, Span, Value, whole
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most, substitute
 from gradmend.compiler.native.failures import NEGATIVE_POWER
 from gradmend.compiler.native.interface import Interface, is_literal
@@ -45,10 +45,6 @@ def supports(op: Op) -> bool:
     return op.name not in _NO_CODE and (op.name in ELEMENTWISE or op.name in _RULES or op.name in _OWN_RULES)
 
 
-def _is_whole(index: Index, shape: Shape) -> bool:
-    return index == tuple(Span(0, 1, size) for size in shape)
-
-
 def _returned_buffers(graph: ir.Graph) -> dict[Value, int]:
     """The buffers whose last contents are an output, and so can live in that output's memory."""
     returned: dict[Value, int] = {}
@@ -57,7 +53,7 @@ def _returned_buffers(graph: ir.Graph) -> dict[Value, int]:
             returned.pop(ir.written_by(op), None)  # type: ignore[arg-type]
         if isinstance(node, Op) and node.name == "load" and node.result in graph.outputs:
             source = node.operands[0]
-            if source.is_buffer and source.shape and _is_whole(node.params["index"], source.shape):
+            if source.is_buffer and source.shape and node.params["index"] == whole(source.shape):
                 returned[source] = graph.outputs.index(node.result)
     return returned
 

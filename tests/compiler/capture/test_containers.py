@@ -24,7 +24,7 @@ def samples(*files):
     }
 
 
-COMPILED, SHARED = samples("lengths.py", "objects.py"), samples("shared.py")
+COMPILED, SHARED = samples("lengths.py", "objects.py"), samples("shared.py", "subtle.py")
 # The tensor route takes seconds over loops that search.
 SEARCHING = {
     *("suppression_by_a_filtered_list", "suppression_by_deleting", "nearest_removed_each_time", "path_traced_back"),
@@ -63,6 +63,39 @@ def test_sharing_is_kept_or_refused(name):
         for seed in range(4):
             args = arguments(6, seed)
             assert_agrees(evaluate(*capture_graph(SHARED[name], *args)), SHARED[name], args)
+
+
+def test_long_key_hashes_alike_whether_it_is_known_or_not(monkeypatch):
+    def visited(x, w):
+        seen = {(1,) * 9}
+        return sum(row @ w for row in x if (int(row[0] > 0),) * 9 in seen)
+
+    monkeypatch.setattr(loops, "MOST_UNROLLED", 12)
+    args = arguments(20)
+    assert_agrees(evaluate(*capture_graph(visited, *args)), visited, args)
+
+
+def test_what_only_python_can_settle_fails_a_check():
+    def dict_grows(x, w):
+        table = {int(row[0] * 2): row[1] for row in x}
+        for key in table:
+            table[key + 50] = w[0]
+        return sum(table.values())
+
+    def set_grows(x, w):
+        members = {int(abs(row[0])) for row in x}
+        for key in members:
+            members.add(key + 3)
+        return w * len(members)
+
+    def nan_sought(x, w):
+        items = [row[0] * np.nan for row in x]
+        return w * (items[3] in items)
+
+    for function, error in ((dict_grows, RuntimeError), (set_grows, AssertionError), (nan_sought, ValueError)):
+        captured = capture_graph(function, *arguments(6))
+        with pytest.raises(error):
+            evaluate(*captured)
 
 
 def test_set_in_an_order_that_is_not_known_runs_as_python():

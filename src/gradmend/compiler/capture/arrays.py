@@ -155,6 +155,18 @@ class StagedArray(Array):
         copy.storage.pair_with(self.storage)
         return copy
 
+    def packed(self) -> StagedArray:
+        """For `ravel` and `np.ascontiguousarray`, which copy a view that has gaps or is out of order."""
+        long = [axis for axis, size in zip(self.axes, self.shape, strict=True) if axis is not None and size != 1]
+        if not long:
+            return self
+        inner = [axis for axis, size in enumerate(self.storage.shape) if axis > long[0] and size != 1]
+        is_whole = all(self.index[axis] == Span(0, 1, self.storage.shape[axis]) for axis in inner)
+        if long[1:] == inner and is_whole and self._span(long[0]).step == 1:
+            return self
+        is_sure = self.storage.is_in_order and self._is_fixed()
+        return self._copied() if is_sure else self._copied_twin()
+
     def _assign(self, value: Array) -> None:
         assert isinstance(value, StagedArray)
         if self.is_same_view(value):

@@ -63,10 +63,15 @@ class Builder(Engine):
         self.attributes: dict[int, Any] = {}
         # Where each of the dicts and sets was made.
         self.births: dict[int, Key] = {}
+        # What `values()` and `items()` of those dicts gave, by id, each with its dict.
+        self.dict_views: dict[int, tuple[Any, Any]] = {}
         self.pools: dict[Key, Any] = {}
         # How many objects, one within another, are being looked into.
         self.record_depth = 0
         self.changed_buffers: set[Value] = set()
+        # Python's types whose values some variable holds as a wider one, such as an integer as a float.
+        self.widened_types: set[type] = set()
+        self._oldest_change = 0
         # The driver fills these in: how to call user code, and how to take in a tensor.
         self.caller: Callable[..., Any]
         self.inputs: Any
@@ -136,6 +141,19 @@ class Builder(Engine):
     def tick(self) -> int:
         self.clock += 1
         return self.clock
+
+    def note_effect(self, made_at: int = 0) -> None:
+        """Something is changed that has been there since that time."""
+        self._oldest_change = min(self._oldest_change, made_at)
+
+    def call_for_effects(self, function: Callable[..., Any], *args: Any) -> tuple[Any, bool]:
+        """The result, and whether the call may change anything older than itself, or never end."""
+        earlier = self._oldest_change
+        start = self._oldest_change = self.tick()
+        result = self.call(function, *args)
+        has_effects = self._oldest_change < start
+        self.note_effect(earlier)
+        return result, has_effects
 
     def add(self, op: Op) -> Op:
         self._op_count += 1

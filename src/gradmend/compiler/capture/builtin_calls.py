@@ -15,13 +15,26 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.capture import chains, iteration_tools, list_methods, objects, operators, pools, prelude, tables
+from gradmend.compiler.capture import (
+    chains,
+    comparisons,
+    iteration_tools,
+    list_methods,
+    objects,
+    operators,
+    pools,
+    prelude,
+    subscripts,
+    tables,
+)
 from gradmend.compiler.capture.branches import select
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.choices import Callee
+from gradmend.compiler.capture.facts import CannotRoll
 from gradmend.compiler.capture.functions import Stream
 from gradmend.compiler.capture.iteration import Counted, Nested, Range, all_counted, combined, counted, items_of
 from gradmend.compiler.capture.lists import Listed
+from gradmend.compiler.capture.rows import refers
 from gradmend.compiler.capture.truth import truth_of
 from gradmend.compiler.capture.values import Maybe, OneOf, is_scalar, is_traced, present, settled
 from gradmend.compiler.errors import Unsupported
@@ -33,7 +46,11 @@ from gradmend.compiler.library.values import cast, weakly
 from gradmend.compiler.surface import Surface
 
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+# What an array of each rank and kind may stand for.
+_NARROWER: dict[tuple[int, str], tuple[type, ...]] = {(0, "f"): (bool, int), (0, "i"): (bool,), (1, "f"): (list,)}
 _NO_DEFAULT = object()
+_HOLDS_REFERENCES = "a deep copy is made of a dict, or of a list of objects or of lists that grow"
+_STOPS_EARLY = "stops early"
 
 
 def _following(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -143,17 +160,22 @@ def _better(kind: type, best: Any, other: Any) -> Any:
     best, other = present(best), present(other)
     if all(type(each) in (int, Sym) for each in (best, other)):
         return (sizes.minimum if kind is ast.Lt else sizes.maximum)(best, other)
-    return select(truth_of(operators.compare(kind, other, best)), other, best)
+    return select(truth_of(comparisons.compare(kind, other, best)), other, best)
 
 
-def _guessing(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For what Python cuts short: a check on a later item may fail where Python would never have looked."""
+def _guessing(function: Callable[..., Any], stopping: Callable[..., Any]) -> Callable[..., Any]:
+    """For what Python cuts short. `function` takes every item, which vectorises, unless that could be noticed."""
 
     def run(iterable: Any) -> Any:
         b = builder()
+        if b.facts.get(_STOPS_EARLY, key := b.key):
+            return b.call(stopping, iterable)
+        # A check on a later item may fail where Python would never have looked.
         b.assuming += 1
-        result = b.call(function, iterable)
+        result, has_effects = b.call_for_effects(function, iterable)
         b.assuming -= 1
+        if has_effects:
+            raise b.facts.restart_with(_STOPS_EARLY, key)
         return result
 
     return run
@@ -187,11 +209,24 @@ def _specimen(value: Any) -> Any:
         return 0
     if isinstance(value, tables.Table):
         return tables.specimen(value)
+    if isinstance(value, (list_methods.Deque, list_methods.Unzipped)):
+        return collections.deque() if isinstance(value, list_methods.Deque) else ()
     if not isinstance(value, Surface):
         return [] if isinstance(value, Listed) else range(0) if isinstance(value, Range) else value
     if value.shape:
         return np.empty((0,) * len(value.shape), value.dtype)
     return _PYTHON_TYPES[value.dtype.kind]() if value.weak else value.dtype.type(0)
+
+
+def _about_class(question: Callable[[Any], Any], value: Any) -> Any:
+    """The answer must not hang on whether a float stands for an integer, or an array for an empty list."""
+    answer = question(_specimen(value))
+    if not isinstance(value, OneOf) and is_traced(value := present(value)):
+        array = asarray(value)
+        narrower = _NARROWER.get((array.ndim, array.dtype.kind), ())
+        if any(question(kind()) != answer for kind in builder().widened_types.intersection(narrower)):
+            raise CannotRoll("the class of a value may depend on the data or the iteration")
+    return answer
 
 
 def _hasattr(target: Any, name: str) -> Any:
@@ -209,21 +244,38 @@ def _getattr(target: Any, name: str, default: Any = _NO_DEFAULT) -> Any:
 def _next(iterator: Any, *default: Any) -> Any:
     if not isinstance(iterator, Stream):
         return NotImplemented
-    first = _guessing(prelude.first_of)(iterator)
+    first = _guessing(prelude.first_of, prelude.only_first_of)(iterator)
     if default and isinstance(first, Maybe):
         return select(first.tag, first.value[0], default[0])
     return default[0] if default and first is None else present(first)[0]
 
 
-def _copy(value: Any, *, deep: bool) -> Any:
+def _deep_copy(value: Any, copies: dict[int, Any]) -> Any:
+    """What is held twice is copied once."""
+    if isinstance(value, chains.Chain) and copies:
+        raise CannotRoll(_HOLDS_REFERENCES)
+    if id(value) not in copies:
+        copies[id(value)], source = None, present(value)
+        if isinstance(source, dict) or (isinstance(source, Listed) and source.is_staged and refers(source.item)):
+            raise CannotRoll(_HOLDS_REFERENCES)
+        if type(source) is Listed and not source.is_staged:
+            copies[id(value)] = Listed([_deep_copy(item, copies) for item in source])
+        else:
+            copies[id(value)] = _copy(source)
+    elif copies[id(value)] is None:
+        raise Unsupported("a list that holds itself is copied")
+    return copies[id(value)]
+
+
+def _copy(value: Any) -> Any:
     value = present(value)
-    if isinstance(value, Listed):
-        return Listed(_copy(item, deep=True) for item in value) if deep and not value.is_staged else value[:]
+    if type(value) is Listed:
+        return value[:]
     if isinstance(value, np.ndarray):
         return asarray(value)._copied()
     if isinstance(value, Surface) or is_scalar(value):
         return copy.copy(value) if isinstance(value, Surface) else value
-    if type(value) is dict and not deep:
+    if type(value) is dict:
         return tables.dict_(value)
     raise Unsupported(f"a {type(value).__name__} is copied")
 
@@ -258,8 +310,8 @@ RULES: dict[Any, Callable[..., Any]] = {
     min: functools.partial(_extreme, ast.Lt),
     max: functools.partial(_extreme, ast.Gt),
     sum: _following(prelude.total),
-    any: _guessing(prelude.any_of),
-    all: _guessing(prelude.all_of),
+    any: _guessing(prelude.any_of, prelude.any_until_true),
+    all: _guessing(prelude.all_of, prelude.all_until_false),
     map: lambda function, *iterables: builder().call(prelude.mapped, function, _zip(*iterables)),
     filter: lambda function, iterable: builder().call(prelude.filtered, function or bool, iterable),
     bool: lambda value=False: truth_of(value),
@@ -269,8 +321,8 @@ RULES: dict[Any, Callable[..., Any]] = {
     round: _by_method("__round__"),
     pow: lambda base, exponent, mod=None: operators.binary("pow", base, exponent) if mod is None else NotImplemented,
     divmod: lambda a, b: (operators.binary("floordiv", a, b), operators.binary("mod", a, b)),
-    isinstance: lambda value, kinds: isinstance(_specimen(value), kinds),
-    type: lambda value: type(_specimen(value)),
+    isinstance: lambda value, kinds: _about_class(lambda each: isinstance(each, kinds), value),
+    type: functools.partial(_about_class, type),
     callable: lambda value: isinstance(value, Callee) or callable(present(value)),
     hasattr: _hasattr,
     getattr: _getattr,
@@ -281,17 +333,17 @@ RULES: dict[Any, Callable[..., Any]] = {
     np.ndenumerate: _ndenumerate,
     math.prod: _following(prelude.product),
     math.fsum: _of_gathered(math.fsum),
-    copy.copy: functools.partial(_copy, deep=False),
-    copy.deepcopy: functools.partial(_copy, deep=True),
+    copy.copy: _copy,
+    copy.deepcopy: lambda value: _deep_copy(value, {}),
     functools.reduce: _reduce,
     functools.partial: functools.partial,
     **iteration_tools.RULES,
-    operator.itemgetter: functools.partial(_getter, operators.get_item),
+    operator.itemgetter: functools.partial(_getter, subscripts.get_item),
     operator.attrgetter: functools.partial(_getter, _dotted),
     _picked: _picked,
     SimpleNamespace: _namespace,
     dataclasses.replace: _replaced,
-    operator.getitem: operators.get_item,
+    operator.getitem: subscripts.get_item,
     operator.index: lambda value: builder().as_dim(present(value)),
     operator.pos: lambda value: value,
     operator.neg: functools.partial(operators.unary, "neg"),
@@ -300,7 +352,7 @@ RULES: dict[Any, Callable[..., Any]] = {
         for name in operators.BINARY.values()
     },
     **{
-        getattr(operator, name): functools.partial(operators.compare, kind)
-        for kind, name in operators.COMPARISONS.items()
+        getattr(operator, name): functools.partial(comparisons.compare, kind)
+        for kind, name in comparisons.COMPARISONS.items()
     },
 }

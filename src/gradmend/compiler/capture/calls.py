@@ -134,7 +134,7 @@ def _array_method(method: Any, receiver: Any, args: Arguments, kwargs: Keywords)
     result = _by_library(method, args, kwargs)
     if name == "copy" and not args and not kwargs and isinstance(result, StagedArray):
         result.storage.is_in_order = True
-    return result
+    return result.packed() if name == "ravel" and isinstance(result, StagedArray) else result
 
 
 def _taken(result: Any) -> Any:
@@ -165,6 +165,8 @@ def _translated(function: Any, implementation: Callable[..., Any], args: Argumen
     b.guards.is_repeatable &= not is_object and not (is_frameworks and not holds_traced((args, kwargs, result)))
     if any(function is each for each in _BLANKS) and isinstance(result, StagedArray):
         result.storage.is_in_order = not {"F", "f"} & {each for each in (*args, *kwargs.values()) if type(each) is str}
+    if (function is np.ravel or function is np.ascontiguousarray) and isinstance(result, StagedArray):
+        result = result.packed()
     if function is np.einsum and len(sources := list(storages_in(args))) == 1:
         # NumPy may give a view.
         pair(result, sources)
@@ -232,6 +234,8 @@ def _container_method(method: Any, receiver: Any, args: Arguments, kwargs: Keywo
     args = tuple(map(objects.up_to_date, args)) if updates else (*real(args[:1]), *args[1:])
     with nullcontext(objects.up_to_date(receiver)) if name in _READING_METHODS else objects.changing(receiver):
         result = method(*args, **kwargs)
+    if name in ("values", "items") and id(receiver) in builder().attributes:
+        builder().dict_views[id(result)] = (result, receiver)
     return (Listed(result) if isinstance(receiver, list) else born(result)) if name == "copy" else settled(result)
 
 
@@ -248,6 +252,7 @@ def _for_real(function: Any, receiver: Any, args: Arguments, kwargs: Keywords) -
             return born(function(*args, **kwargs))
         generator = sys.modules["numpy.random"].mtrand._rand if name == "seed" else None
     if generator is not None:
+        b.note_effect()
         return adopted(draws.drawn(generator, lambda: function(*args, **kwargs)))
     if origins.package_of(function) not in _PURE_PACKAGES or name in _IMPURE or "random" in origins.module_of(function):
         raise Unsupported(f"`{name}` may have effects that compiled code would not repeat")

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from gradmend.compiler.capture import chains, definitions, exits, objects, operators, tables
+from gradmend.compiler.capture import chains, comparisons, definitions, exits, objects, operators, subscripts, tables
 from gradmend.compiler.capture.branches import Truth, choose
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.calls import call
@@ -81,7 +81,7 @@ def _compare(node: ast.Compare, frame: Frame) -> Any:
     def link(left: Any, place: int) -> Any:
         right = evaluate(node.comparators[place], frame)
         arrive(node.comparators[place], frame)
-        result = operators.compare(type(node.ops[place]), left, right)
+        result = comparisons.compare(type(node.ops[place]), left, right)
         if place + 1 == len(node.ops):
             return truth_of(result) if place else result
         return both(truth_of(result), lambda: link(right, place + 1))
@@ -112,7 +112,7 @@ def _attribute(node: ast.Attribute, frame: Frame) -> Any:
 def _subscript(node: ast.Subscript, frame: Frame) -> Any:
     container, key = evaluate(node.value, frame), evaluate(node.slice, frame)
     arrive(node, frame)
-    return operators.get_item(container, key)
+    return subscripts.get_item(container, key)
 
 
 def _slice(node: ast.Slice, frame: Frame) -> slice:
@@ -206,6 +206,8 @@ def _yield(node: ast.Yield, frame: Frame) -> None:
 
 
 def _hand_over(frame: Frame, item: Any) -> None:
+    if frame.entry(exits.RETURN) is not False:
+        raise Unsupported("a generator that may be left early yields twice in one statement")
     if (stops := frame.on_yield(item)) is not False:
         frame.set(exits.RETURN, stops)
 
@@ -242,7 +244,7 @@ def assign(target: ast.expr, value: Any, frame: Frame) -> None:
     elif isinstance(target, ast.Subscript):
         container, key = evaluate(target.value, frame), evaluate(target.slice, frame)
         arrive(target, frame)
-        operators.set_item(container, key, value)
+        subscripts.set_item(container, key, value)
     elif isinstance(target, ast.Attribute):
         objects.set_attribute(evaluate(target.value, frame), mangled(target.attr, frame), value)
     else:

@@ -69,6 +69,7 @@ class Frame:
         return value.present() if isinstance(value, Maybe) and value.absent is UNBOUND else value
 
     def assign(self, name: str, value: Any) -> None:
+        builder().note_effect(self.serial)
         current = peeked(self.entries.get(name))
         if isinstance(current, InMemory) and current.accepts(value):
             current.store(value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, ItemsView, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from gradmend.compiler.capture.frames import value_of
 from gradmend.compiler.capture.functions import Stream
 from gradmend.compiler.capture.layouts import Mismatch, layout_of
 from gradmend.compiler.capture.lists import Listed
-from gradmend.compiler.capture.objects import adopted, by_method, real
+from gradmend.compiler.capture.objects import adopted, by_method, real, variable_for
 from gradmend.compiler.capture.rolled import SHORT, Body
 from gradmend.compiler.capture.storage import Storage
 from gradmend.compiler.capture.values import present, settled
@@ -66,6 +66,8 @@ class Counted(Lazy):
         self.count, self.item, self.rolls = count, item, rolls
         # Run after the loop.
         self.checks: list[Callable[[], None]] = []
+        # The lists and vectors that an item is read from only when it is asked for.
+        self.reads: list[Storage] = []
 
 
 class Nested(Lazy):
@@ -115,6 +117,8 @@ def counted(iterable: Any) -> Counted | None:
         return _of_list(source)
     if isinstance(source, Surface) or (isinstance(source, np.ndarray) and source.dtype.kind in "biufc"):
         return _of_array(asarray(source))
+    if id(source) in builder().dict_views:
+        return _of_view(*builder().dict_views[id(source)])
     if isinstance(source, _REPEATABLE):
         items = tuple(source)
         if len(items) > SHORT and all(type(item) in (int, float) for item in items):
@@ -128,7 +132,21 @@ def counted(iterable: Any) -> Counted | None:
 def _of_array(array: Any) -> Counted:
     if not array.shape:
         raise TypeError("iteration over a 0-d array")
-    return Counted(array.shape[0], lambda at: settled(array[at]))
+    found = Counted(array.shape[0], lambda at: settled(array[at]))
+    found.reads = list(storages_in(array)) if len(array.shape) == 1 else []
+    return found
+
+
+def _of_view(view: Any, owner: dict[Any, Any]) -> Counted:
+    """A value is read when its turn comes."""
+    keys = tuple(owner)
+
+    def item(at: Any) -> Any:
+        variable = variable_for(owner, keys[at])
+        value = settled(owner[keys[at]] if variable is None else variable[0].read(variable[1]))
+        return (keys[at], value) if isinstance(view, ItemsView) else value
+
+    return Counted(len(keys), item, rolls=False)
 
 
 def _of_list(source: Listed) -> Counted:
@@ -144,7 +162,7 @@ def _of_list(source: Listed) -> Counted:
 
     rolls = source.is_staged or (count > SHORT and all(type(each) in (int, float) for each in source))
     found = Counted(count, item, rolls)
-    found.checks = [check]
+    found.checks, found.reads = [check], [source.token]
     return found
 
 
@@ -255,7 +273,20 @@ def combined(sources: list[Counted], count: Dim, item: Callable[[Dim], Any]) -> 
     """An iterator made from others."""
     made = Counted(count, item, all(source.rolls for source in sources))
     made.checks = [check for source in sources for check in source.checks]
+    made.reads = [storage for source in sources for storage in source.reads]
     return made
+
+
+def read_ahead(source: Counted) -> Counted:
+    """For what takes its items earlier in Python than here, so that a write in between must be refused."""
+    witness = Storage(builder(), (1,), "bool")
+    witness.follow({each for storage in source.reads for each in (storage, *storage.twins)})
+
+    def item(at: Dim) -> Any:
+        witness.visit()
+        return source.item(at)
+
+    return combined([source], source.count, item)
 
 
 def all_counted(iterables: Iterable[Any]) -> list[Counted]:

@@ -10,12 +10,24 @@ from typing import Any
 
 from gradmend.compiler.capture import prelude
 from gradmend.compiler.capture.builder import builder
-from gradmend.compiler.capture.iteration import Counted, Nested, Range, all_counted, combined, counted, items_of
+from gradmend.compiler.capture.functions import Stream
+from gradmend.compiler.capture.iteration import (
+    Counted,
+    Nested,
+    Range,
+    all_counted,
+    combined,
+    counted,
+    items_of,
+    read_ahead,
+)
 from gradmend.compiler.capture.lists import Listed
 from gradmend.compiler.capture.objects import born, real
 from gradmend.compiler.capture.rolled import SHORT
 from gradmend.compiler.capture.values import present
+from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir import sizes
+from gradmend.compiler.library.values import copy
 from gradmend.compiler.surface import Surface
 
 _DEEPEST_CHOICE = 4
@@ -26,7 +38,7 @@ def _following(function: Callable[..., Any], *first: Any) -> Callable[..., Any]:
 
 
 def _pairwise(iterable: Any) -> Counted:
-    (source,) = all_counted([iterable])
+    (source,) = map(read_ahead, all_counted([iterable]))
     return combined([source], sizes.maximum(source.count - 1, 0), lambda at: (source.item(at), source.item(at + 1)))
 
 
@@ -39,6 +51,9 @@ def _choices(function: Any, iterable: Any, r: Any = None) -> Any:
     is_few = is_numbers and isinstance(count := b.call(len, items), int) and count ** (r or 0) <= SHORT
     if not is_numbers or is_few or r is None or not 0 < r <= _DEEPEST_CHOICE:
         return born(function(items_of(items), r))
+    if isinstance(items, Surface) and len(items.shape) == 1:
+        # Python takes the elements now, and later writes do not reach them.
+        items = copy(items)
     if function is itertools.permutations:
         return b.call(prelude.permutations, items, r)
     return b.call(prelude.combinations, items, r, int(function is itertools.combinations))
@@ -47,6 +62,8 @@ def _choices(function: Any, iterable: Any, r: Any = None) -> Any:
 def _sliced(iterable: Any, *bounds: Any) -> Any:
     """`itertools.islice` of a sequence."""
     b, items = builder(), present(iterable)
+    if isinstance(items, Stream):
+        raise Unsupported("a generator is cut short by `islice`")
     if not isinstance(items, (Surface, Listed, range, Range)) or (source := counted(items)) is None:
         return NotImplemented
     given = slice(*bounds)
@@ -59,7 +76,7 @@ def _sliced(iterable: Any, *bounds: Any) -> Any:
 
 
 RULES: dict[Any, Callable[..., Any]] = {
-    itertools.product: lambda *iterables, repeat=1: Nested(all_counted(iterables) * repeat),
+    itertools.product: lambda *iterables, repeat=1: Nested([*map(read_ahead, all_counted(iterables))] * repeat),
     itertools.pairwise: _pairwise,
     **{
         function: functools.partial(_choices, function)

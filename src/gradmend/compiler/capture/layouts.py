@@ -170,6 +170,8 @@ class Number(Layout):
             raise Mismatch
         if self.shape and replace(self, weak=other.weak) != other:
             raise Mismatch
+        if narrow.weak and narrow.dtype.kind in "bi" and narrow.dtype.kind != wide.dtype.kind:
+            builder().widened_types.add(bool if narrow.dtype.kind == "b" else int)
         dtype = narrow.dtype if wide.weak and wide.dtype.kind in "iu" and not narrow.weak else wide.dtype
         return Number(self.shape, dtype, self.weak and other.weak, self.immutable, self.dialect)
 

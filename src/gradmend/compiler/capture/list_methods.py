@@ -19,9 +19,10 @@ from gradmend.compiler.capture.objects import holds_traced, real
 from gradmend.compiler.capture.rolled import SHORT
 from gradmend.compiler.capture.rows import Rows, blank, is_numeric
 from gradmend.compiler.capture.truth import at_most
-from gradmend.compiler.capture.values import settled
+from gradmend.compiler.capture.values import is_scalar, present, settled
 from gradmend.compiler.errors import NeedsValue
 from gradmend.compiler.ir import sizes
+from gradmend.compiler.ir.sizes import Dim
 from gradmend.compiler.library import asarray
 
 
@@ -47,6 +48,10 @@ class Deque(Listed):
             branch(at_most(self.maxlen, self.length), lambda: pop(self, end))
 
 
+class Unzipped(Listed):
+    """Stands for a tuple."""
+
+
 def deque(iterable: Any = (), maxlen: Any = None) -> Deque:
     items = tuple(builder().call(list, iterable))
     made = Deque(items if maxlen is None else items[max(len(items) - real(maxlen), 0) :])
@@ -64,9 +69,16 @@ def sorted_(iterable: Any, *, key: Any = None, reverse: Any = False) -> Any:
     try:
         known = real(keys)
     except NeedsValue:
+        if _has_own_order(keys.layout().item):
+            raise
         order = _order(asarray(keys), real(reverse))
         return b.call(list, b.call(prelude.picked, items, order))
     return Listed(items[at] for at in sorted(range(len(known)), key=known.__getitem__, reverse=real(reverse)))
+
+
+def _has_own_order(item: Layout) -> bool:
+    kind: Any = getattr(item.make, "__self__", item.make) if isinstance(item, Group) else tuple
+    return kind.__lt__ is not tuple.__lt__
 
 
 def _order(keys: Any, reverse: bool) -> Any:
@@ -87,7 +99,7 @@ def unzipped(rows: Any) -> tuple[Listed, ...] | None:
     b.require_at_most(1, count, ValueError, "an empty list is unzipped", assumed=True)
     columns = iter(rows.columns_as(rows.item, count))
     parts = [
-        Listed.of_columns(item, [next(columns)._copied() for _ in item.slots()], count) for item in rows.item.items
+        Unzipped.of_columns(item, [next(columns)._copied() for _ in item.slots()], count) for item in rows.item.items
     ]
     for part in parts:
         part.token.is_lent = True
@@ -106,8 +118,7 @@ def nested_list(array: StagedArray) -> Listed:
 def _index(target: Listed, value: Any) -> Any:
     if not holds_traced((target, value)):
         return real(target).index(real(value))
-    matches = asarray(target) == value
-    if matches.ndim != 1:
+    if not is_scalar(value := present(value)) or (matches := asarray(target) == value).ndim != 1:
         raise NeedsValue("a list of arrays is searched")
     builder().require(matches.any(), ValueError, "the value is not in the list")
     return builder().size_of(matches.argmax()) if matches._known() is None else int(settled(matches.argmax()))
@@ -129,8 +140,12 @@ def insert(target: Listed, key: Any, value: Any) -> None:
     if _is_pythons(target, key):
         target.change(list.insert, operator.index(b.as_dim(key)), value)
     else:
-        count = target.length
-        target.put_before(sizes.minimum(sizes.maximum(b.wrapped(b.as_dim(key), count), 0), count), value)
+        target.put_before(_clipped(key, target.length), value)
+
+
+def _clipped(key: Any, count: Dim) -> Dim:
+    b = builder()
+    return sizes.minimum(sizes.maximum(b.wrapped(b.as_dim(key), count), 0), count)
 
 
 def pop(target: Listed, key: Any = -1) -> Any:
@@ -150,8 +165,8 @@ def assign_slice(target: Listed, key: slice, items: Any) -> None:
     if (b.region is target.home and not (target.is_staged or items.is_staged)) or key.step is not None:
         target.change(list.__setitem__, real(key), tuple(items))
         return
-    places = blank((target.length,), "bool")[key].index[0]
-    b.call(prelude.splice, target, places.start, places.size, items)
+    start = 0 if key.start is None else _clipped(key.start, target.length)
+    b.call(prelude.splice, target, start, blank((target.length,), "bool")[key].shape[0], items)
 
 
 def delete(target: Listed, key: Any) -> None:

@@ -9,6 +9,7 @@ from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.cells import storages_in
 from gradmend.compiler.capture.facts import CHAINS, VIEWS, CannotRoll, Key, Unusable
 from gradmend.compiler.capture.layouts import Number
+from gradmend.compiler.capture.rows import Rows
 from gradmend.compiler.capture.storage import Storage
 from gradmend.compiler.ir.sizes import Dim
 
@@ -58,7 +59,9 @@ class Loans:
             view = owner.columns[0].leading(at)
             view.dtype, view.dialect = item.dtype if view.kind == "int" else view.dtype, item.dialect
             return view
-        found = owner.item.gather(column.leading(at) for column in owner.columns)
+        parts = (column.leading(at) for column in owner.columns)
+        # A list inside a tuple or an object would be a view, and not follow its item to another place.
+        found = owner.item.gather(parts if isinstance(owner.item, (Rows, Number)) else map(StagedArray._copied, parts))
         if isinstance(found, list) and hasattr(found, "loans"):
             found.parent, found.token = owner, owner.token  # type: ignore[attr-defined]
             self._rows.append(found.loans.standing)

@@ -39,6 +39,7 @@ def run_counted(body: Body, count: Dim) -> None:
 def run_while(body: Body) -> None:
     b = builder()
     assert body.test is not None
+    b.note_effect()
     if not b.facts.get(UNROLLED, b.key):
         _peeled(body, None, 0)
         return

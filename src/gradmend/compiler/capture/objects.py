@@ -118,7 +118,9 @@ def note_entries(target: Any) -> None:
 
 
 def up_to_date(target: Any) -> Any:
-    """`target`, whose own values are now those of its variables, if it is such a dict."""
+    """`target`, whose own values are now those of its variables, if it is such a dict or a view of one."""
+    if (view := builder().dict_views.get(id(target))) is not None:
+        up_to_date(view[1])
     if type(target) is dict and (frame := builder().attributes.get(id(target))) is not None:
         target.update({key: frame.read(str(place)) for place, key in enumerate(target)})
     return target
@@ -143,6 +145,7 @@ def changing(target: Any) -> Iterator[None]:
         raise CannotRoll(f"a {type(target).__name__} is changed inside a loop or branch")
     if (fields := b.attributes.get(id(target))) is not None:
         fields.before_change()
+    b.note_effect()
     up_to_date(target)
     yield
     note_entries(target)
@@ -178,6 +181,8 @@ def get_attribute(target: Any, name: str) -> Any:
         return settled(watched(getattr, target, name))
     if (attributes := builder().attributes.get(id(up_to_date(target)))) is not None and name in attributes.entries:
         return attributes.read(name)
+    if attributes is not None and name == "__dict__":
+        raise NeedsValue("`__dict__` of an object that may hold traced values is read")
     described = inspect.getattr_static(type(target), name, None)
     if isinstance(described, property) and isinstance(described.fget, FunctionType) and is_followed(described.fget):
         return builder().call(watched(getattr, type(target), name).fget, target)
@@ -254,4 +259,5 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
     elif not all(isinstance(leaf, _PLAIN) for leaf in trees.leaves(value)):
         raise NeedsValue("an array is kept in an attribute")
     else:
+        b.note_effect()
         b.effects.set_attribute(target, name, value)

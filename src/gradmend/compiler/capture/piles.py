@@ -41,6 +41,8 @@ def begun(variable: Carried, first: Any) -> Pile | None:
             return None
         if any(each in variable.loop.region.written for start in storages_in(head) for each in (start, *start.twins)):
             return None
+        if head is not first:
+            b.widened_types.add(list)
         return Pile(variable, Ragged(layout, noted[0]), asarray(head))
 
 

@@ -54,6 +54,20 @@ def all_of(items: Any) -> Any:
     return holds
 
 
+def any_until_true(items: Any) -> Any:
+    for item in items:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def all_until_false(items: Any) -> Any:
+    for item in items:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
 def extreme(items: Any, key: Any, is_better: Any) -> Any:
     best = None
     for item in items:
@@ -127,6 +141,12 @@ def first_of(items: Any) -> Any:
         if first is None:
             first = (item,)
     return first
+
+
+def only_first_of(items: Any) -> Any:
+    for item in items:
+        return (item,)
+    return None
 
 
 def bisect(is_right: Any, a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Any:

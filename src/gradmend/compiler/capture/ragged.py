@@ -108,6 +108,8 @@ def of_either_length(a: Layout, b: Layout) -> Layout:
     axes |= {each.axis for each in sides if isinstance(each, Ragged)}
     if len(axes) != 1 or not builder().facts.lets_lengths_vary():
         raise Mismatch
+    if Rows(ANYTHING, 0) in (a, b):
+        builder().widened_types.add(list)
     (axis,) = axes
     one, other = (
         each if isinstance(each, Ragged) else Ragged(array, axis)

@@ -18,6 +18,7 @@ from gradmend.compiler.capture.layouts import (
     MapDim,
     Mismatch,
     Number,
+    Optional,
     Parts,
     Slot,
     bound_on,
@@ -132,6 +133,17 @@ def is_numeric(item: Layout) -> bool:
     if isinstance(item, Group):
         return all(map(is_numeric, item.items))
     return is_numeric(item.item) if isinstance(item, Rows) else isinstance(item, Number) or item.is_last_resort
+
+
+def refers(item: Layout) -> bool:
+    """Whether it may hold an object or a chain, which a copy of its slots would still share."""
+    if isinstance(item, (Rows, Optional)):
+        return refers(item.item if isinstance(item, Rows) else item.inner)
+    return (
+        any(map(refers, item.items))
+        if isinstance(item, Group)
+        else not isinstance(item, Number) and item is not ANYTHING
+    )
 
 
 def width_of(item: Layout) -> Dim:

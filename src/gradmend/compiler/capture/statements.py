@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler import origins
-from gradmend.compiler.capture import definitions, exits, loops, objects, operators, patterns, table_prelude
+from gradmend.compiler.capture import definitions, exits, loops, objects, operators, patterns, subscripts, table_prelude
 from gradmend.compiler.capture.branches import Truth, Variable, branch
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.calls import call
@@ -160,12 +160,12 @@ def _update(node: ast.AugAssign, frame: Frame) -> None:
     elif isinstance(target, ast.Subscript):
         container, key = evaluate(target.value, frame), evaluate(target.slice, frame)
         arrive(target, frame)
-        old = operators.get_item(container, key)
+        old = subscripts.get_item(container, key)
         held = objects.get_attribute(container, "held") if isinstance(container, table_prelude.Dict) else container
         new = updated(held.loans.for_update(old) if isinstance(held, Listed) else old)
         # Only Python's own containers are sure to have handed out the item itself, and not a copy.
         if new is not old or not isinstance(container, (list, tuple, dict)):
-            operators.set_item(container, key, new)
+            subscripts.set_item(container, key, new)
     else:
         owner, name = evaluate(target.value, frame), mangled(target.attr, frame)
         old = objects.get_attribute(owner, name)
@@ -278,7 +278,7 @@ def _delete(node: ast.Delete, frame: Frame) -> None:
         if isinstance(target, ast.Name):
             assign_name(target.id, UNBOUND, frame)
         elif isinstance(target, ast.Subscript):
-            operators.delete_item(evaluate(target.value, frame), evaluate(target.slice, frame))
+            subscripts.delete_item(evaluate(target.value, frame), evaluate(target.slice, frame))
         else:
             raise Unsupported("this `del` statement is not compiled")
 

@@ -134,6 +134,7 @@ class Storage:
         return buffer
 
     def note_write(self) -> None:
+        self.builder.note_effect()
         if any(each.is_read_only for each in (self, *self.twins)):
             raise Unsupported("an array that outlives the call is changed in place")
         if any(each.is_lent for each in (self, *self.twins)):

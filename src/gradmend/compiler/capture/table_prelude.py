@@ -8,7 +8,7 @@ from gradmend.compiler.capture.values import NOTHING
 
 
 def so_far(items: Any) -> Any:
-    """Iterates over the items that are there now. Python raises if a dict grows meanwhile, so capture need not look."""
+    """Iterates over the items that are there now. Python raises if a dict grows meanwhile."""
     return items[:]
 
 
@@ -21,7 +21,8 @@ def _hashed(key: Any) -> Any:
     if isinstance(key, tuple):
         total = 0
         for part in key:
-            total = total * 1009 + _hashed(part)
+            # Python's integers do not overflow, so a known key would hash unlike the same key at run time.
+            total = (total * 1009 + _hashed(part)) % 1_000_003
         return total
     if isinstance(key, str):
         return 0
@@ -160,7 +161,9 @@ class Set(Table):
         assert not self._may_have_shrunk
         for key in self._keys.items:
             assert key == int(key) and 0 <= key <= max(len(self._is_in) * 5 // 3, 7)
-        return sorted(members)
+        for key in sorted(members):
+            yield key
+            assert self._count == len(members)
 
     def members(self) -> Any:
         return [key for key, is_in in zip(self._keys.items, self._is_in, strict=False) if is_in]

@@ -11,6 +11,7 @@ from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.facts import TABLE, Key
 from gradmend.compiler.capture.iteration import Counted, items_of
 from gradmend.compiler.capture.layouts import ANYTHING
+from gradmend.compiler.capture.lists import Listed
 from gradmend.compiler.capture.objects import born, real
 from gradmend.compiler.capture.room import spare_rows
 from gradmend.compiler.capture.table_prelude import Table
@@ -88,8 +89,15 @@ def specimen(table: Table) -> Any:
     return set()
 
 
+def _so_far(items: Listed) -> Counted:
+    count, message = items.length, "a dict grows while it is iterated over"
+    found = Counted(count, items.item_at, items.is_staged)
+    found.checks = [lambda: builder().require_at_most(items.length, count, RuntimeError, message, assumed=True)]
+    return found
+
+
 RULES: dict[Any, Callable[..., Any]] = {
-    table_prelude.so_far: lambda items: Counted(items.length, items.item_at, items.is_staged),
+    table_prelude.so_far: _so_far,
     table_prelude.is_blank: lambda items: items.layout().item is ANYTHING,
     dict: dict_,
     set: set_,

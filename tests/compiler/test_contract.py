@@ -345,3 +345,18 @@ def test_unknown_batch_size(mend):
         wanted = (smoothed(X[:rows] + 1e-7, W) - smoothed(X[:rows] - 1e-7, W)).sum() / 2e-7
         np.testing.assert_allclose(result, smoothed(X[:rows], W))
         assert np.sum(gradient) == pytest.approx(wanted, rel=1e-5)
+
+
+@pytest.mark.parametrize("route", ["tensor", "native", "recorded"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_asarray_copies_an_argument_of_another_precision(dtype, route):
+    import torch
+
+    def shifted(x):
+        wide = np.asarray(x, dtype=float)
+        wide -= 1
+        return wide * x
+
+    x = np.linspace(1, 2, 5, dtype=dtype)
+    got = gradmend.differentiable(shifted, route=route)(torch.tensor(x))
+    np.testing.assert_allclose(got, shifted(x.copy()), rtol=1e-6)

@@ -45,6 +45,14 @@ class Array(Surface, ABC):
     def _copied(self) -> Array:
         """The present values in fresh memory, with the same dtype."""
 
+    @abstractmethod
+    def _packed(self) -> Array:
+        """For `ravel` and `np.ascontiguousarray`, which copy a view that has gaps or is out of order."""
+
+    @abstractmethod
+    def _given_dtype(self) -> np.dtype[Any] | None:
+        """The dtype that NumPy would have, if this is a view of an input. All floats report the op's own."""
+
     def _stands_for_view_of(self, base: Array) -> None:
         """This copy is a view in NumPy. An engine that cannot make it one gives up if either is written."""
 

@@ -357,3 +357,12 @@ def array_of_objects(x, w):
     for i, j in np.ndindex(x.shape):
         table[i, j] = x[i, j] * w[j]
     return table.astype(float)
+
+
+def ravel_copies_a_view_with_gaps(x, w):
+    y = x * w
+    column, turned, row = y[:, 0].ravel(), np.ascontiguousarray(y.T), y[0].ravel()
+    column += 1
+    turned *= 2
+    row *= 3
+    return y, column, turned

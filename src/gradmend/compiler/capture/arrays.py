@@ -155,8 +155,10 @@ class StagedArray(Array):
         copy.storage.pair_with(self.storage)
         return copy
 
-    def packed(self) -> StagedArray:
-        """For `ravel` and `np.ascontiguousarray`, which copy a view that has gaps or is out of order."""
+    def _given_dtype(self) -> np.dtype[Any] | None:
+        return self.storage.given_dtype
+
+    def _packed(self) -> StagedArray:
         long = [axis for axis, size in zip(self.axes, self.shape, strict=True) if axis is not None and size != 1]
         if not long:
             return self

@@ -134,7 +134,7 @@ def _array_method(method: Any, receiver: Any, args: Arguments, kwargs: Keywords)
     result = _by_library(method, args, kwargs)
     if name == "copy" and not args and not kwargs and isinstance(result, StagedArray):
         result.storage.is_in_order = True
-    return result.packed() if name == "ravel" and isinstance(result, StagedArray) else result
+    return result
 
 
 def _taken(result: Any) -> Any:
@@ -165,8 +165,6 @@ def _translated(function: Any, implementation: Callable[..., Any], args: Argumen
     b.guards.is_repeatable &= not is_object and not (is_frameworks and not holds_traced((args, kwargs, result)))
     if any(function is each for each in _BLANKS) and isinstance(result, StagedArray):
         result.storage.is_in_order = not {"F", "f"} & {each for each in (*args, *kwargs.values()) if type(each) is str}
-    if (function is np.ravel or function is np.ascontiguousarray) and isinstance(result, StagedArray):
-        result = result.packed()
     if function is np.einsum and len(sources := list(storages_in(args))) == 1:
         # NumPy may give a view.
         pair(result, sources)

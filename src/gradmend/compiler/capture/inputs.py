@@ -79,7 +79,7 @@ class Inputs:
         with self.builder.back_in(self.builder.regions[0]):
             array = self.builder.from_value(value)
         array.dtype = spec.dtype if value.kind == "int" else array.dtype
-        array.storage.is_read_only = not is_argument
+        array.storage.is_read_only, array.storage.given_dtype = not is_argument, spec.dtype
         self.taken[id(tensor)] = Input(tensor, spec, value, array)
         return array
 

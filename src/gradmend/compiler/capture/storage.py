@@ -36,6 +36,7 @@ class Storage:
         self.value: Value | None = None
         self.buffer: Value | None = None
         self.is_read_only = False
+        self.given_dtype: np.dtype[Any] | None = None
         # It stands for a real array or has been copied into a list, which a write here would not reach.
         self.is_lent = False
         # The list that gave out this copy of an item.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.array import bind
+from gradmend.compiler.array import Array, bind
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, floor_divide, maximum
 from gradmend.compiler.library import arithmetic, rounding
 from gradmend.compiler.library.axes import aligned, as_dim, as_shape, permuted, reshaped
@@ -19,6 +19,7 @@ from gradmend.compiler.library.values import (
     asarray,
     cast,
     common_dtype,
+    contiguous,
     copy,
     expanded,
     fresh,
@@ -42,12 +43,21 @@ def _holds_numbers(dtype: Any) -> bool:
         return True
 
 
+def _changes_precision(x: Traced, dtype: Any) -> bool:
+    """Only an input's true precision is known. `x.dtype` is the op's, so that one always means "as it is"."""
+    if not isinstance(x, Array) or x.kind != "float" or not isinstance(dtype, (type, str, np.dtype)):
+        return False
+    given = x._given_dtype()
+    return given is not None and str(dtype) != "bfloat16" and np.dtype(dtype) not in (given, x.dtype)
+
+
 def _converted(x: Any, dtype: Any) -> Traced:
     """`x` as a NumPy array, which is `x` itself if that is one with the right dtype."""
     x = asarray(x)
     x = vars(x).get("before_detach", x)
     result = x if dtype is None else cast(x, dtype)
-    return copy(result) if result.weak or result.immutable else result
+    is_new = result.weak or result.immutable or (result is x and _changes_precision(x, dtype))
+    return copy(result) if is_new else result
 
 
 @numpy("array")
@@ -72,7 +82,7 @@ def as_numpy(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) 
 
 @numpy()
 def ascontiguousarray(a: Any, dtype: Any = None) -> Traced:
-    return array(a, dtype, copy=False, ndmin=1)
+    return contiguous(array(a, dtype, copy=False, ndmin=1))
 
 
 @method("copy")

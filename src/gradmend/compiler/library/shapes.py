@@ -18,7 +18,17 @@ from gradmend.compiler.library.axes import (
     some_axes,
 )
 from gradmend.compiler.library.registry import method, numpy, only
-from gradmend.compiler.library.values import Traced, agreed, as_view, asarray, broadcast_shapes, copy, expanded, shown
+from gradmend.compiler.library.values import (
+    Traced,
+    agreed,
+    as_view,
+    asarray,
+    broadcast_shapes,
+    contiguous,
+    copy,
+    expanded,
+    shown,
+)
 
 
 def _resolved(wanted: Shape, have: Shape) -> Shape:
@@ -51,7 +61,7 @@ def reshape(a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None
 @numpy()
 def ravel(a: Any, order: str = "C") -> Traced:
     only("ravel: order", order, "C", "F")
-    return flattened(asarray(a) if order == "C" else transpose(a))
+    return contiguous(flattened(asarray(a) if order == "C" else transpose(a)))
 
 
 @numpy("transpose")

@@ -178,6 +178,10 @@ def cast(x: Any, spec: Any) -> Traced:
     return typed(result, dtype) if np.can_cast(x.dtype, dtype) else wrapped(result, dtype)
 
 
+def contiguous(x: Traced) -> Traced:
+    return Complex(*(part._packed() for part in x.parts)) if isinstance(x, Complex) else x._packed()
+
+
 def fresh(result: Traced, *sources: Any) -> Traced:
     """`result`, copied if it is one of `sources` itself."""
     return copy(result) if any(result is source for source in sources) else result

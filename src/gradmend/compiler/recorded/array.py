@@ -172,6 +172,12 @@ class Recorded(scalars.Arithmetic):
             return self._viewed(view, self._offset)
         return self._copied()._reshaped(shape)
 
+    def _packed(self) -> Recorded:
+        return self if self._view is None or self._view.flags.c_contiguous else self._copied()
+
+    def _given_dtype(self) -> np.dtype[Any] | None:
+        return None if self._view is None else self._block.given_dtype
+
     def _copied(self) -> Recorded:
         if self._view is None:
             return Recorded(self._tape, self._number, self._slot, self.dtype, False)

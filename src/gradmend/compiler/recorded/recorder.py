@@ -101,6 +101,8 @@ class Recorder(Engine):
             if values.dtype.kind not in "biuf":
                 raise self.refuse(f"a tensor of dtype {values.dtype} cannot enter a differentiable function.")
             array = Recorded._fresh(self.tape, values, values.dtype.kind == "f")
+            if array.shape:
+                array._block.given_dtype = values.dtype
             self.tensors[id(tensor)] = (tensor, array, array._home())
         return self.tensors[id(tensor)][1]
 

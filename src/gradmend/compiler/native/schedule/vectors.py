@@ -109,12 +109,9 @@ class Vectoriser:
                 continue
             few = fields.pop("few", None)
             new = replace(with_blocks(old, lambda inner: self._marked(inner, marks)))
-            if (
-                isinstance(old, For)
-                and isinstance(new, For)
-                and (fields or (old.backwards and self._is_independent(old)))
-            ):
-                # Processors fetch ahead best when every loop climbs.
+            # Processors fetch ahead best when every loop climbs.
+            may_climb = isinstance(old, For) and old.backwards and self._is_independent(old)
+            if isinstance(new, For) and (fields or may_climb):
                 new = replace(new, backwards=False, **fields)
             if few and isinstance(old, For):
                 new = If(b.op("less", old.count, few.limit), self._marked([old], few.marks), [new])

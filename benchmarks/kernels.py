@@ -148,9 +148,10 @@ def machine_code_step(name, copies):
     arrays = [np.concatenate([a] * copies) if n == 0 or name == "softdtw" else a for n, a in enumerate(arrays)]
     graph, arrays, sizes = capture.capture_graph(kernel, *arrays, batch=True)
     function, weights = native.compile_graph(graph, np.float32), weights_for(name, arrays)
+    inputs = [*map(np.asarray, sizes), *arrays]
 
     def step():
-        return function([*sizes, *arrays])[1]([weights])
+        return function(inputs)[1]([weights])
 
     tracemalloc.start()
     step()

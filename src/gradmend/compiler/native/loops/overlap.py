@@ -35,6 +35,7 @@ class Iterations:
         self.loop = loop
         self.inside = made_in(loop.body)
         self._reaches: dict[Dim, tuple[Dim, Dim] | None] = {}
+        self._orders: dict[tuple[Dim, Dim], tuple[Order, ...]] = {}
 
     def is_outside(self, value: Value) -> bool:
         return value not in self.inside
@@ -46,14 +47,19 @@ class Iterations:
             self._reaches[place] = None if bound is None else linear_in(bound, self.loop.index)
         return self._reaches[place]
 
+    def _compared(self, p: Dim, q: Dim) -> Iterator[Order]:
+        for sign in (1, -1):
+            high, low = self._reach(sign * p), self._reach(-sign * q)
+            if high and low and high[0] == -low[0] and at_most(0, high[0]):
+                # At a shared element, slope * (second's iteration - first's iteration) <= gap.
+                slope, gap = high[0], high[1] + low[1]
+                yield "earlier" if at_most(gap, -1) else "earlier or same" if at_most(gap + 1, slope) else "any"
+
     def _along(self, first: Position, second: Position) -> Iterator[Order]:
-        for p, q in zip(first, second, strict=True):
-            for sign in (1, -1):
-                high, low = self._reach(sign * p), self._reach(-sign * q)
-                if high and low and high[0] == -low[0] and at_most(0, high[0]):
-                    # At a shared element, slope * (second's iteration - first's iteration) <= gap.
-                    slope, gap = high[0], high[1] + low[1]
-                    yield "earlier" if at_most(gap, -1) else "earlier or same" if at_most(gap + 1, slope) else "any"
+        for pair in zip(first, second, strict=True):
+            if pair not in self._orders:
+                self._orders[pair] = tuple(self._compared(*pair))
+            yield from self._orders[pair]
 
     def order(self, first: Position, second: Position) -> Order:
         """In which iterations `second` can touch an element, compared with the one in which `first` does."""
@@ -64,7 +70,10 @@ class Iterations:
         """Whether no two different iterations meet, one of them storing."""
         if len(stores) * len(others) > _MOST_PAIRS:
             return False
-        return all("any" not in (self.order(a, b), self.order(b, a)) for a in stores for b in others)
+        return all(self._is_never_later(a, b) and self._is_never_later(b, a) for a in stores for b in others)
+
+    def _is_never_later(self, first: Position, second: Position) -> bool:
+        return any(order != "any" for order in self._along(first, second))
 
 
 def shared_sums(loop: For) -> list[Memory] | None:

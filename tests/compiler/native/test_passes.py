@@ -113,3 +113,42 @@ def test_norms_of_all_pairs_save_nothing_for_each_pair():
 
     forward, _ = scheduled(nearest, *normal((1000, 50), (2000, 50)))
     assert not [shape for shape, kept in scratch_arrays(forward) if kept and "," in shape]
+
+
+def shrinking(x, w):
+    left = x.ravel()
+    while len(left) > 70:
+        left = np.tanh(np.exp(left * w[0, 0]) - left.mean())
+        left = left[left > np.sort(left)[9]]
+    return left.sum()
+
+
+def test_a_loop_whose_count_is_data_claims_its_tape_ahead(eager_schedule):
+    arrays = normal((5, 21), (2, 21))
+    check(shrinking, *arrays)
+    forward, _ = scheduled(shrinking, *arrays)
+    assert set(re.findall(r"^( *)grow ", forward, re.MULTILINE)) == {"  "}
+
+
+def rows_that_are_alive(x, w):
+    state = x.copy()
+    for step in range(20):
+        alive = x[:, step] > 0
+        state[alive] = np.tanh(np.column_stack([state[alive], x[alive, :2]]) @ w)
+    return state
+
+
+def columns_that_are_alive(x, w):
+    state = x.T.copy()
+    for step in range(20):
+        alive = x[:, step] > 0
+        state[:, alive] = np.tanh(w.T @ np.vstack([state[:, alive], x[alive, :2].T]))
+    return state
+
+
+@pytest.mark.parametrize("function", [rows_that_are_alive, columns_that_are_alive])
+def test_a_product_of_a_selection_saves_its_operand_and_not_each_term(function, eager_schedule):
+    x, w = normal((5, 21), (23, 21))
+    check(function, x, w / 5)
+    forward, _ = scheduled(function, x, w)
+    assert not [shape for shape, kept in scratch_arrays(forward) if kept and "21" in shape and "23" in shape]

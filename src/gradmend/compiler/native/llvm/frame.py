@@ -130,7 +130,7 @@ class Frame:
         access = partial(Access, element=element, tag=code.module.alias_tag(memory))
         if parts is None or (place.width > 1 and parts[0] != 0):
             offsets = self.reg(flat) + code.ramp(self.width) if place.width > 1 else self.reg(flat)
-            if memory not in self.unit.growing and _is_small(memory.shape, place.width):
+            if _is_small(memory.shape, place.width):
                 offsets = offsets.cast("trunc", "i32")
             return access(place.variable.get(), width=self.width, offsets=offsets, mask=self.mask)
         slope, rest = parts
@@ -166,5 +166,5 @@ class Frame:
 
 
 def _is_small(shape: Shape, width: int) -> bool:
-    """Whether 32 bits hold every offset, which halves the work of a gather."""
-    return not values_of(*shape) and width * math.prod(map(int, shape)) < 2**31
+    """Whether 32 bits hold every offset, which halves the work of a gather. A tape that grows states no rows."""
+    return not values_of(*shape) and 0 < width * math.prod(map(int, shape)) < 2**31

@@ -207,13 +207,10 @@ class _Sweep:
         return [statement for part in reversed(parts) for statement in part]
 
     def _again(self, statement: Statement, path: Path, needed: set[Holder]) -> Block:
-        again: Block = []
-        if isinstance(statement, For):
-            first_row = self.tape.first_rows.get(statement)
-            if first_row and first_row.out in needed:
-                again = [self.tape.save(first_row, path)]
-        elif made_by(statement) in needed:
-            again = [self._reloaded(statement, path) if isinstance(statement, Load) else statement]
+        first_rows = self.tape.first_rows.get(statement, ())
+        again: Block = [self.tape.save(first, path) for first in first_rows if first.out in needed]
+        if not isinstance(statement, For) and made_by(statement) in needed:
+            again.append(self._reloaded(statement, path) if isinstance(statement, Load) else statement)
         return [*map(Alloc, self.tape.memories.get(statement, ())), *again]
 
     def _reloaded(self, load: Load, path: Path) -> Load:

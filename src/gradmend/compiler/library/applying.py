@@ -13,11 +13,11 @@ from gradmend.compiler.library import prelude, reductions
 from gradmend.compiler.library.axes import along, as_ints, flattened, one_axis, reshaped, some_axes
 from gradmend.compiler.library.creation import arange, array, linspace
 from gradmend.compiler.library.indexing import writable, write
-from gradmend.compiler.library.joining import column_stack, concatenate, stack
+from gradmend.compiler.library.joining import column_stack, concatenate, meshgrid, stack
 from gradmend.compiler.library.registry import numpy, only
 from gradmend.compiler.library.shapes import at_least, broadcast_arrays, expand_dims, moveaxis
 from gradmend.compiler.library.ufuncs import UFUNCS
-from gradmend.compiler.library.values import Traced, asarray, cast, copy, expanded
+from gradmend.compiler.library.values import Traced, as_kind, asarray, cast, copy, expanded
 
 _REDUCTIONS = {
     "add": "sum",
@@ -142,20 +142,31 @@ def vectorized(self: np.vectorize, *args: Any, **kwargs: Any) -> Traced:
     return array(results, self.otypes[0] if self.otypes else None)
 
 
+def _steps(item: slice) -> Traced:
+    start = 0 if item.start is None else item.start
+    if isinstance(item.step, complex):
+        return linspace(start, item.stop, int(abs(item.step)))
+    return arange(start, item.stop, item.step)
+
+
 def _spelt_out(key: Any) -> list[Traced]:
     """The arrays that the items of `np.r_[...]` stand for."""
 
     def spelt(item: Any) -> Traced:
         if isinstance(item, str):
             raise Unsupported("a directive in np.r_ or np.c_ is not supported")
-        if not isinstance(item, slice):
-            return at_least(item, 1)
-        start = 0 if item.start is None else item.start
-        if isinstance(item.step, complex):
-            return linspace(start, item.stop, int(abs(item.step)))
-        return arange(start, item.stop, item.step)
+        return _steps(item) if isinstance(item, slice) else at_least(item, 1)
 
     return [spelt(item) for item in (key if isinstance(key, tuple) else (key,))]
+
+
+def _grid(key: Any, sparse: bool) -> Any:
+    if not isinstance(key, tuple):
+        return _steps(key)
+    axes = list(map(_steps, key))
+    kind = "f" if any(axis.dtype.kind == "f" for axis in axes) else "i"
+    grids = meshgrid(*(as_kind(axis, kind) for axis in axes), indexing="ij", sparse=sparse)
+    return tuple(grids) if sparse else stack(grids)
 
 
 def _columns(key: Any) -> Traced:
@@ -168,5 +179,7 @@ numpy.update(
         "vectorize": lambda *args, **kwargs: np.vectorize(*args, **kwargs),
         "r_.__getitem__": lambda key: concatenate(_spelt_out(key)),
         "c_.__getitem__": _columns,
+        "mgrid.__getitem__": lambda key: _grid(key, sparse=False),
+        "ogrid.__getitem__": lambda key: _grid(key, sparse=True),
     }
 )

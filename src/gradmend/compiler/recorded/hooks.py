@@ -62,7 +62,7 @@ def _first_sight(recorder: Recorder, value: Any) -> Any:
         array = recorder.adopt(value)
         recorder.stand_ins[id(value)] = (value, array)
         return array
-    if value is np.r_ or value is np.c_:
+    if value is np.r_ or value is np.c_ or value is np.mgrid or value is np.ogrid:
         return _Indexer(value)
     if frameworks.owner(value):
         return recorder.tensor(value)

@@ -24,13 +24,15 @@ def samples(*files):
     }
 
 
-COMPILED, SHARED = samples("lengths.py", "objects.py"), samples("shared.py", "subtle.py")
+COMPILED, SHARED = samples("lengths.py", "objects.py", "mixed.py"), samples("shared.py", "subtle.py")
 # The tensor route takes seconds over loops that search.
 SEARCHING = {
     *("suppression_by_a_filtered_list", "suppression_by_deleting", "nearest_removed_each_time", "path_traced_back"),
     *("shortest_paths_by_a_heap", "grid_of_cells", "sums_started_by_hand", "set_that_empties", "counted_without_end"),
 }
-CASES = [(name, route) for name in COMPILED for route in oracle.ROUTES if route != "tensor" or name not in SEARCHING]
+# It also needs a bound on every length.
+HOST_ONLY = {*SEARCHING, "count_from_a_row_repeats_a_list"}
+CASES = [(name, route) for name in COMPILED for route in oracle.ROUTES if route != "tensor" or name not in HOST_ONLY]
 
 
 def arguments(length, seed=0):
@@ -128,3 +130,37 @@ def test_what_a_short_call_unrolled_does_not_hold_back_a_long_one():
     op = gradmend.differentiable(function, route="native")
     for length in (4, 30):
         np.testing.assert_allclose(op(*arguments(length)), function(*arguments(length)))
+
+
+def test_an_arm_that_cannot_be_traced_is_never_left_out():
+    def misshapen(x, w):
+        total = 0.0
+        for row in x:
+            total += row[:2] @ w if row[0] > 100 else row @ w
+        return total
+
+    with pytest.raises(Unsupported, match="ValueError"):
+        capture_graph(misshapen, *arguments(20))
+
+
+def test_a_count_that_is_held_as_a_float_does_not_scale_a_list():
+    def repeated(x, w):
+        state = [0.0, 1]
+        for row in x:
+            state[0] += row @ w
+            state[1] += 1
+        return np.prod([state[0]] * state[1])
+
+    with pytest.raises(Unsupported, match="repeated"):
+        capture_graph(repeated, *arguments(20))
+
+
+def test_an_integer_that_single_precision_would_round_runs_as_python():
+    def lowest_bits(x):
+        rows = [[value, 2**24 + i] for i, value in enumerate(x)]
+        return sum(value * (number % 2) for value, number in rows)
+
+    import torch
+
+    x = np.arange(40, dtype=np.float32)
+    assert gradmend.differentiable(lowest_bits)(torch.tensor(x)) == lowest_bits(x)

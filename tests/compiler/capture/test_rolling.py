@@ -60,3 +60,14 @@ def test_unrolling_past_the_limit_is_refused_and_names_the_loop():
     with pytest.raises(Unsupported, match=r"random numbers.*loop at .*test_rolling\.py:\d+ has 5000 iterations"):
         capture_graph(draws, *arguments(5000))
     assert (np.random.get_state()[1] == state).all()
+
+
+def test_a_first_axis_that_must_equal_a_fixed_size_is_no_batch():
+    def powers(matrix, start):
+        for _ in range(50):
+            start = np.tanh(matrix @ start)
+        return start
+
+    square, start = np.random.default_rng(0).normal(size=(8, 8)), np.ones(8)
+    assert not capture_graph(powers, square, start)[0].sizes
+    assert capture_graph(lambda rows, w: np.tanh(rows @ w), square[:5], start)[0].sizes

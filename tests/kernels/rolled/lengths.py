@@ -195,3 +195,46 @@ def one_element_broadcast(x, w):
     for row in x:
         h = h + row * w
     return h * kept.sum()
+
+
+def one_list_guards_another(x, w):
+    places, heights = [], []
+    for i, row in enumerate(x):
+        height = row @ w
+        if places and i - places[-1] < 2:
+            if height <= heights[-1]:
+                continue
+            places.pop()
+            heights.pop()
+        places.append(i)
+        heights.append(height)
+    return sum(place * height for place, height in zip(places, heights, strict=True))
+
+
+def read_only_after_a_flag_is_set(x, w):
+    rises, has_risen, total = [], False, 0.0
+    for row in x:
+        total += rises[-1] @ row if has_risen else row[0]
+        if row[1] > 0:
+            rises.append(row * w)
+            has_risen = True
+    return total
+
+
+def dict_of_matrices_by_parent(x, w):
+    world, total = {}, 0.0
+    for joint, row in enumerate(x):
+        parent = joint - 1 - int(row[0] > 0)
+        local = np.outer(row, w)
+        world[joint] = local if parent < 0 else world[parent] @ local
+        total += world[joint][0, 1]
+    return total
+
+
+def open_grid_around_each_point(x, w):
+    canvas = np.zeros((5, 6))
+    for row in x:
+        top, left = int(abs(row[0])) % 4, int(abs(row[1])) % 4
+        down, across = np.ogrid[top : min(top + 3, 5), left : min(left + 3, 6)]
+        canvas[top : top + 3, left : left + 3] += np.exp(-((down - row[2]) ** 2) - (across * w[0]) ** 2)
+    return canvas

@@ -51,9 +51,14 @@ def _install(entries: dict[Variable, Any]) -> None:
         frame.entries[name] = entry
 
 
+def _unless_detoured(condition: Truth) -> Truth:
+    b = builder()
+    return condition if isinstance(condition, bool) else b.detours.get(b.key, condition)
+
+
 def branch(condition: Truth, then: Callable[[], Any], otherwise: Callable[[], Any] = lambda: None) -> None:
     """`if condition: then() else: otherwise()`."""
-    if isinstance(condition, bool):
+    if isinstance(condition := _unless_detoured(condition), bool):
         (then if condition else otherwise)()
     else:
         _Merger(condition, then, otherwise).finish(wants_result=False)
@@ -61,7 +66,7 @@ def branch(condition: Truth, then: Callable[[], Any], otherwise: Callable[[], An
 
 def choose(condition: Truth, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     """`then() if condition else otherwise()`."""
-    if isinstance(condition, bool):
+    if isinstance(condition := _unless_detoured(condition), bool):
         return (then if condition else otherwise)()
     return _Merger(condition, then, otherwise).finish(wants_result=True)
 
@@ -72,15 +77,13 @@ class _Merger:
         self.condition = condition
         self.tested = condition.read()
         self.construct = Construct(b.key, b.site)
-        self.arms = [
-            self._trace(action, givens) for action, givens in zip((then, otherwise), condition.implies, strict=True)
-        ]
+        self.arms = [self._trace(*arm) for arm in zip((True, False), (then, otherwise), condition.implies, strict=True)]
 
-    def _trace(self, action: Callable[[], Any], givens: tuple[Any, ...]) -> _Arm:
+    def _trace(self, holds: bool, action: Callable[[], Any], givens: tuple[Any, ...]) -> _Arm:
         b = builder()
         place = b.node, b.site
         with b.inside(self.construct) as region:
-            region.givens = givens
+            region.arm, region.givens = holds, givens
             result = action()
             region.finish()
         b.node, b.site = place

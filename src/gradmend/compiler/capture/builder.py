@@ -11,7 +11,7 @@ import numpy as np
 from gradmend.compiler.array import Array
 from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.effects import Effects
-from gradmend.compiler.capture.facts import Facts, Key, Unusable
+from gradmend.compiler.capture.facts import CannotRoll, Facts, Key, Unusable
 from gradmend.compiler.capture.guards import Guards
 from gradmend.compiler.capture.regions import Construct, Region
 from gradmend.compiler.capture.run_ahead import known_integer
@@ -71,6 +71,8 @@ class Builder(Engine):
         self.changed_buffers: set[Value] = set()
         # Python's types whose values some variable holds as a wider one, such as an integer as a float.
         self.widened_types: set[type] = set()
+        # The branches that a scouting pass sends one way only.
+        self.detours: dict[Key, bool] = {}
         self._oldest_change = 0
         # The driver fills these in: how to call user code, and how to take in a tensor.
         self.caller: Callable[..., Any]
@@ -137,6 +139,17 @@ class Builder(Engine):
             self.path = self.facts.named((self.path, self.node, label))
         yield
         self.path, self.node, self.site = outside
+
+    def refuse_if_widened(self, kinds: set[type], reason: str) -> None:
+        """For code whose meaning hangs on a type. What widens it may be traced later, in the same loop."""
+        site = self.site
+
+        def check() -> None:
+            if kinds & self.widened_types:
+                raise CannotRoll(reason, site)
+
+        check()
+        self.regions[0].construct.afterwards.append(check)
 
     def tick(self) -> int:
         self.clock += 1
@@ -317,6 +330,7 @@ class Builder(Engine):
 
     def same_size(self, a: Dim, b: Dim, message: str) -> Dim:
         if a == b or (self.proves(a, b) and self.proves(b, a)):
+            self.inputs.note_equal(a, b)
             return b if isinstance(b, int) else a
         if sizes.pinned(a - b) is not None:
             raise ValueError(message)

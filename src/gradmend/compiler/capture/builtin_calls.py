@@ -35,7 +35,7 @@ from gradmend.compiler.capture.functions import Stream
 from gradmend.compiler.capture.iteration import Counted, Nested, Range, all_counted, combined, counted, items_of
 from gradmend.compiler.capture.lists import Listed
 from gradmend.compiler.capture.rows import refers
-from gradmend.compiler.capture.truth import truth_of
+from gradmend.compiler.capture.truth import python_bool, truth_of
 from gradmend.compiler.capture.values import Maybe, OneOf, is_scalar, is_traced, present, settled
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir import sizes
@@ -314,7 +314,7 @@ RULES: dict[Any, Callable[..., Any]] = {
     all: _guessing(prelude.all_of, prelude.all_until_false),
     map: lambda function, *iterables: builder().call(prelude.mapped, function, _zip(*iterables)),
     filter: lambda function, iterable: builder().call(prelude.filtered, function or bool, iterable),
-    bool: lambda value=False: truth_of(value),
+    bool: python_bool,
     int: _converter(int),
     float: _converter(float),
     abs: _by_method("__abs__"),

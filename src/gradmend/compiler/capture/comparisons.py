@@ -20,7 +20,7 @@ from gradmend.compiler.capture.operators import applied, as_sizes, function_for,
 from gradmend.compiler.capture.pools import Row
 from gradmend.compiler.capture.records import turn_to_pools
 from gradmend.compiler.capture.rolled import SHORT
-from gradmend.compiler.capture.truth import at_most, both, equal, negated, or_else, truth_of
+from gradmend.compiler.capture.truth import at_most, both, equal, negated, or_else, python_bool, truth_of
 from gradmend.compiler.capture.values import Maybe, OneOf, Widened, is_scalar, is_word, present
 from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.ir import sizes
@@ -145,7 +145,7 @@ def _contains(container: Any, item: Any) -> Truth:
         items = asarray(container)
         builder().require((sought == sought) | (items == items).all(), ValueError, "a NaN is sought", assumed=True)
     if isinstance(container, Surface) or (hasattr(container, "_as_array") and not isinstance(container, Range)):
-        return truth_of((asarray(container) == lifted(present(item))).any())
+        return python_bool((asarray(container) == lifted(present(item))).any())
     if isinstance(container, (tuple, list)) and holds_traced((container, item)):
         return _any_equal(tuple(container), item)
     if (result := objects.by_method("__contains__", container, item)) is not NotImplemented:

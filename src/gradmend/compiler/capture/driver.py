@@ -22,6 +22,7 @@ from gradmend.compiler.capture.lists import Listed
 from gradmend.compiler.capture.objects import up_to_date
 from gradmend.compiler.capture.regions import Construct
 from gradmend.compiler.capture.rolled import SHORT
+from gradmend.compiler.capture.scouting import Scouting
 from gradmend.compiler.capture.values import present, settled
 from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.ir import sizes
@@ -87,13 +88,14 @@ def capture(request: Request, facts: Facts) -> Captured:
 
 def _settled_capture(request: Request, facts: Facts) -> Captured:
     first_failure: Unsupported | None = None
+    scouting = Scouting()
     for _ in range(_MOST_PASSES):
         builder = Builder(facts, Effects(), request.float_dtype)
-        facts.is_news = False
+        builder.detours, facts.is_news = dict(scouting.detours), False
         try:
             with builder.running():
                 captured = _trace(builder, request)
-            if not facts.is_news:
+            if not facts.is_news and not builder.detours:
                 simplify(captured.graph)
                 if spread_selections(captured.graph.body):
                     simplify(captured.graph)
@@ -103,7 +105,7 @@ def _settled_capture(request: Request, facts: Facts) -> Captured:
         except Restart:
             pass
         except Exception as error:
-            if not facts.is_news:
+            if not facts.is_news and not scouting.goes_round(error, builder.regions) and not builder.detours:
                 failure = _as_failure(error, builder)
                 first_failure = first_failure or failure
                 if not _unroll_something(error, builder):
@@ -112,6 +114,8 @@ def _settled_capture(request: Request, facts: Facts) -> Captured:
         except BaseException:
             builder.effects.undo()
             raise
+        if scouting.detours == builder.detours:
+            scouting.end(has_learnt=facts.is_news)
         builder.effects.undo()
     raise first_failure or Unsupported("the types of the function's variables do not settle")
 

@@ -85,7 +85,7 @@ class Inputs:
 
     def _dim(self, size: int | None, axis: int, symbolic: bool) -> Dim:
         # 0 and 1 broadcast and squeeze differently from other sizes.
-        if size is not None and (not symbolic or size < 2):
+        if size is not None and (not symbolic or size < 2 or size in self.builder.facts.exact_sizes):
             return size
         if size is None or size not in self._by_extent:
             # Bounds that pin a known size let Python decide on it. Another size is captured anew.
@@ -95,6 +95,12 @@ class Inputs:
                 return symbol(fresh)
             self._by_extent[size] = fresh
         return symbol(self._by_extent[size])
+
+    def note_equal(self, a: Dim, b: Dim) -> None:
+        """A size that has to equal a fixed one is no batch. Code for it would serve no other size anyway."""
+        match list(values_in(a - b)):
+            case [size] if size in self._by_extent.values():
+                raise self.builder.facts.restart_with_exact(size.low)
 
     def release_sizes(self) -> None:
         """Generated code is shared between calls, so it must not see what this call's sizes are."""

@@ -14,6 +14,7 @@ from gradmend.compiler.capture.frames import Frame, value_of
 from gradmend.compiler.capture.layouts import (
     ANYTHING,
     Layout,
+    Number,
     fits,
     join,
     join_all,
@@ -22,6 +23,7 @@ from gradmend.compiler.capture.layouts import (
     remember,
 )
 from gradmend.compiler.capture.loans import Loans
+from gradmend.compiler.capture.mixed import Places, narrowed, places_of
 from gradmend.compiler.capture.regions import Construct
 from gradmend.compiler.capture.room import Capacity
 from gradmend.compiler.capture.rows import (
@@ -58,6 +60,7 @@ class Listed(list[Any]):
         self.state.entries[_LENGTH] = super().__len__()
         self.item: Layout = ANYTHING
         self.columns: list[StagedArray] | None = None
+        self.places: Places = ()
         self.parent: Listed | None = None
         self.loans = Loans(self)
         self.resizes = 0
@@ -67,9 +70,9 @@ class Listed(list[Any]):
         self._open_row: tuple[Listed, Dim] | None = None
 
     @classmethod
-    def of_columns(cls, item: Layout, columns: list[StagedArray], length: Dim) -> Listed:
+    def of_columns(cls, item: Layout, columns: list[StagedArray], length: Dim, places: Places = ()) -> Listed:
         listed = cls([object()])
-        listed.loans.is_original = False
+        listed.loans.is_original, listed.places = False, places
         listed.item, listed.columns, listed.state.entries[_LENGTH] = item, columns, length
         return listed
 
@@ -120,7 +123,8 @@ class Listed(list[Any]):
             if not self.loans.gives_views:
                 return self.loans.lend_from_copy(self.staged_copy().item_at(at))
             self.ready_to_shift()
-        return self.loans.lend(at)
+        found = self.loans.lend(at)
+        return narrowed(found, self.places[at]) if self.places and isinstance(at, int) else found
 
     def staged_copy(self) -> Listed:
         layout = self.layout()
@@ -129,8 +133,11 @@ class Listed(list[Any]):
         return Listed.of_columns(layout.item, self.columns_as(layout.item, self.length), self.length)
 
     def _part(self, key: slice) -> Listed:
-        if not self.is_staged and not any(isinstance(each, (Sym, StagedArray)) for each in (key.start, key.stop)):
-            return Listed(super().__getitem__(key))
+        if not any(isinstance(each, (Sym, StagedArray)) for each in (key.start, key.stop)):
+            if not self.is_staged:
+                return Listed(super().__getitem__(key))
+            if self.places:
+                return Listed(map(self.item_at, range(len(self.places))[key]))
         self.loans.before_copying()
         item = self.layout().item
         columns = [column[key]._copied() for column in self.columns_as(item, self.length)]
@@ -149,7 +156,10 @@ class Listed(list[Any]):
         count = self.length
         item = self.item if self.is_staged else join_all(map(layout_of, super().__iter__()))
         bound = sizes.upper_bound(count, builder().inputs.sizes.__contains__)
-        return Rows(item, count) if bound is None or bound == count else Rows(item, bound, ragged=True)
+        if bound is not None and bound != count:
+            return Rows(item, bound, ragged=True)
+        is_plain = not self.is_staged and isinstance(item, Number)
+        return Rows(item, count, places=places_of([*map(layout_of, super().__iter__())]) if is_plain else self.places)
 
     def columns_as(self, item: Layout, count: Dim) -> list[StagedArray]:
         """The first `count` items, which fit `item`: one array for each of its slots."""
@@ -181,7 +191,7 @@ class Listed(list[Any]):
             b.facts.ask_for_chains([*self.loans.row_births, getattr(value, "key", None)])
             raise CannotRoll("a row of a list of lists is replaced")
         self.loans.before_copying()
-        self._ready_for(value, grows=False)
+        self._ready_for(value, grows=False, at=b.as_dim(key))
         self._put(b.position(key, self.length), value)
 
     def append(self, value: Any) -> None:
@@ -223,6 +233,7 @@ class Listed(list[Any]):
         self._resize(length - count)
 
     def ready_to_shift(self) -> None:
+        self._forget_places()
         if self.parent is not None or (isinstance(self.layout().item, Rows) and self.token.shares_rows):
             raise CannotRoll("a list of lists is shortened or spliced inside a loop or branch")
         if not self.is_staged and builder().region is self.home:
@@ -268,7 +279,7 @@ class Listed(list[Any]):
             if self.parent is not None:
                 raise CannotRoll("a row of a list of lists is reordered, shortened or spliced")
             list.__setitem__(self, slice(None), tuple(self))
-            self.columns = None
+            self.columns, self.places = None, ()
         self.token.note_write()
         result = method(self, *args, **kwargs)
         self.resizes += not is_same(self.state.entry(_LENGTH), super().__len__())
@@ -283,10 +294,18 @@ class Listed(list[Any]):
                 column.leading(at)._assign(part)
         self.loans.hold(value)
 
-    def _ready_for(self, value: Any, grows: bool) -> None:
+    def _forget_places(self, wanted: Layout = ANYTHING) -> None:
+        """Reads that were traced earlier in a loop, or through the parent, have relied on them."""
+        if self.is_staged and self.places and (self.parent is not None or builder().regions_inside(self.home)):
+            self._widen(wanted)
+        self.places = ()
+
+    def _ready_for(self, value: Any, grows: bool, at: Dim | None = None) -> None:
         b = builder()
         self._visit()
         wanted = layout_of(value)
+        if not (isinstance(at, int) and -len(self.places) <= at < len(self.places) and fits(wanted, self.places[at])):
+            self._forget_places(wanted)
         if self.parent is not None:
             self.parent.loans.before_row_changes()
             if not fits(wanted, self.item):
@@ -357,4 +376,4 @@ class Listed(list[Any]):
                 column.leading(Span(0, 1, count))._assign(filled)
         list.__setitem__(self, slice(None), [object()])
         self.loans.moved_to(new)
-        self.item, self.columns = item, new
+        self.item, self.columns, self.places = item, new, ()

@@ -19,7 +19,7 @@ from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.sizes import Dim, Sym
 from gradmend.compiler.library import asarray
 from gradmend.compiler.library.joining import concatenate
-from gradmend.compiler.library.values import expanded
+from gradmend.compiler.library.values import as_kind, expanded
 from gradmend.compiler.surface import Surface
 
 BINARY: dict[type, str] = {
@@ -89,8 +89,10 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return function_for(name)(*dims)
     for sequence, other in ((a, b), (b, a)):
         repeats = name == "mul" and getattr(type(sequence), "__mul__", None) in (list.__mul__, tuple.__mul__)
-        if repeats and is_scalar(other) and asarray(other).kind == "int":
-            return _repeated(sequence, builder().as_dim(other))
+        if repeats and is_scalar(other):
+            if asarray(other).dtype.kind in "biu":
+                return _repeated(sequence, builder().as_dim(settled(as_kind(other, "i"))))
+            builder().refuse_if_widened({bool, int, np.integer}, "a list is repeated by a count that may be a float")
     if name == "add" and isinstance(a, list) and isinstance(b, list):
         return _chained(a, b)
     if (result := objects.by_method(f"__{name}__", a, b)) is not NotImplemented:

@@ -47,6 +47,8 @@ class Region:
     journal: dict[tuple[Any, str], Any] = field(default_factory=dict)
     # Run when its statements are done.
     at_end: list[Callable[[], None]] = field(default_factory=list)
+    # For a branch: what its condition is here.
+    arm: bool | None = None
     # Expressions that the branch condition shows not to be negative.
     givens: tuple[Dim, ...] = ()
     relies_on_givens: bool = False

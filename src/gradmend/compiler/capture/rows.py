@@ -26,6 +26,7 @@ from gradmend.compiler.capture.layouts import (
     length_in,
     loaded,
 )
+from gradmend.compiler.capture.mixed import Places, places_of
 from gradmend.compiler.capture.room import require_room
 from gradmend.compiler.capture.values import NOTHING
 from gradmend.compiler.ir import sizes
@@ -53,6 +54,7 @@ class Rows(Layout):
     length: Dim
     ragged: bool = False
     is_guess: bool = False
+    places: Places = ()
 
     @property
     def room(self) -> Dim:
@@ -82,7 +84,7 @@ class Rows(Layout):
         from gradmend.compiler.capture.lists import Listed
 
         count = length_in(next(parts), self.length) if self.ragged else self.length
-        return Listed.of_columns(self.item, [next(parts) for _ in self.item.slots()], count)
+        return Listed.of_columns(self.item, [next(parts) for _ in self.item.slots()], count, self.places)
 
     def store_in(self, buffers: list[Value], value: Any) -> None:
         if not self.is_guess or value is NOTHING:
@@ -114,7 +116,11 @@ class Rows(Layout):
         if self.is_guess or other.is_guess:
             return replace(self if self.is_guess else other, item=join(self.item, other.item))
         ragged = self.ragged or other.ragged or self.length != other.length
-        return Rows(join(self.item, other.item), sizes.maximum(self.length, other.length), ragged)
+        rows = Rows(join(self.item, other.item), sizes.maximum(self.length, other.length), ragged)
+        if ragged or not (count := len(self.places or other.places)):
+            return rows
+        ours, theirs = (each.places or (each.item,) * count for each in (self, other))
+        return replace(rows, places=places_of(list(map(join, ours, theirs))))
 
 
 def columns_of(items: list[Any], item: Layout) -> list[StagedArray]:
@@ -167,4 +173,6 @@ def stacked(item: Layout, columns: Iterator[StagedArray], depth: int) -> Any:
     first = next(columns)._copied()
     if item.dtype.kind in "iu":
         first.dtype = item.dtype
+        if item.weak and depth == 1:
+            builder().refuse_if_widened({bool}, "an array is made of what may be integers or a mask")
     return Complex(first, next(columns)._copied()) if item.dtype.kind == "c" else first

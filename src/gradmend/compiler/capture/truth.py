@@ -52,6 +52,12 @@ def truth_of(value: Any) -> Truth:
     return bool(found) if isinstance(found, (bool, np.bool_)) else found
 
 
+def python_bool(value: Any = False) -> Any:
+    """Python's own, which adds up as an integer does. NumPy's does not."""
+    truth = truth_of(value)
+    return truth if isinstance(truth, bool) or truth.weak else weakly(truth._copied())
+
+
 def at_most(a: Dim, b: Dim) -> Truth:
     proves = builder().proves
     if proves(a, b) or proves(b + 1, a):

@@ -48,9 +48,12 @@ def test_under_xla_only_a_constant_mask_can_be_transformed():
         return x * ndimage.distance_transform_edt(mask)
 
     op, (_, x) = gradmend.differentiable(weighted), arrays()
+
+    def staged(mask):
+        return tf.function(lambda t: op(t, mask), jit_compile=True)
+
     for mask in (x > 0, x < 0):
-        staged = tf.function(lambda t, mask=mask: op(t, mask), jit_compile=True)
-        np.testing.assert_allclose(staged(x), weighted(x, mask))
+        np.testing.assert_allclose(staged(mask)(x), weighted(x, mask))
     np.testing.assert_allclose(op(tf.constant(x), x > 1), weighted(x, x > 1))
     with pytest.raises(NotDifferentiableError, match=r"(?s)test_scipy_discrete\.py:\d+.*jit_compile=False"):
         tf.function(lambda t: op(t, t > 0), jit_compile=True, autograph=False)(tf.constant(x))

@@ -49,6 +49,8 @@ class Surface:
     dtype: np.dtype[Any]
     # It stands for a Python number, not a NumPy one: `True + True` is 2, and it adopts the other side's dtype.
     weak: bool = False
+    # It has no axes, but is sure to be an array and not a scalar, so it scales a list and does not repeat it.
+    is_boxed: bool = False
     # It stands for a framework's tensor, so `+=` makes a new one.
     immutable: bool = False
     # The framework whose function made it, if that framework's methods differ from NumPy's of the same name.

@@ -59,3 +59,32 @@ def count_that_later_becomes_a_float(x, w):
 
 def pythons_bools_add_up(x, w):
     return sum((bool(row[0] > 0) + bool(row[1] > 0) + ((row[0] in row) + (row[1] in row))) * row @ w for row in x)
+
+
+def chained_comparisons_are_numpys(x, w):
+    return sum((~(0 < row[0] < 1) * 2.0 + ((-1 < row[1] < 1) + (-1 < row[2] < 1))) * row @ w for row in x)
+
+
+def array_of_no_axes_scales_a_list(x, w):
+    return sum(np.prod(np.where(row[0] > 0, 2, 3) * [row[1], w[0]] + np.where(row[1] > 0, 1.0, 2.0) * [w[1]]) for row in x)
+
+
+def count_halved_after_the_loop(x, w):
+    rows = []
+    for row in x:
+        rows.append([row @ w, 1])
+    rows[-1][1] *= 0.5
+    return sum(value * count for value, count in rows)
+
+
+def row_made_longer_keeps_its_index(x, w):
+    return sum(w[(row + [1.0])[1]] * row[0] for row in _rows(x))
+
+
+def flags_in_rows_beside_a_list_of_indices(x, w):
+    rows, kept = [[0.0, True]], [0]
+    for i, row in enumerate(x):
+        if row[0] > 0:
+            rows.append([row @ w, False])
+            kept.append(i)
+    return sum(value for value, _ in rows) + np.mean(kept)

@@ -71,6 +71,8 @@ class Builder(Engine):
         self.changed_buffers: set[Value] = set()
         # Python's types whose values some variable holds as a wider one, such as an integer as a float.
         self.widened_types: set[type] = set()
+        # The same for all numbers, by NumPy's letters: "if" is an integer that is held as a float.
+        self.widened_kinds: set[str] = set()
         # The branches that a scouting pass sends one way only.
         self.detours: dict[Key, bool] = {}
         self._oldest_change = 0
@@ -140,12 +142,12 @@ class Builder(Engine):
         yield
         self.path, self.node, self.site = outside
 
-    def refuse_if_widened(self, kinds: set[type], reason: str) -> None:
+    def refuse_if_widened(self, kinds: set[str], reason: str) -> None:
         """For code whose meaning hangs on a type. What widens it may be traced later, in the same loop."""
         site = self.site
 
         def check() -> None:
-            if kinds & self.widened_types:
+            if kinds & self.widened_kinds:
                 raise CannotRoll(reason, site)
 
         check()

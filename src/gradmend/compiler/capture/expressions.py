@@ -19,7 +19,7 @@ from gradmend.compiler.capture.list_methods import unzipped
 from gradmend.compiler.capture.lists import Listed
 from gradmend.compiler.capture.objects import real
 from gradmend.compiler.capture.rolled import Body
-from gradmend.compiler.capture.truth import both, negated, or_else, truth_of
+from gradmend.compiler.capture.truth import both, negated, numpy_bool, or_else, truth_of
 from gradmend.compiler.capture.values import Maybe, OneOf, present, settled
 from gradmend.compiler.errors import Site, Unsupported
 
@@ -78,15 +78,19 @@ def _conditional(node: ast.IfExp, frame: Frame) -> Any:
 
 
 def _compare(node: ast.Compare, frame: Frame) -> Any:
+    results: list[Any] = []
+
     def link(left: Any, place: int) -> Any:
         right = evaluate(node.comparators[place], frame)
         arrive(node.comparators[place], frame)
-        result = comparisons.compare(type(node.ops[place]), left, right)
+        results.append(result := comparisons.compare(type(node.ops[place]), left, right))
         if place + 1 == len(node.ops):
             return truth_of(result) if place else result
         return both(truth_of(result), lambda: link(right, place + 1))
 
-    return link(evaluate(node.left, frame), 0)
+    outcome = link(evaluate(node.left, frame), 0)
+    is_numpys = len(results) > 1 and not getattr(results[-1], "weak", type(results[-1]) is bool)
+    return numpy_bool(outcome) if is_numpys else outcome
 
 
 def mangled(name: str, frame: Frame) -> str:

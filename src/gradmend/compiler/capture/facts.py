@@ -52,7 +52,7 @@ class Facts:
         self.known: dict[Key, Any] = dict(earlier.known) if earlier else {}
         self._names: dict[Key, int] = dict(earlier._names) if earlier else {}
         # The lengths that looked like a batch's and are not.
-        self.exact_sizes: set[Hashable] = set(earlier.exact_sizes) if earlier else set()
+        self.exact_sizes: set[int] = set(earlier.exact_sizes) if earlier else set()
         self.revisions: dict[Key, int] = {}
         self.is_news = False
         self._would_vary = self._was_cut_short = False
@@ -97,7 +97,7 @@ class Facts:
     def start_afresh(self, *resorts: str) -> None:
         self.known, self.revisions, self.is_news = {(each,): True for each in resorts}, {}, True
 
-    def restart_with_exact(self, size: Hashable) -> Restart:
+    def restart_with_exact(self, size: int) -> Restart:
         self.exact_sizes.add(size)
         self.start_afresh(*filter(self.get, (VARYING, POOLED, _PATIENT)))
         return Restart()

@@ -14,7 +14,7 @@ from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import Builder
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Value
-from gradmend.compiler.ir.sizes import Dim, substitute, symbol, values_in
+from gradmend.compiler.ir.sizes import Dim, linear_in, substitute, symbol, values_in
 from gradmend.compiler.primitives.structural import kind_of
 
 # Facts outlive the pass that learnt them, so they speak of the nth symbolic size through these.
@@ -79,6 +79,7 @@ class Inputs:
         with self.builder.back_in(self.builder.regions[0]):
             array = self.builder.from_value(value)
         array.dtype = spec.dtype if value.kind == "int" else array.dtype
+        array.is_boxed = value.kind == "float" and not shape
         array.storage.is_read_only, array.storage.given_dtype = not is_argument, spec.dtype
         self.taken[id(tensor)] = Input(tensor, spec, value, array)
         return array
@@ -98,9 +99,9 @@ class Inputs:
 
     def note_equal(self, a: Dim, b: Dim) -> None:
         """A size that has to equal a fixed one is no batch. Code for it would serve no other size anyway."""
-        match list(values_in(a - b)):
-            case [size] if size in self._by_extent.values():
-                raise self.builder.facts.restart_with_exact(size.low)
+        for extent, size in self._by_extent.items():
+            if (parts := linear_in(a - b, size)) and parts[0] != 0 and all(isinstance(part, int) for part in parts):
+                raise self.builder.facts.restart_with_exact(extent)
 
     def release_sizes(self) -> None:
         """Generated code is shared between calls, so it must not see what this call's sizes are."""

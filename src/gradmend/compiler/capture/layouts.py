@@ -172,8 +172,7 @@ class Number(Layout):
             raise Mismatch
         if narrow.weak and narrow.dtype.kind in "bi" and narrow.dtype.kind != wide.dtype.kind:
             builder().widened_types.add(bool if narrow.dtype.kind == "b" else int)
-        elif narrow.dtype.kind in "iu" and wide.dtype.kind in "fc":
-            builder().widened_types.add(np.integer)
+        builder().widened_kinds.add(narrow.dtype.kind + wide.dtype.kind)
         dtype = narrow.dtype if wide.weak and wide.dtype.kind in "iu" and not narrow.weak else wide.dtype
         return Number(self.shape, dtype, self.weak and other.weak, self.immutable, self.dialect)
 

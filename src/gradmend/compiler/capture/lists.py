@@ -9,7 +9,7 @@ from typing import Any
 from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import builder
 from gradmend.compiler.capture.cells import pair, storages_in
-from gradmend.compiler.capture.facts import CannotRoll
+from gradmend.compiler.capture.facts import CannotRoll, Restart
 from gradmend.compiler.capture.frames import Frame, value_of
 from gradmend.compiler.capture.layouts import (
     ANYTHING,
@@ -326,9 +326,12 @@ class Listed(list[Any]):
         if self.parent is not None:
             self.parent._widen(Rows(item, self.length))
         inner = b.regions_inside(self.home)
-        if not inner:
+        if not inner and (item == self.item or item == recalled(self.item, "items", self.key) or self.columns is None):
             raise CannotRoll("the items of a list of lists change their type")
         remember(item, "items", self.key)
+        if not inner:
+            # The loop that fills the list will make room for them.
+            raise Restart
         key = ("list", self.key, inner[0].construct.key)
         raise b.facts.restart_with(*key, value="grows" if grows else b.facts.get(*key) or "changes")
 

@@ -13,6 +13,7 @@ from gradmend.compiler.capture.chains import Chain
 from gradmend.compiler.capture.facts import CannotRoll
 from gradmend.compiler.capture.lists import Listed
 from gradmend.compiler.capture.objects import adopted, holds_traced, real
+from gradmend.compiler.capture.overflow import require_fit
 from gradmend.compiler.capture.values import Widened, is_scalar, is_traced, present, settled
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir import sizes
@@ -84,15 +85,16 @@ def binary(name: str, a: Any, b: Any) -> Any:
         and {isinstance(a, list), isinstance(b, list)} == {True, False}
     ):
         raise CannotRoll(_LIST_OR_ARRAY)
+    require_fit(name, a, b)
     dims = as_sizes(a, b)
     if dims and (name in ("add", "sub", "mul") or (name in ("floordiv", "mod") and builder().proves(1, dims[1]))):
         return function_for(name)(*dims)
     for sequence, other in ((a, b), (b, a)):
         repeats = name == "mul" and getattr(type(sequence), "__mul__", None) in (list.__mul__, tuple.__mul__)
-        if repeats and is_scalar(other):
-            if asarray(other).dtype.kind in "biu":
+        if repeats and is_scalar(other) and not getattr(other, "is_boxed", False):
+            if (times := asarray(other)).kind == "int" or (times.kind == "bool" and times.weak):
                 return _repeated(sequence, builder().as_dim(settled(as_kind(other, "i"))))
-            builder().refuse_if_widened({bool, int, np.integer}, "a list is repeated by a count that may be a float")
+            builder().refuse_if_widened({"bf", "if", "uf"}, "a list is repeated by a count that may be a float")
     if name == "add" and isinstance(a, list) and isinstance(b, list):
         return _chained(a, b)
     if (result := objects.by_method(f"__{name}__", a, b)) is not NotImplemented:
@@ -124,7 +126,7 @@ def _repeated(sequence: Any, times: Dim) -> Any:
 
 def _chained(a: Any, b: Any) -> Listed:
     parts = [each if isinstance(each, Listed) else Listed(each) for each in (a, b)]
-    if not any(part.is_staged for part in parts):
+    if all(not part.is_staged or part.places for part in parts):
         return Listed([*a, *b])
     for part in parts:
         part.loans.before_copying()

@@ -174,5 +174,5 @@ def stacked(item: Layout, columns: Iterator[StagedArray], depth: int) -> Any:
     if item.dtype.kind in "iu":
         first.dtype = item.dtype
         if item.weak and depth == 1:
-            builder().refuse_if_widened({bool}, "an array is made of what may be integers or a mask")
+            builder().refuse_if_widened({"bi"}, "an array is made of what may be integers or a mask")
     return Complex(first, next(columns)._copied()) if item.dtype.kind == "c" else first

@@ -58,6 +58,10 @@ def python_bool(value: Any = False) -> Any:
     return truth if isinstance(truth, bool) or truth.weak else weakly(truth._copied())
 
 
+def numpy_bool(truth: Truth) -> Truth:
+    return np.bool_(truth) if isinstance(truth, bool) else weakly(_implying(truth, *truth.implies), False)
+
+
 def at_most(a: Dim, b: Dim) -> Truth:
     proves = builder().proves
     if proves(a, b) or proves(b + 1, a):

@@ -161,7 +161,7 @@ def _spelt_out(key: Any) -> list[Traced]:
 
 
 def _grid(key: Any, sparse: bool) -> Any:
-    if not isinstance(key, tuple):
+    if isinstance(key, slice):
         return _steps(key)
     axes = list(map(_steps, key))
     kind = "f" if any(axis.dtype.kind == "f" for axis in axes) else "i"

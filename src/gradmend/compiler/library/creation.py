@@ -17,6 +17,7 @@ from gradmend.compiler.library.values import (
     as_dtype,
     as_kind,
     asarray,
+    boxed,
     cast,
     common_dtype,
     contiguous,
@@ -72,7 +73,7 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K",
         source = object if isinstance(object, (list, tuple)) else asarray(object)
         result = _converted(source, dtype)
         result = fresh(result, source) if copy else result
-    return reshaped(result, (1,) * (ndmin - result.ndim) + result.shape)
+    return boxed(reshaped(result, (1,) * (ndmin - result.ndim) + result.shape), object)
 
 
 @numpy("asarray asanyarray")

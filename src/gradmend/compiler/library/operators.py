@@ -36,7 +36,8 @@ def _counted(x: Any) -> Any:
 
 def _repeats_a_sequence(a: Any, b: Any) -> bool:
     """`[0] * n`, which Python carries out itself through `__index__`."""
-    return isinstance(a, (list, tuple)) and isinstance(b, Surface) and not b.shape and b.dtype.kind in "iu"
+    is_count = isinstance(b, Surface) and not b.shape and not b.is_boxed and b.dtype.kind in "iu"
+    return is_count and isinstance(a, (list, tuple))
 
 
 def binary(name: str, a: Any, b: Any) -> Any:

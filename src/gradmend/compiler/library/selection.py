@@ -29,6 +29,7 @@ from gradmend.compiler.library.values import (
     Traced,
     as_kind,
     asarray,
+    boxed,
     cast,
     copy,
     expanded,
@@ -50,7 +51,7 @@ def nonzero(a: Any) -> tuple[Traced, ...]:
 def where(condition: Any, *choices: Any) -> Any:
     if len(choices) not in (0, 2):
         raise ValueError("either both or neither of x and y should be given")
-    return select(condition, *choices) if choices else nonzero(condition)
+    return boxed(select(condition, *choices), *choices) if choices else nonzero(condition)
 
 
 @numpy()

@@ -187,6 +187,13 @@ def fresh(result: Traced, *sources: Any) -> Traced:
     return copy(result) if any(result is source for source in sources) else result
 
 
+def boxed(result: Traced, *sources: Any) -> Traced:
+    """Marks what NumPy gives as an array even where it has no axes."""
+    if not result.shape and all(result is not source for source in sources):
+        result.is_boxed = True
+    return result
+
+
 def as_view(result: Traced, base: Traced) -> Traced:
     """Marks a copy of elements that NumPy would share with `base`."""
     if result is not base:

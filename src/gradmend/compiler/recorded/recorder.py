@@ -137,7 +137,7 @@ class Recorder(Engine):
         dtype = self.float_dtype if real.dtype.kind == "f" else real.dtype
         offset = 0 if real is block.memory else offset_in(block.memory, real)
         array = Recorded._over(self.tape, block, np.asarray(real), offset, dtype)
-        array._is_ndarray = True
+        array._is_ndarray, array.is_boxed = True, not real.shape
         return array
 
     def _share(self, block: Block) -> None:

@@ -33,7 +33,7 @@ def options():
 
 
 def time_out(*_):
-    raise TimeoutError("it took too long")
+    raise judge.TooSlow("it took too long")
 
 
 def smallest(source, seed, large, wanted, *how):
@@ -43,7 +43,7 @@ def smallest(source, seed, large, wanted, *how):
             signal.setitimer(signal.ITIMER_VIRTUAL, 10 if large else 1)
             function = judge.compiled(variant)
             tried = judge.cases(function, seed, large)
-        except Exception:
+        except (Exception, judge.TooSlow):
             return False
         signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE)
         verdict, detail = judge.verdict(function, tried, *how)

@@ -18,6 +18,10 @@ from tests.frameworks.drivers import value_and_gradient, weighed
 RIGHT, DECLINED, WRONG, FAILED = "right", "declined", "wrong", "failed"
 
 
+class TooSlow(BaseException):
+    """No `Exception`, which the compiler would take for the program's own error and go on."""
+
+
 class Case(NamedTuple):
     """Inputs, with NumPy's outputs and the slope of their weighted sum along each input's direction."""
 
@@ -95,7 +99,7 @@ def verdict(function, tried, route, framework="torch", mode="eager"):
             fault = _fault(case, *value_and_gradient(framework, connected, case.arrays, mode))
         except (Unsupported, NotDifferentiableError) as refusal:
             return DECLINED if route in ("tensor", "native") else FAILED, str(refusal)
-        except Exception as error:
+        except (Exception, TooSlow) as error:
             return FAILED, f"{type(error).__name__}: {textwrap.shorten(str(error), 200)} ({shapes})"
         if fault:
             return WRONG, f"{fault} ({shapes})"

@@ -82,7 +82,9 @@ class StagedArray(Array):
             if isinstance(part, Span):
                 axes.append(axis)
             if axis is not None:
-                index[axis] = _within(self._span(axis), part)
+                index[axis] = placed = _within(self._span(axis), part)
+                if isinstance(placed, Span):
+                    index[axis] = placed._replace(start=self.builder.abbreviated(placed.start))
             elif isinstance(part, Span) and part.size != 1:
                 return self._copied_twin()._sliced(items)
         return StagedArray(self.storage, self.dtype, tuple(index), tuple(axes))
@@ -115,7 +117,7 @@ class StagedArray(Array):
             start, stop = bound(item.start, last), bound(item.stop, first)
         reach = (stop - start) if step > 0 else (start - stop)
         count = floor_divide(maximum(reach, 0) + abs(step) - 1, abs(step))
-        return Span(0, 1, 0) if count == 0 else Span(start, step, count)
+        return Span(0, 1, 0) if count == 0 else Span(start, step, self.builder.abbreviated(count))
 
     def _transposed(self, axes: tuple[int, ...]) -> StagedArray:
         return StagedArray(self.storage, self.dtype, self.index, tuple(self.axes[axis] for axis in axes))

@@ -24,6 +24,8 @@ from gradmend.compiler.ir.sizes import Dim, Shape, Sym
 from gradmend.compiler.primitives import structural
 
 MOST_OPS, _MANY_OPS = 20_000, 4000
+# What is made of the inputs' sizes alone gets a name later, since a result's shape must not have one.
+_INTRICATE_SHAPE = 128
 WIDEST: dict[Kind, np.dtype[Any]] = {"bool": np.dtype(bool), "int": np.dtype(np.int64), "float": np.dtype(np.float64)}
 
 
@@ -75,6 +77,8 @@ class Builder(Engine):
         self.widened_kinds: set[str] = set()
         # The branches that a scouting pass sends one way only.
         self.detours: dict[Key, bool] = {}
+        # The integers that stand for sizes too intricate to spell.
+        self.abbreviations: set[Value] = set()
         self._oldest_change = 0
         # The driver fills these in: how to call user code, and how to take in a tensor.
         self.caller: Callable[..., Any]
@@ -287,6 +291,21 @@ class Builder(Engine):
             return scalar.storage.dim
         settled = known_integer(self.definitions, value := scalar.read())
         return sizes.symbol(value) if settled is None or value in self.inputs.sizes else settled
+
+    def abbreviated(self, dim: Dim) -> Dim:
+        """`dim`, or a new integer of its value if it has grown too intricate to reason about."""
+        intricacy, is_fixed = sizes.intricacy(dim), self.inputs.sizes.__contains__
+        if intricacy <= sizes.INTRICATE or (intricacy <= _INTRICATE_SHAPE and all(map(is_fixed, sizes.values_in(dim)))):
+            return dim
+        if (known := sizes.pinned(dim)) is not None:
+            return known
+        # Later passes would put `dim` back in the place of a bare `size`.
+        value = self.emit("add", self.size(dim), self.size(0))
+        value.low = 0 if sizes.at_most(0, dim) else None
+        high = sizes.upper_bound(dim, is_fixed)
+        value.high = high if high is not None and sizes.intricacy(high) <= sizes.INTRICATE else None
+        self.abbreviations.add(value)
+        return sizes.symbol(value)
 
     def proves(self, a: Dim, b: Dim) -> bool:
         """Whether `a <= b` here, by the bounds and by the conditions of the branches taken."""

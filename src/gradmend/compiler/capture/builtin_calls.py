@@ -159,7 +159,7 @@ def _extreme(kind: type, *args: Any, key: Any = None, default: Any = _NO_DEFAULT
 def _better(kind: type, best: Any, other: Any) -> Any:
     best, other = present(best), present(other)
     if all(type(each) in (int, Sym) for each in (best, other)):
-        return (sizes.minimum if kind is ast.Lt else sizes.maximum)(best, other)
+        return builder().abbreviated((sizes.minimum if kind is ast.Lt else sizes.maximum)(best, other))
     return select(truth_of(comparisons.compare(kind, other, best)), other, best)
 
 

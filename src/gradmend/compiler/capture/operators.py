@@ -88,7 +88,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
     require_fit(name, a, b)
     dims = as_sizes(a, b)
     if dims and (name in ("add", "sub", "mul") or (name in ("floordiv", "mod") and builder().proves(1, dims[1]))):
-        return function_for(name)(*dims)
+        return builder().abbreviated(function_for(name)(*dims))
     for sequence, other in ((a, b), (b, a)):
         repeats = name == "mul" and getattr(type(sequence), "__mul__", None) in (list.__mul__, tuple.__mul__)
         if repeats and is_scalar(other) and not getattr(other, "is_boxed", False):

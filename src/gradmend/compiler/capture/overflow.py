@@ -20,9 +20,10 @@ _ESTIMATES = {"mul": lambda a, b: a * b, "pow": lambda a, b: a**b, "lshift": lam
 
 
 def _is_a_variable(value: Value) -> bool:
-    """One that a loop or branch assigns, as a running product is."""
+    """One that a loop or branch assigns, as a running product is, or that may stand for one."""
     op = builder().definitions.get(value)
-    return value.high is None and op is not None and op.name == "load" and not op.operands[0].shape
+    is_assigned = op is not None and op.name == "load" and not op.operands[0].shape
+    return value.high is None and (is_assigned or value in builder().abbreviations)
 
 
 def _may_be_large(number: Dim) -> bool:

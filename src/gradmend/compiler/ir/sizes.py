@@ -13,10 +13,14 @@ from functools import cached_property, reduce
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from gradmend.compiler.errors import NeedsValue
+from gradmend.compiler.errors import NeedsValue, Unsupported
 
 if TYPE_CHECKING:
     from gradmend.compiler.ir.graph import Value
+
+# Past the first intricacy, an integer is better computed once and given a name. Past the second, proofs take minutes.
+INTRICATE, _MOST_INTRICATE = 16, 4000
+_USUAL_DEGREE = 4
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,18 @@ class Term:
     op: str
     a: Dim
     b: Dim
+
+    def __post_init__(self) -> None:
+        if self.intricacy > _MOST_INTRICATE:
+            raise Unsupported("a size or an index is computed from itself too many times over")
+
+    @cached_property
+    def intricacy(self) -> int:
+        return 1 + intricacy(self.a) + intricacy(self.b)
+
+    @cached_property
+    def values(self) -> dict[Value, None]:
+        return dict.fromkeys((*values_in(self.a), *values_in(self.b)))
 
     @cached_property
     def order(self) -> tuple[Any, ...]:
@@ -180,10 +196,16 @@ def values_in(dim: Dim) -> Iterator[Value]:
     """Every IR value that `dim` is computed from."""
     for atom in sorted(atoms(dim), key=_order):
         if isinstance(atom, Term):
-            yield from values_in(atom.a)
-            yield from values_in(atom.b)
+            yield from atom.values
         else:
             yield atom
+
+
+def intricacy(dim: Dim) -> int:
+    """The terms and high powers that it takes to spell `dim`. Each `rest = rest[1:]` or `k = k * k + 1` doubles it."""
+    monomials = terms_of(dim)
+    nested = sum(atom.intricacy for monomial in monomials for atom in monomial if isinstance(atom, Term))
+    return nested + sum(max(len(monomial) - _USUAL_DEGREE, 0) ** 2 for monomial in monomials)
 
 
 def product(dims: Shape) -> Dim:
@@ -196,7 +218,7 @@ def linear_in(dim: Dim, atom: Atom) -> tuple[Dim, Dim] | None:
     rest: dict[Monomial, int] = {}
     for monomial, factor in terms_of(dim).items():
         others = tuple(each for each in monomial if each != atom)
-        nested = any(isinstance(each, Term) and atom in set[Any](values_in(symbol(each))) for each in others)
+        nested = any(isinstance(each, Term) and atom in each.values for each in others)
         if nested or len(others) < len(monomial) - 1:
             return None
         (rest if len(others) == len(monomial) else slope)[others] = factor
@@ -207,12 +229,21 @@ def evaluate(dim: Dim, lookup: Callable[[Value], Any], terms: Mapping[str, Calla
     """`dim` in any number system with `+` and `*`, given the value of each atom and the meaning of each term."""
     if not isinstance(dim, Sym):
         return dim
+    done: dict[Term, Any] = {}
 
     def of(atom: Atom) -> Any:
-        if isinstance(atom, Term):
-            return terms[atom.op](evaluate(atom.a, lookup, terms), evaluate(atom.b, lookup, terms))
-        return lookup(atom)
+        if not isinstance(atom, Term):
+            return lookup(atom)
+        if atom not in done:
+            done[atom] = terms[atom.op](_summed(atom.a, of), _summed(atom.b, of))
+        return done[atom]
 
+    return _summed(dim, of)
+
+
+def _summed(dim: Dim, of: Callable[[Atom], Any]) -> Any:
+    if not isinstance(dim, Sym):
+        return dim
     parts = []
     for monomial in sorted(dim.terms, key=lambda monomial: tuple(map(_order, monomial))):
         factor = dim.terms[monomial]

@@ -97,6 +97,8 @@ def _is_modest(scalar: Any) -> bool:
     """Hashes and other long integer sums would swell as polynomials, or wrap round."""
     if scalar is None or kind_of(scalar) != "int":
         return True
+    if sizes.intricacy(scalar) > sizes.INTRICATE:
+        return False
     terms = terms_of(scalar)
     return len(terms) <= _LARGEST_POLYNOMIAL and all(len(m) <= 4 and abs(f) < 2**40 for m, f in terms.items())
 

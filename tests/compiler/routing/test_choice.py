@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gradmend
+from gradmend.compiler.capture import allowance
 from gradmend.compiler.errors import NotDifferentiableError, SlowRouteWarning
 from tests.compiler import oracle
 
@@ -254,3 +255,22 @@ def test_a_size_computed_in_floats_from_an_axis_that_varies_still_compiles():
     op = gradmend.differentiable(strided_sums, route="native")
     for inner in (6, 9, 12):
         oracle.check(op, strided_sums, matrices(inner=inner))
+
+
+def counted_decay(x):
+    level = 0
+    for value in x:
+        level = np.tanh(0.5 * level + value)
+    return level
+
+
+def test_a_function_that_is_slow_to_compile_is_recorded_unless_a_route_is_asked_for(monkeypatch):
+    monkeypatch.setattr(allowance, "_STEPS", 1)
+    x = np.random.default_rng(0).normal(size=9)
+    op = gradmend.differentiable(counted_decay)
+    oracle.check(op, counted_decay, [x])
+    route, reason = op.explain(x).splitlines()
+    assert route.startswith("recorded") and "test_choice.py" in route
+    assert 'takes too long (`route="native"` waits longer)' in reason
+    oracle.check(gradmend.differentiable(counted_decay, route="native"), counted_decay, [x])
+    oracle.check(gradmend.differentiable(counted_decay), counted_decay, [x], "tensorflow", "xla")

@@ -83,7 +83,7 @@ class Builder(Engine):
         # The driver fills these in: how to call user code, and how to take in a tensor.
         self.caller: Callable[..., Any]
         self.inputs: Any
-        self._op_count = 0
+        self._op_count = self._proof_steps = 0
         self._snapshots: dict[int, np.ndarray] = {}
 
     @property
@@ -93,6 +93,11 @@ class Builder(Engine):
     @property
     def key(self) -> Key:
         return (self.path, self.node)
+
+    @property
+    def steps(self) -> int:
+        """A measure of the work done so far, roughly in proportion to the time."""
+        return self.clock + self._op_count + self._proof_steps
 
     def regions_inside(self, home: Region) -> list[Region]:
         return self.regions[home.depth + 1 :]
@@ -309,6 +314,7 @@ class Builder(Engine):
 
     def proves(self, a: Dim, b: Dim) -> bool:
         """Whether `a <= b` here, by the bounds and by the conditions of the branches taken."""
+        self._proof_steps += 4 * (sizes.intricacy(a) + sizes.intricacy(b))
         if sizes.at_most(a, b):
             return True
         for region in self.regions:

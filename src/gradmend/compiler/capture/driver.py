@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from gradmend import frameworks
 from gradmend.compiler import origins, trees
 from gradmend.compiler.capture import chains, loops, pools
+from gradmend.compiler.capture.allowance import Allowance
 from gradmend.compiler.capture.arrays import StagedArray
 from gradmend.compiler.capture.builder import Builder, TooLong
 from gradmend.compiler.capture.calls import call
@@ -71,6 +72,7 @@ class Request:
     is_staging: Callable[[], bool] = lambda: False
     # NumPy arrays among the arguments are constants of the graph, so that Python can branch on them.
     folds_arrays: bool = False
+    allowance: Allowance = field(default_factory=Allowance)
 
 
 def capture(request: Request, facts: Facts) -> Captured:
@@ -90,6 +92,7 @@ def _settled_capture(request: Request, facts: Facts) -> Captured:
     first_failure: Unsupported | None = None
     scouting = Scouting()
     for _ in range(_MOST_PASSES):
+        request.allowance.require_some_left()
         builder = Builder(facts, Effects(), request.float_dtype)
         builder.detours, facts.is_news = dict(scouting.detours), False
         try:
@@ -109,11 +112,13 @@ def _settled_capture(request: Request, facts: Facts) -> Captured:
                 failure = _as_failure(error, builder)
                 first_failure = first_failure or failure
                 if not _unroll_something(error, builder):
+                    request.allowance.charge(builder)
                     builder.effects.undo()
                     raise _explained(first_failure, error, builder) from error
         except BaseException:
             builder.effects.undo()
             raise
+        request.allowance.charge(builder)
         if scouting.detours == builder.detours:
             scouting.end(has_learnt=facts.is_news)
         builder.effects.undo()

@@ -16,6 +16,7 @@ from gradmend._usercode import user_line, user_place
 from gradmend.compiler import origins, recorded, tensor, trees
 from gradmend.compiler.backend import Backend, backend_for
 from gradmend.compiler.capture import Captured, Facts, Output, Request, capture
+from gradmend.compiler.capture.allowance import Allowance
 from gradmend.compiler.capture.inputs import float_dtype_of, is_array, spec_of, widest_float
 from gradmend.compiler.errors import NotDifferentiableError, SlowRouteWarning, Unsupported
 from gradmend.compiler.ir.graph import Op
@@ -144,6 +145,8 @@ class Call:
             raise Unsupported(failure.reason, failure.site)
         dtype = float_dtype_of(self.arrays) or np.dtype(np.float64)
         request = Request(self.options.function, self.args, self.kwargs, dtype, symbolic, lambda: self.is_staging)
+        is_barred = self.framework is not None and self.backend.host_barrier(self.tensors)
+        request.allowance = Allowance(is_patient=bool(self.options.route or is_barred))
         try:
             captured, facts = self._first_that_works(request, self.memory.facts.get(key))
         except Unsupported as reason:
@@ -160,7 +163,7 @@ class Call:
         try:
             return capture(replace(request, folds_arrays=True), Facts())
         except Unsupported:
-            return self._first_that_works(request, None)[0]
+            return self._first_that_works(replace(request, allowance=Allowance()), None)[0]
 
     def _first_that_works(self, request: Request, known: Facts | None) -> tuple[Captured, Facts]:
         attempts = [(request, Facts(known))] if known else []

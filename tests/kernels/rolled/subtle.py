@@ -353,3 +353,21 @@ def two_yields_in_one_statement(x, w):
         if value > 0.1:
             break
     return total
+
+
+def flag_of_either_type_is_inverted(x, w):
+    rising, total = False, 0.0
+    for row in x:
+        total += ~rising * row @ w
+        if row[0] > 0:
+            rising = row[1] > 0
+    return total
+
+
+def flags_of_either_type_are_added(x, w):
+    first, second, total = True, True, 0.0
+    for row in x:
+        if row[0] > 0:
+            first, second = row[1] > 0, row[2] > 0
+        total += (first + second) * row @ w
+    return total

@@ -73,7 +73,8 @@ class Builder(Engine):
         self.changed_buffers: set[Value] = set()
         # Python's types whose values some variable holds as a wider one, such as an integer as a float.
         self.widened_types: set[type] = set()
-        # The same for all numbers, by NumPy's letters: "if" is an integer that is held as a float.
+        # The same for all numbers, by NumPy's letters: "if" is an integer held as a float, "Bb" a Python bool
+        # held as NumPy's.
         self.widened_kinds: set[str] = set()
         # The branches that a scouting pass sends one way only.
         self.detours: dict[Key, bool] = {}

@@ -173,6 +173,8 @@ class Number(Layout):
         if narrow.weak and narrow.dtype.kind in "bi" and narrow.dtype.kind != wide.dtype.kind:
             builder().widened_types.add(bool if narrow.dtype.kind == "b" else int)
         builder().widened_kinds.add(narrow.dtype.kind + wide.dtype.kind)
+        if wide.dtype.kind == "b" and narrow.weak != wide.weak:
+            builder().widened_kinds.add("Bb")
         dtype = narrow.dtype if wide.weak and wide.dtype.kind in "iu" and not narrow.weak else wide.dtype
         return Number(self.shape, dtype, self.weak and other.weak, self.immutable, self.dialect)
 

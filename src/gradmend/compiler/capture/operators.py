@@ -73,6 +73,14 @@ def applied(name: str, a: Any, b: Any) -> Any:
     return adopted(function_for(name)(a, b), (a, b))
 
 
+def _require_settled_bools(*operands: Any) -> None:
+    """For `~True` and `True + True`, which are integers in Python and bools in NumPy."""
+    flags = [each for each in operands if not isinstance(each, bool)]
+    are_flags = all(isinstance(each, Surface) and not each.shape and each.dtype.kind == "b" for each in flags)
+    if are_flags and not all(flag.weak for flag in flags):
+        builder().refuse_if_widened({"Bb"}, "arithmetic is done on a bool that may be Python's or NumPy's")
+
+
 def binary(name: str, a: Any, b: Any) -> Any:
     if name in _ARITHMETIC and (isinstance(a, Widened) or isinstance(b, Widened)):
         return _of_widened(name, a, b)
@@ -86,6 +94,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
     ):
         raise CannotRoll(_LIST_OR_ARRAY)
     require_fit(name, a, b)
+    if name == "add":
+        _require_settled_bools(a, b)
     dims = as_sizes(a, b)
     if dims and (name in ("add", "sub", "mul") or (name in ("floordiv", "mod") and builder().proves(1, dims[1]))):
         return builder().abbreviated(function_for(name)(*dims))
@@ -174,6 +184,8 @@ def unary(name: str, value: Any) -> Any:
     value = present(value)
     if isinstance(value, Sym) and name in ("neg", "pos"):
         return -value if name == "neg" else value
+    if name == "invert":
+        _require_settled_bools(value)
     if (result := objects.by_method(f"__{name}__", value)) is not NotImplemented:
         return result
     return adopted(function_for(name)(lifted(value)), (value,))

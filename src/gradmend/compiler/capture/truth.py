@@ -86,12 +86,21 @@ def negated(truth: Truth) -> Truth:
     return _implying(_traced("logical_not", truth), truth.implies[1], truth.implies[0], truth.is_exact)
 
 
+def _noting(condition: Callable[[], Truth], found: list[Truth]) -> Callable[[], Truth]:
+    def run() -> Truth:
+        found.append(condition())
+        # The other arm gives Python's bool, and a mix of the two kinds would count as a widening.
+        return python_bool(found[0])
+
+    return run
+
+
 def both(first: Truth, second: Callable[[], Truth]) -> Truth:
     """`first and second()`."""
     if isinstance(first, bool):
         return second() if first else False
     found: list[Truth] = []
-    result = choose(first, lambda: found.append(second()) or found[0], lambda: False)  # type: ignore[func-returns-value]
+    result = choose(first, _noting(second, found), lambda: False)
     if isinstance(found[0], bool):
         return first if found[0] else False
     b = builder()
@@ -104,7 +113,7 @@ def or_else(first: Truth, second: Callable[[], Truth]) -> Truth:
     if isinstance(first, bool):
         return True if first else second()
     found: list[Truth] = []
-    result = choose(first, lambda: True, lambda: found.append(second()) or found[0])  # type: ignore[func-returns-value]
+    result = choose(first, lambda: True, _noting(second, found))
     if isinstance(found[0], bool):
         return True if found[0] else first
     b = builder()

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from gradmend.diagnose import search
+from gradmend.diagnose import noise, search
 from gradmend.diagnose.defuse import Reach
 from gradmend.diagnose.flow import Cut, Edge, Flow, Node, Place, Position
 
@@ -21,6 +21,17 @@ def test_a_chain_far_deeper_than_the_recursion_limit():
         node = flow.add(Node("Mul", Place(), [Edge(node, cut_at(depth) if depth in (7, 40_000) else None)] * 2))
     verdicts = search.Routes([node]).verdicts({0: source}, flow.nodes)
     assert [verdict.cut for verdict in verdicts] == [cut_at(7), cut_at(40_000)]
+
+
+def test_only_a_source_with_no_way_round_a_noisy_op_gets_a_floor():
+    flow = Flow()
+    flow.sources = behind, beside, after = [flow.add(Node(name, Place())) for name in "abc"]
+    softmax = flow.add(Node("Softmax", Place(), [Edge(behind), Edge(beside)], noisy=True))
+    edges = [Edge(softmax), Edge(behind, cut_at(3)), Edge(beside), Edge(after)]
+    flow.losses = [flow.add(Node("AddN", Place(), edges))]
+    [(index, floor)] = noise.floors(flow, [6e-8, 6e-8, 6e-8]).items()
+    assert index == 0
+    assert 6e-7 < floor < 1e-3
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -97,6 +97,8 @@ class Node:
     name: str = ""
     digest: int | None = None
     """For a constant: `host.digest` of its value."""
+    noisy: bool = False
+    """Whether the op's slope is zero everywhere, though the framework may pass rounding noise back through it."""
     finite: bool = True
     """In a measured flow: whether the value is finite."""
     zero: bool = False

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from gradmend.diagnose import causes, host, numeric, search
+from gradmend.diagnose import causes, host, noise, numeric, search
 from gradmend.diagnose.causes import no_gradient_op, unused
 from gradmend.diagnose.findings import Findings
 from gradmend.diagnose.flow import Cut, Flow, Role, Stack, leaf
@@ -38,6 +38,8 @@ class _Track:
     is_cut: bool = False
     measured: int = 0
     flat: numeric.Flat | None = None
+    floor: float = 0.0
+    """The norm below which its gradient is taken for rounding noise."""
     total: int = 0
     fingerprint: Callable[[], object] | None = None
     value: object = None
@@ -74,12 +76,15 @@ class Judge:
         site = self._sites.get(request.stack) or self._sites.setdefault(request.stack, _Site())
         site.steps += request.steps
         tracks = [self._track(request.stack, index, source) for index, source in enumerate(request.sources)]
-        starved, spoiled = self._count(request, tracks)
         shape = (len(tracks), bool(request.steps))  # a run can show what its trace could not
         is_new = shape not in site.drawn
+        first = _linked(request) if is_new else None
+        if request.steps:
+            request = _without_noise(request, tracks, first)
+        starved, spoiled = self._count(request, tracks)
         wanted = False
         if starved or spoiled or is_new or request.failed:
-            flow = cache(lambda: _linked(request))
+            flow = cache(lambda: first if is_new else _linked(request))
             if request.failed and (recorded := flow()):
                 self._report(request, search.faults(recorded))
             wanted = self._starved(request, tracks, starved, flow) if starved else False
@@ -254,6 +259,20 @@ class Judge:
         """No more steps are coming: judge what was waiting."""
         for track in self._tracks.values():
             self._settle(track)
+
+
+def _without_noise(request: Request, tracks: list[_Track], flow: Flow | None) -> Request:
+    for index, floor in noise.floors(flow, request.norms).items() if flow else ():
+        tracks[index].floor = floor
+    if not any(track.floor for track in tracks):
+        return request
+    norms = list(request.norms)
+    for index, (track, norm) in enumerate(zip(tracks, request.norms, strict=True)):
+        if norm and norm < track.floor:
+            norms[index] = 0.0
+        elif norm:
+            track.floor = 0.0  # the shapes have changed, as when a sequence grows past its first token
+    return replace(request, norms=norms)
 
 
 def _unseen(request: Request, index: int) -> Verdict:

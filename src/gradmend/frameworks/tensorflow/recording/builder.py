@@ -156,7 +156,9 @@ class Builder:
         for value in op.outputs:
             edges = [Edge(node, self._cut(op, index, value, node)) for index, node in enumerate(inputs)]
             outputs.append(self.add(op.type, op.place, value.dtype, [*edges, *reached]))
-        if op.type in kinds.VARIABLES:
+        if op.noisy:
+            outputs[0].noisy = True
+        elif op.type in kinds.VARIABLES:
             outputs[0].role = Role.VARIABLE
         elif op.type in ("Const", "_EagerConst"):
             outputs[0].role = Role.CONSTANT

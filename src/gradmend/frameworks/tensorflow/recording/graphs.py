@@ -11,7 +11,7 @@ import tensorflow as tf
 from gradmend._usercode import is_user_file
 from gradmend.diagnose import stacks
 from gradmend.diagnose.flow import Place, Position
-from gradmend.frameworks.tensorflow.recording import generated
+from gradmend.frameworks.tensorflow.recording import generated, kinds
 from gradmend.frameworks.tensorflow.recording.scene import RULE, Op, Scene, clock, values
 
 CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
@@ -72,9 +72,9 @@ def read(graph: Any, count: int | None = None) -> Iterator[Op]:
     for op in islice(graph.get_operations(), count):
         where, tapes, time = _tag(op)
         rule = getattr(op, "_gradmend_rule", None)
-        yield Op(
-            op.type if rule is None else RULE, values(op.inputs), values(op.outputs), where, tapes, time, (), op, rule
-        )
+        kind, outputs = op.type if rule is None else RULE, op.outputs
+        noisy = kinds.is_noisy(kind, outputs)
+        yield Op(kind, values(op.inputs), values(outputs), where, tapes, time, (), op, rule, noisy)
 
 
 def body(op: Any, attribute: str) -> Any:

@@ -68,6 +68,11 @@ def is_write(op_type: str) -> bool:
     return op_type.startswith(_WRITES) or op_type in _OTHER_WRITES
 
 
+def is_noisy(op_type: str, outputs: Any) -> bool:
+    """A softmax over one element is constant, but on CPUs without AVX-512 it is 0.99999994, and so has a slope."""
+    return op_type == "Softmax" and bool(outputs[0].shape.rank) and outputs[0].shape[-1] == 1
+
+
 @cache
 def carries_gradient(dtype: Any) -> bool:
     return bool(dtype.is_floating or dtype.is_complex or dtype in (tf.variant, tf.resource))

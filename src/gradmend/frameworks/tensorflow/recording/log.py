@@ -15,7 +15,7 @@ from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
 from gradmend.diagnose import host, stacks
 from gradmend.diagnose.flow import Stack
 from gradmend.diagnose.hooks import Hooks
-from gradmend.frameworks.tensorflow.recording import buffers
+from gradmend.frameworks.tensorflow.recording import buffers, kinds
 from gradmend.frameworks.tensorflow.recording.scene import EXIT, Op, Scene, Tape, clock, values
 
 _FIRST_STEPS = 3
@@ -109,6 +109,7 @@ class Log:
         tapes = self._thread.tapes
         serials = self._scene.open_tapes()
         op = Op(kind, values(inputs), values(outputs), stacks.here(), serials, next(clock), attrs or (), None, detail)
+        op.noisy = kinds.is_noisy(kind, outputs)
         self.ops.append(op)
         for tape in tapes if kind != EXIT else ():
             tape.held.update((tensor._id, tensor) for tensor in inputs if tensor._id not in tape.made)

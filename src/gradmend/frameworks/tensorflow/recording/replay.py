@@ -188,6 +188,8 @@ class Replay(Builder):
         given, results = [self._values.get(node) for node in inputs], [self._values.get(node) for node in outputs]
         if op.type in ("ReadVariableOp", "Identity", "IdentityN"):
             return upstream
+        if op.noisy:
+            return [tf.zeros_like(upstream[0])]
         size = np.max([_largest(gradient) for gradient in upstream if gradient is not None])
         if op.type != RULE and graphs.override(op.staged) is not None:
             return [_filled(value, size) for value in given]

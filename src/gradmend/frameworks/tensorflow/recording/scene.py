@@ -40,6 +40,8 @@ class Op:
     """The `tf.Operation`, if it is part of a graph."""
     detail: Any = None
     """A called function's graph, a custom gradient's `Rule`, a callback's function, or the array that left."""
+    noisy: bool = False
+    """See `kinds.is_noisy`."""
 
     def attr(self, name: str) -> Any:
         if self.staged is not None:

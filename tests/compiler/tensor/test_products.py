@@ -204,3 +204,41 @@ def test_summing_rows_of_a_large_table_is_not_ideal():
 def test_what_is_no_matmul_is_graded_so(name, grade):
     module = loaded(KERNELS / f"{name}.py")
     assert grades(module.kernel, module.inputs(np.random.default_rng(0), 1)) == [grade]
+
+
+ONE_LONG, one_long = cases()
+
+
+@one_long
+def subtracted_again_and_again(v):
+    out = np.ones(2)
+    for _ in range(2):
+        out[::2] -= v[::2]
+    return out
+
+
+@one_long
+def added_with_weights(v):
+    out = np.ones(3)
+    for i in range(3):
+        out[:1] += v[1:] * np.sin(v[0] + i)
+    return out
+
+
+@one_long
+def stored_in_each_row(v):
+    out = np.zeros((3, 1))
+    for i in range(3):
+        out[i] = v[1:] * v[1:]
+    return out.sum(axis=0) * v
+
+
+@one_long
+def broadcast_and_summed(v):
+    return np.broadcast_to(v[1:], (3, 1)).sum(axis=0) * v
+
+
+@pytest.mark.parametrize(("framework", "mode"), [("torch", "eager"), ("tensorflow", "unknown")])
+@pytest.mark.parametrize("function", ONE_LONG, ids=named)
+def test_an_unknown_size_may_have_to_be_one(function, framework, mode):
+    check(function, normal((2,)), framework, mode)

@@ -140,6 +140,10 @@ class Builder:
             return x
         if [dim for dim in x.shape if dim != 1] == [dim for dim in shape if dim != 1] and x.shape:
             return self.reshape(x, shape)
+        # An unknown size that is broadcast to 1 is 1. Spell it so, since axes of size 1 are told by their spelling.
+        narrowed = tuple(1 if wanted == 1 else dim for dim, wanted in zip(x.shape[::-1], shape[::-1], strict=False))
+        if narrowed[::-1] != x.shape:
+            return self.broadcast(self.reshape(x, narrowed[::-1]), shape)
         return self.op("broadcast", x, shape=shape)
 
     def _refilled(self, x: Value, shape: Shape) -> Value | None:

@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 TORCH := $(shell grep '^torch==' requirements/dev.txt)
 
-.PHONY: setup lint test demo bench clean
+.PHONY: setup lint test test-all demo bench clean
 
 setup: $(READY)
 
@@ -24,6 +24,9 @@ lint: setup
 	$(BIN)/mypy
 
 test: lint
+	$(BIN)/pytest -n 2 --dist loadfile -q -m "not slow"
+
+test-all: lint
 	$(BIN)/pytest -n 2 --dist loadfile -q
 
 demo: setup

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import Context
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from gradmend import frameworks
 from gradmend._usercode import user_line
-from gradmend.compiler import library, origins, recorded, trees
+from gradmend.compiler import differences, library, origins, recorded, trees
 from gradmend.compiler.backend import backend_for
 from gradmend.compiler.engine import running_engine
 from gradmend.compiler.errors import NotDifferentiableError, Unsupported
@@ -146,58 +146,16 @@ def _straight_through(call: _Call) -> Callable[[list[np.ndarray]], Gradients]:
 
 
 def _finite_difference(call: _Call) -> Callable[[list[np.ndarray]], Gradients]:
+    def numbers(inputs: Sequence[Any]) -> list[np.ndarray]:
+        return [np.array(leaf) for leaf in trees.leaves(call.evaluate(call.fn, inputs)) if _is_number(leaf)]
+
     def pullback(cotangents: list[np.ndarray]) -> Gradients:
-        inputs, outputs = _in_double_precision(call)
-        floats = [each for each in (*map(np.asarray, inputs), *outputs) if each.dtype.kind == "f"]
-        eps = max(float(np.finfo(each.dtype).eps) for each in floats)
-        repeated = zip(_numbers(call, inputs), outputs, strict=True)
-        if not all(np.allclose(a, b, 100 * eps, 100 * eps, equal_nan=True) for a, b in repeated):
-            raise call.problem(
-                "gives different results for the same input, so finite differences mean nothing. "
-                "Pass its random numbers in as an argument"
-            )
-        step = eps ** (1 / 3)
-        return [
-            np.reshape(list(_slopes(call, inputs, place, step, cotangents)), np.shape(inputs[place]))
-            if wanted
-            else None
-            for place, wanted in enumerate(call.wanted)
-        ]
+        try:
+            return differences.gradients(numbers, call.inputs, call.wanted, call.outputs, cotangents)
+        except differences.NoSlope as reason:
+            raise call.problem(str(reason)) from None
 
     return pullback
-
-
-def _numbers(call: _Call, inputs: Sequence[Any]) -> list[np.ndarray]:
-    return [np.array(leaf) for leaf in trees.leaves(call.evaluate(call.fn, inputs)) if _is_number(leaf)]
-
-
-def _in_double_precision(call: _Call) -> tuple[list[Any], list[np.ndarray]]:
-    """The inputs in float64 and their results, if the function gives the same for those; else as they were."""
-    wide = [np.asarray(each, np.float64)[()] if on else each for each, on in zip(call.inputs, call.wanted, strict=True)]
-    try:
-        outputs = _numbers(call, wide)
-        pairs = zip(outputs, call.outputs, strict=True)
-        if all(np.allclose(a, b, rtol=1e-2, atol=1e-3, equal_nan=True) for a, b in pairs):
-            return wide, outputs
-    except Exception:
-        # C code may accept its own dtype only.
-        pass
-    return call.inputs, call.outputs
-
-
-def _slopes(call: _Call, inputs: list[Any], place: int, step: float, cotangents: list[np.ndarray]) -> Iterator[float]:
-    base = np.asarray(inputs[place])
-    for index in np.ndindex(base.shape):
-        up, down = base.copy(), base.copy()
-        reach = step * max(1.0, abs(base.item(index)))
-        up[index] += reach
-        down[index] -= reach
-        above, below = (_numbers(call, [*inputs[:place], each[()], *inputs[place + 1 :]]) for each in (up, down))
-        if any(a.shape != g.shape for side in (above, below) for a, g in zip(side, cotangents, strict=True)):
-            raise call.problem("changes the shape of its result within a finite-difference step")
-        terms = zip(cotangents, above, below, strict=True)
-        rise = sum(np.sum(g * np.subtract(a, b, dtype=np.float64), where=g != 0) for g, a, b in terms)
-        yield rise / (float(up[index]) - float(down[index]))
 
 
 def _by_rule(call: _Call, rule: Callable[..., Any], cotangents: list[np.ndarray]) -> Gradients:

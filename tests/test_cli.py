@@ -96,7 +96,7 @@ def test_explain_and_the_docs_page_share_their_text(tmp_path):
     page = (Path(__file__).parents[1] / "docs" / "causes.md").read_text()
     assert page == manual.page(), "run: python -m gradmend.diagnose.manual > docs/causes.md"
     assert call([*GRADMEND, "explain", "discrete-op"], tmp_path)[1].strip() in page
-    assert len(causes.names()) == 13
+    assert len(causes.names()) == 20
 
 
 def test_tensorflow_is_hooked_when_the_script_imports_it(tmp_path):

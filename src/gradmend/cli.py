@@ -61,7 +61,7 @@ def run(
     ]
     outcome = runner.run(script, args or (), module=module, steps=steps, ignore=ignored)
     written = [_write(file, render, outcome.report) for file, render in outputs]
-    raise typer.Exit(1 if outcome.report.findings else outcome.status or (0 if all(written) else 2))
+    raise typer.Exit(outcome.exit_status or (0 if all(written) else 2))
 
 
 def _writable(file: Path, option: str, script: str) -> Path:

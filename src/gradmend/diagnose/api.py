@@ -11,7 +11,7 @@ from gradmend.diagnose.session import Session
 
 @contextmanager
 def watch(*, ignore: Collection[str] = ()) -> Iterator[Report]:
-    """Check every gradient taken inside the block. The report is complete once the block is left.
+    """Check every gradient taken inside the block. The report is final once the block is left.
 
     Each finding is printed to stderr as it is found. In a notebook the report displays as a page.
     `ignore` names causes to leave out.
@@ -50,6 +50,6 @@ def assert_trainable(model: Any, x: Any, y: Any = None, *, loss: Any = None, ign
     if error is not None:
         raise error
     if not session.report.complete:
-        raise RuntimeError("gradmend could not check this model; set GRADMEND_DEBUG=1 to see why")
+        raise RuntimeError(f"gradmend could not check this model: {'; '.join(session.report.gaps)}")
     if not known:
         raise TypeError(f"assert_trainable needs a Keras model or layer, or a framework's module, not {type(model)}")

@@ -4,7 +4,7 @@ from gradmend.diagnose import causes
 from gradmend.diagnose.causes._cause import Cause
 
 _INTRODUCTION = """\
-# Causes of a lost gradient
+# Why a model does not learn
 
 Each finding names one of these causes. `gradmend explain CAUSE` prints the same text. This page is generated from
 `src/gradmend/diagnose/causes/` by `python -m gradmend.diagnose.manual`, and the tests run every example.
@@ -33,14 +33,14 @@ AttributeError: module 'tensorflow' has no attribute 'contrib'
 
 def overview() -> str:
     rows = "".join(f"| `{name}` | {causes.named(name).summary} |\n" for name in causes.names())
-    return f"| Cause | The gradient is lost because |\n|---|---|\n{rows}"
+    return f"| Cause | The model does not learn because |\n|---|---|\n{rows}"
 
 
 def section(cause: Cause) -> str:
     errors = "".join(f"{error}\n" for error in cause.errors)
     parts = [
         f"## {cause.name}\n",
-        f"The gradient is lost because {cause.summary}.\n",
+        f"The model does not learn because {cause.summary}.\n",
         f"{cause.explanation}\n",
         *([f"You may have seen:\n\n```text\n{errors}```\n"] if errors else []),
         f"Broken:\n\n```python\n{cause.broken}```\n",

@@ -82,8 +82,15 @@ class Report:
     script: str = ""
     boxes: list[Box] = field(default_factory=list)
     """In the order of execution."""
-    complete: bool = True
-    """False if a fault inside gradmend ended the checks early."""
+    gaps: list[str] = field(default_factory=list)
+    """What gradmend should have checked and could not, one sentence each."""
+    error: str = ""
+    """The type of the exception that ended the script, if one did."""
+
+    @property
+    def complete(self) -> bool:
+        """Whether having no findings is an all-clear."""
+        return not self.gaps
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -92,6 +99,7 @@ class Report:
             "notes": [note.to_json() for note in self.notes],
             "steps": self.steps,
             "complete": self.complete,
+            "gaps": self.gaps,
         }
 
     def __repr__(self) -> str:

@@ -19,7 +19,7 @@ from gradmend.diagnose import stacks, text
 from gradmend.diagnose.report import Report
 from gradmend.diagnose.session import Session, StepsDone
 
-INTERRUPTED = 130
+FINDINGS, INCOMPLETE, INTERRUPTED = 1, 3, 130
 
 
 @dataclass
@@ -28,6 +28,13 @@ class Outcome:
     status: int
     """The script's own exit status."""
     error: BaseException | None = None
+
+    @property
+    def exit_status(self) -> int:
+        """That of `gradmend run`."""
+        if self.report.findings:
+            return FINDINGS
+        return self.status or (0 if self.report.complete else INCOMPLETE)
 
 
 def run(

@@ -53,7 +53,7 @@ class Session:
         is_trial: bool = False,
     ) -> None:
         self.report = Report()
-        self.hooks = Hooks(self.warn)
+        self.hooks = Hooks(self.gap)
         self.guard = Guard(self._step_aside)
         self.active = False
         self.faulted = False
@@ -66,7 +66,6 @@ class Session:
         self._picture = Picture(self.report)
         self._judge = Judge(self._findings, self._picture)
         self._lock = threading.RLock()
-        self._warned: set[str] = set()
         self._outer: Session | None = None
 
     def start(self) -> None:
@@ -86,7 +85,7 @@ class Session:
 
     def _go_without(self, name: str, error: Exception) -> None:
         _debug(error)
-        self.warn(f"an internal fault ({type(error).__name__}: {error}) leaves {name} unchecked; your program runs on")
+        self.gap(f"an internal fault ({type(error).__name__}: {error}) leaves {name} unchecked")
 
     def begin(self, stack: Stack) -> None:
         """Call before a gradient step."""
@@ -121,13 +120,15 @@ class Session:
         with self._lock, self.guard:
             self._findings.note(cut)
 
-    def warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
+    def gap(self, message: str) -> None:
+        """Something that should be checked cannot be, so there will be no all-clear."""
+        if message not in self.report.gaps:
+            self.report.gaps.append(message)
             text.show(text.warning(message))
 
     def stop(self, error: BaseException | None = None) -> None:
         """Judge what is left, and remove every hook."""
+        self.report.error = type(error).__name__ if isinstance(error, Exception) else ""
         with self.guard:
             for recorder in self.recorders if self.active else ():
                 recorder.flush()
@@ -170,8 +171,7 @@ class Session:
         _debug(error)
         if not self.faulted:
             self.faulted = True
-            self.report.complete = False
-            self.warn(f"an internal fault ({type(error).__name__}: {error}) ends the checks; your program runs on")
+            self.gap(f"an internal fault ({type(error).__name__}: {error}) ends the checks; your program runs on")
         self._unhook()
 
 

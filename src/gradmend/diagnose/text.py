@@ -75,7 +75,9 @@ def summary(report: Report) -> list[Line]:
         )
         words, style = f"{_count(len(report.findings), 'finding')}{notes}: {places}", "bold red"
     elif not report.complete:
-        words, style = f"stopped checking early, after {checked}{notes}", "bold yellow"
+        words, style = f"no all-clear: {'; '.join(report.gaps)}", "bold yellow"
+    elif report.error and report.sources:
+        words, style = f"no all-clear: the script raised {report.error}; checked {checked}{notes}", "bold yellow"
     elif report.sources:
         words, style = f"no lost gradient; checked {checked}{notes}", "bold green"
     else:

@@ -115,7 +115,7 @@ def test_norms_that_are_not_numbers_are_drawn_as_faults():
     [
         (Report(), "No gradient was taken"),
         (Report(steps=3, sources=2), "No lost gradient"),
-        (Report(steps=3, sources=2, complete=False), "The checks stopped early"),
+        (Report(steps=3, sources=2, gaps=["no hook"]), "No all-clear: not everything could be checked"),
     ],
 )
 def test_headline(report, headline):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Cause:
     name: str
     summary: str
-    """Completes "The gradient is lost because"."""
+    """Completes "The model does not learn because"."""
     what: str
     """The subject of the headline, where the recorder gives none."""
     label: str

@@ -1,10 +1,10 @@
-"""It went through argmax, round, sign, a comparison, an integer cast or sampling."""
+"""A value went through argmax, round, sign, a comparison, an integer cast or sampling."""
 
 from gradmend.diagnose.causes._cause import Cause
 
 CAUSE = Cause(
     name="discrete-op",
-    summary="it went through argmax, round, sign, a comparison, an integer cast or sampling",
+    summary="a value went through argmax, round, sign, a comparison, an integer cast or sampling",
     what="the discrete op",
     label="the result moves in steps, so it has no slope",
     help="train on a smooth stand-in, or keep the value and borrow a slope with gradmend.surrogates.straight_through",

@@ -1,10 +1,10 @@
-"""It was computed before or after the tape."""
+"""A value was computed before or after the tape."""
 
 from gradmend.diagnose.causes._cause import Cause
 
 CAUSE = Cause(
     name="outside-tape",
-    summary="it was computed before or after the tape",
+    summary="a value was computed before or after the tape",
     what="computing outside the tape",
     label="nothing was recording when this ran",
     help="move this line inside the `with tf.GradientTape()` block",

@@ -1,10 +1,10 @@
-"""It went through `numpy_function`, or `py_function` with NumPy inside."""
+"""A value went through `numpy_function`, or `py_function` with NumPy inside."""
 
 from gradmend.diagnose.causes._cause import Cause
 
 CAUSE = Cause(
     name="python-callback",
-    summary="it went through `numpy_function`, or `py_function` with NumPy inside",
+    summary="a value went through `numpy_function`, or `py_function` with NumPy inside",
     what="the Python callback",
     label="no gradient passes this call",
     help="put @gradmend.differentiable on the function and call it directly; for compiled code, use gradmend.opaque",

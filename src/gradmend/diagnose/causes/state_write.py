@@ -1,10 +1,10 @@
-"""It went through `assign`, a new variable or a metric's state."""
+"""A value went through `assign`, a new variable or a metric's state."""
 
 from gradmend.diagnose.causes._cause import Cause
 
 CAUSE = Cause(
     name="state-write",
-    summary="it went through `assign`, a new variable or a metric's state",
+    summary="a value went through `assign`, a new variable or a metric's state",
     what="writing to a variable",
     label="the variable keeps the value, not where it came from",
     help="compute the loss from the value that you wrote, not from the variable that you wrote it to",

@@ -22,6 +22,7 @@ def render(report: Report) -> str:
         "body",
         tag("h1", _verdict(report)),
         tag("p", " · ".join(filter(None, ("gradmend", report.script, checked))), class_="caption"),
+        tag("ul", (tag("li", gap) for gap in report.gaps), class_="gaps") if report.gaps else "",
         (_card(finding, "error", f"finding-{number}") for number, finding in enumerate(report.findings)),
         (_card(note, "note", f"note-{number}") for number, note in enumerate(report.notes)),
         picture(report) if report.boxes else "",
@@ -34,7 +35,9 @@ def _verdict(report: Report) -> str:
     if report.findings:
         return count(len(report.findings), "lost gradient")
     if not report.complete:
-        return "The checks stopped early"
+        return "No all-clear: not everything could be checked"
+    if report.error:
+        return f"No all-clear: the script raised {report.error}"
     return "No lost gradient" if report.steps or report.sources else "No gradient was taken"
 
 

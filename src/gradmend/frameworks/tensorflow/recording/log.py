@@ -40,7 +40,7 @@ def is_stateful(op_type: str) -> bool:
 class Log:
     def __init__(self, scene: Scene) -> None:
         self._scene, self._thread = scene, scene.thread
-        self._hooks = Hooks(scene.session.warn)
+        self._hooks = Hooks(scene.session.gap)
         self.ops: list[Op] = []
         self.on = False
         self.epoch = 0

@@ -115,7 +115,7 @@ class Requests:
             return result
         if ask.graph is None:
             self._session.begin(ask.place.stack)
-        faults, hooks = self._rules.faults, Hooks(self._session.warn)
+        faults, hooks = self._rules.faults, Hooks(self._session.gap)
         failing: list[str] = []
         if flows.is_recorded(self._log, ask):
             spy = partial(_on_lookup, self._scene, failing)

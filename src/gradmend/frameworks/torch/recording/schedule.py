@@ -111,4 +111,4 @@ class Schedule:
             pace.flush()
         is_unseen = self.has_optimizers and not any(pace.checks for pace in self._paces)
         if is_unseen and self.compiled.has_run and not (self.compiled.error or self.has_failed):
-            self._session.warn("a step that is compiled whole is not checked; set TORCHDYNAMO_DISABLE=1 to check it")
+            self._session.gap("a step that is compiled whole is not checked; set TORCHDYNAMO_DISABLE=1 to check it")

@@ -18,7 +18,8 @@ from rich.console import Console
 from rich.table import Table
 
 import gradmend
-from gradmend.compiler import capture, native
+from gradmend.compiler.backends import cpu
+from gradmend.compiler.frontend import tracing
 
 BACKENDS = ("tensorflow", "torch", "jax")
 # The least speed, as a multiple of the peer's.
@@ -146,8 +147,8 @@ def machine_code_step(name, copies):
     """The generated code alone, on that many copies of the batch. Also its peak memory in MiB."""
     kernel, arrays = load(name)
     arrays = [np.concatenate([a] * copies) if n == 0 or name == "softdtw" else a for n, a in enumerate(arrays)]
-    graph, arrays, sizes = capture.capture_graph(kernel, *arrays, batch=True)
-    function, weights = native.compile_graph(graph, np.float32), weights_for(name, arrays)
+    graph, arrays, sizes = tracing.capture_graph(kernel, *arrays, batch=True)
+    function, weights = cpu.compile_graph(graph, np.float32), weights_for(name, arrays)
     inputs = [*map(np.asarray, sizes), *arrays]
 
     def step():

@@ -4,7 +4,7 @@ import numpy as np
 
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Loop, Op, Span, blocks_of, reads
-from gradmend.compiler.primitives.structural import compute
+from gradmend.compiler.ir.ops.structural import compute
 
 
 def assert_scoped(block, defined):

@@ -10,14 +10,16 @@ import numpy as np
 
 from gradmend import frameworks
 from gradmend._usercode import user_line
-from gradmend.compiler import differences, library, origins, recorded, trees
+from gradmend.compiler import differences, trees
 from gradmend.compiler.backend import backend_for
-from gradmend.compiler.engine import running_engine
+from gradmend.compiler.backends import python as recorded
+from gradmend.compiler.backends.python import hooks
+from gradmend.compiler.backends.python.array import Recorded
+from gradmend.compiler.backends.python.recorder import Recorder, current, is_numeric, plain
+from gradmend.compiler.backends.python.surroundings import bindings, names_in
 from gradmend.compiler.errors import NotDifferentiableError, Unsupported
-from gradmend.compiler.recorded import hooks
-from gradmend.compiler.recorded.array import Recorded
-from gradmend.compiler.recorded.recorder import Recorder, current, is_numeric, plain
-from gradmend.compiler.recorded.surroundings import bindings, names_in
+from gradmend.compiler.frontend import library, origins
+from gradmend.compiler.frontend.engine import running_engine
 
 Gradients = list[np.ndarray | None]
 

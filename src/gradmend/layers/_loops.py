@@ -9,8 +9,8 @@ import numpy as np
 from gradmend._usercode import is_user_file
 from gradmend.checks import custom_gradient
 from gradmend.compiler import differentiable
-from gradmend.compiler.array import stop_gradient
-from gradmend.compiler.engine import running_engine
+from gradmend.compiler.frontend.array import stop_gradient
+from gradmend.compiler.frontend.engine import running_engine
 
 Function = Callable[..., Any]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler import recorded
+from gradmend.compiler.backends import python as recorded
 from gradmend.compiler.errors import NotDifferentiableError
 
 _SCALES = (1.0, 0.02, 50.0)

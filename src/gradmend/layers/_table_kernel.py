@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.native.llvm import machine
+from gradmend.compiler.backends.cpu.llvm import machine
 
 _LANES = 16
 # The slabs of this many terms stay in the first cache.

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.capture import Facts, Request, capture
-from gradmend.compiler.tensor.plan import plan_for
+from gradmend.compiler.backends.framework.plan import plan_for
+from gradmend.compiler.frontend.tracing import Facts, Request, capture
 
 
 def is_true_product(matmul: Callable[..., Any], terms: int, units: int) -> bool:

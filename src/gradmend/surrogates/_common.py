@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler import array
-from gradmend.compiler.engine import running_engine
+from gradmend.compiler.frontend import array
+from gradmend.compiler.frontend.engine import running_engine
 
 
 def check_temperature(temperature: Any, optional: bool = False) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler import differentiable
-from gradmend.compiler.engine import running_engine
+from gradmend.compiler.frontend.engine import running_engine
 from gradmend.surrogates._common import floats
 
 

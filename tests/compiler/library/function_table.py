@@ -35,10 +35,10 @@ def _rows(names):
 
 def tables():
     """Only the library's own entries count, so this runs in a process that has imported no framework."""
-    registry = import_module("gradmend.compiler.library.registry")
+    registry = import_module("gradmend.compiler.frontend.library.registry")
     attributes, known = {}, set()
     for title, module in {
-        "NumPy arrays": "gradmend.compiler.library.scipy",
+        "NumPy arrays": "gradmend.compiler.frontend.library.scipy",
         "TensorFlow tensors": "gradmend.frameworks.tensorflow.translations",
         "PyTorch tensors": "gradmend.frameworks.torch.translations",
         "JAX arrays": "gradmend.frameworks.jax.translations",
@@ -46,7 +46,7 @@ def tables():
         import_module(module)
         attributes[title] = {*registry.METHODS, *registry.PROPERTIES} - known
         known |= attributes[title]
-    import_module("gradmend.compiler.library.keras")
+    import_module("gradmend.compiler.frontend.library.keras")
     lines = []
     for title, packages in SECTIONS.items():
         lines += ["", f"## {title}", "", "| In | Functions |", "|---|---|"]

@@ -12,9 +12,9 @@ import warnings
 import numpy as np
 import pytest
 
-from gradmend.compiler.capture import capture_graph
 from gradmend.compiler.errors import Unsupported
-from tests.compiler.recorded.helper import value_and_gradient, weights_like
+from gradmend.compiler.frontend.tracing import capture_graph
+from tests.compiler.python.helper import value_and_gradient, weights_like
 from tests.compiler.reference import evaluate
 
 _rng = np.random.default_rng(7)

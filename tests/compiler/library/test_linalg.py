@@ -3,7 +3,7 @@ import pytest
 
 from gradmend.compiler.errors import NotDifferentiableError
 from tests.compiler.library.harness import cases, check, function_of
-from tests.compiler.recorded.helper import value_and_gradient
+from tests.compiler.python.helper import value_and_gradient
 
 
 @cases(

@@ -5,7 +5,7 @@ import pytest
 
 import gradmend
 from tests.compiler.library import losses
-from tests.compiler.recorded.helper import check
+from tests.compiler.python.helper import check
 from tests.frameworks.drivers import value_and_gradient
 
 FUNCTIONS = [each for _, each in inspect.getmembers(losses, inspect.isfunction) if each.__module__ == losses.__name__]

@@ -4,13 +4,13 @@ import importlib
 import numpy as np
 import pytest
 
-from gradmend.compiler.capture import capture_graph
 from gradmend.compiler.errors import NotDifferentiableError, Unsupported
-from gradmend.compiler.library import registry
+from gradmend.compiler.frontend.library import registry
+from gradmend.compiler.frontend.tracing import capture_graph
 from tests.compiler.library import function_table
 from tests.compiler.library.harness import cases, function_of
 from tests.compiler.library.test_scipy import IMPORTS
-from tests.compiler.recorded.helper import value_and_gradient
+from tests.compiler.python.helper import value_and_gradient
 from tests.compiler.reference import evaluate
 
 # Each exists only in some of the supported versions of Python or NumPy.
@@ -22,7 +22,7 @@ def test_the_table_of_functions_is_current():
 
 
 def test_every_entry_names_a_real_function_and_is_found():
-    importlib.import_module("gradmend.compiler.library.scipy")
+    importlib.import_module("gradmend.compiler.frontend.library.scipy")
     missing = set()
     for module, entries in list(registry.ENTRIES.items()):
         if module.partition(".")[0] in ("numpy", "scipy", "math", "cmath", "statistics"):

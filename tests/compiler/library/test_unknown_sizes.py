@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradmend.compiler.capture import capture_graph
+from gradmend.compiler.frontend.tracing import capture_graph
 from tests.compiler.library.harness import assert_same, cases, function_of
 from tests.compiler.reference import evaluate
 from tests.frameworks.drivers import imported

@@ -10,7 +10,7 @@ import tempfile
 import warnings
 from collections import Counter
 
-from tests.compiler.native.harness import force_schedule
+from tests.compiler.cpu.harness import force_schedule
 from tests.compiler.oracle import ROUTES
 from tests.compiler.programs import generate, judge
 from tests.compiler.programs.shrink import shrunk

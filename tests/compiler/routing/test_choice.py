@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import gradmend
-from gradmend.compiler.capture import allowance
 from gradmend.compiler.errors import NotDifferentiableError, SlowRouteWarning
+from gradmend.compiler.frontend.tracing import allowance
 from tests.compiler import oracle
 
 MATMULS = []
@@ -161,10 +161,10 @@ def test_a_recurrence_runs_as_machine_code_between_the_frameworks_products():
 
 
 def test_a_new_batch_size_compiles_nothing(monkeypatch):
-    from gradmend.compiler import native
+    from gradmend.compiler.backends import cpu
 
-    compiled, compile_graph = [], native.compile_graph
-    monkeypatch.setattr(native, "compile_graph", lambda *args: compiled.append(args) or compile_graph(*args))
+    compiled, compile_graph = [], cpu.compile_graph
+    monkeypatch.setattr(cpu, "compile_graph", lambda *args: compiled.append(args) or compile_graph(*args))
     op = gradmend.differentiable(smoothed_product)
     for rows in (6, 7, 30):
         oracle.check(op, smoothed_product, matrices(rows))

@@ -13,12 +13,15 @@ import numpy as np
 
 from gradmend import frameworks
 from gradmend._usercode import user_line, user_place
-from gradmend.compiler import origins, recorded, tensor, trees
+from gradmend.compiler import trees
 from gradmend.compiler.backend import Backend, backend_for
-from gradmend.compiler.capture import Captured, Facts, Output, Request, capture
-from gradmend.compiler.capture.allowance import Allowance
-from gradmend.compiler.capture.inputs import float_dtype_of, is_array, spec_of, widest_float
+from gradmend.compiler.backends import framework as tensor
+from gradmend.compiler.backends import python as recorded
 from gradmend.compiler.errors import NotDifferentiableError, SlowRouteWarning, Unsupported
+from gradmend.compiler.frontend import origins
+from gradmend.compiler.frontend.tracing import Captured, Facts, Output, Request, capture
+from gradmend.compiler.frontend.tracing.allowance import Allowance
+from gradmend.compiler.frontend.tracing.inputs import float_dtype_of, is_array, spec_of, widest_float
 from gradmend.compiler.ir.graph import Op
 from gradmend.compiler.routing import kernels
 from gradmend.compiler.routing.memory import Memory

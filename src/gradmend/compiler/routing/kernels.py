@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradmend.compiler import recorded, trees
+from gradmend.compiler import trees
 from gradmend.compiler.backend import HostFunction, Pullback
-from gradmend.compiler.capture import Captured
-from gradmend.compiler.capture.inputs import spec_of
+from gradmend.compiler.backends import python as recorded
+from gradmend.compiler.backends.cpu import Unchanging
 from gradmend.compiler.errors import Unsupported
+from gradmend.compiler.frontend.tracing import Captured
+from gradmend.compiler.frontend.tracing.inputs import spec_of
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Value
-from gradmend.compiler.native import Unchanging
 
 if TYPE_CHECKING:
     from gradmend.compiler.routing.call import Call

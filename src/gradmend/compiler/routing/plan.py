@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradmend.compiler import native, tensor
 from gradmend.compiler.backend import HostFunction
+from gradmend.compiler.backends import cpu
+from gradmend.compiler.backends import framework as tensor
 from gradmend.compiler.errors import Site, Unsupported
 from gradmend.compiler.ir.graph import Graph, Loop, Node, Op, ops_in
+from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
+from gradmend.compiler.ir.ops.structural import HOST_ONLY
 from gradmend.compiler.ir.text import seal, show
-from gradmend.compiler.primitives.elementwise import ELEMENTWISE
-from gradmend.compiler.primitives.structural import HOST_ONLY
 from gradmend.compiler.routing.memory import Recent
 from gradmend.compiler.routing.segments import outlined
 from gradmend.compiler.routing.work import Meter, needs_double
@@ -64,7 +65,7 @@ class Plan:
 
 
 def _compiles(node: Node) -> bool:
-    return all(map(native.supports, ops_in([node])))
+    return all(map(cpu.supports, ops_in([node])))
 
 
 def _computes(node: Node) -> bool:
@@ -132,7 +133,7 @@ class Planner:
         key = (show(graph), dtype)
         kernel: HostFunction | None = self.kernels.get(key)
         if kernel is None:
-            self.kernels.put(key, kernel := native.compile_graph(graph, dtype))
+            self.kernels.put(key, kernel := cpu.compile_graph(graph, dtype))
         return kernel
 
     def _move_to_host(self, nodes: list[Node], reason: str) -> None:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from gradmend.compiler import trees
-from gradmend.compiler.capture import Captured
-from gradmend.compiler.capture.effects import Effects
-from gradmend.compiler.capture.guards import held
-from gradmend.compiler.capture.inputs import is_array
+from gradmend.compiler.frontend.tracing import Captured
+from gradmend.compiler.frontend.tracing.effects import Effects
+from gradmend.compiler.frontend.tracing.guards import held
+from gradmend.compiler.frontend.tracing.inputs import is_array
 
 
 def _places(arrays: Sequence[Any]) -> dict[int, int]:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from gradmend.compiler.backend import HostFunction
 from gradmend.compiler.ir.graph import Block, Graph, Op, Value, free_values, ops_in, whole
-from gradmend.compiler.ir.simplify import written_in
 from gradmend.compiler.ir.sizes import values_in
+from gradmend.compiler.transforms.simplify import written_in
 
 
 def _snapshot(buffer: Value) -> Op:

@@ -10,9 +10,9 @@ import numpy as np
 
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Block, Graph, Loop, Node, Op, Value, blocks_of, ops_in, walk
+from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
+from gradmend.compiler.ir.ops.structural import HOST_ONLY
 from gradmend.compiler.ir.sizes import Dim
-from gradmend.compiler.primitives.elementwise import ELEMENTWISE
-from gradmend.compiler.primitives.structural import HOST_ONLY
 
 _FACTORISATIONS = ("solve", "det", "slogdet", "cholesky")
 _TYPICAL_SIZE = 32

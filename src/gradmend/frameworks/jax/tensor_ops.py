@@ -13,10 +13,10 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.scipy import special
 
+from gradmend.compiler.backends.framework.ops import Fused, Size, Step, Tensor
+from gradmend.compiler.backends.framework.reductions import WIDEST_INT
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Kind
-from gradmend.compiler.tensor.ops import Fused, Size, Step, Tensor
-from gradmend.compiler.tensor.reductions import WIDEST_INT
 from gradmend.frameworks.jax.backend import looked_at
 
 _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {

@@ -3,14 +3,14 @@
 from functools import partial
 from typing import Any
 
-from gradmend.compiler.library import activations, reductions, translating
-from gradmend.compiler.library.decompositions import adjoint, square
-from gradmend.compiler.library.indexing import write
-from gradmend.compiler.library.registry import ENTRIES, PROPERTIES, method
-from gradmend.compiler.library.scipy import special
-from gradmend.compiler.library.sorting import top_k
-from gradmend.compiler.library.translating import Immutable, frozen, of_numpy, same_as
-from gradmend.compiler.library.values import Traced, asarray, cast, copy, detached, floats, primitive, select
+from gradmend.compiler.frontend.library import activations, reductions, translating
+from gradmend.compiler.frontend.library.decompositions import adjoint, square
+from gradmend.compiler.frontend.library.indexing import write
+from gradmend.compiler.frontend.library.registry import ENTRIES, PROPERTIES, method
+from gradmend.compiler.frontend.library.scipy import special
+from gradmend.compiler.frontend.library.sorting import top_k
+from gradmend.compiler.frontend.library.translating import Immutable, frozen, of_numpy, same_as
+from gradmend.compiler.frontend.library.values import Traced, asarray, cast, copy, detached, floats, primitive, select
 
 # These change an argument in NumPy, have other defaults in JAX, or are classes.
 _DIFFERENT = """put place put_along_axis fill_diagonal nan_to_num vectorize ndarray result_type pinv lstsq matrix_rank

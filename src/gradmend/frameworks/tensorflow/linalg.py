@@ -8,8 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from gradmend.compiler.backend import Pullback
+from gradmend.compiler.backends.python import derivatives
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.primitives import derivatives, structural
+from gradmend.compiler.ir.ops import structural
 from gradmend.frameworks.tensorflow.backend import BACKEND, has_accelerator
 
 

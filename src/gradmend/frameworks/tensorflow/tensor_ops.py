@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from gradmend.compiler.backends.framework.ops import Fused, Size, Step, Tensor
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Kind
-from gradmend.compiler.tensor.ops import Fused, Size, Step, Tensor
 from gradmend.frameworks.tensorflow import linalg
 from gradmend.frameworks.tensorflow.backend import has_accelerator, under_xla
 from gradmend.frameworks.tensorflow.gradients import in_a_body, in_a_saved_body, probed, with_gradient

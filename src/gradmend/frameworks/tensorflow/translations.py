@@ -4,18 +4,18 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
 
-from gradmend.compiler.engine import engine
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.library import activations, reductions, translating
-from gradmend.compiler.library.arithmetic import add, clip, equal, subtract
-from gradmend.compiler.library.axes import along, as_dims, as_int, one_axis, rank_of, size_vector
-from gradmend.compiler.library.creation import arange, eye, full, full_like, iota, offsets, zeros, zeros_like
-from gradmend.compiler.library.indexing import write
-from gradmend.compiler.library.matrices import diagonal_matrix, last_diagonal
-from gradmend.compiler.library.registry import Implementation, Namespace, method, only
-from gradmend.compiler.library.sorting import argsort, top_k
-from gradmend.compiler.library.translating import Immutable, converted, of_numpy, same_as
-from gradmend.compiler.library.values import (
+from gradmend.compiler.frontend.engine import engine
+from gradmend.compiler.frontend.library import activations, reductions, translating
+from gradmend.compiler.frontend.library.arithmetic import add, clip, equal, subtract
+from gradmend.compiler.frontend.library.axes import along, as_dims, as_int, one_axis, rank_of, size_vector
+from gradmend.compiler.frontend.library.creation import arange, eye, full, full_like, iota, offsets, zeros, zeros_like
+from gradmend.compiler.frontend.library.indexing import write
+from gradmend.compiler.frontend.library.matrices import diagonal_matrix, last_diagonal
+from gradmend.compiler.frontend.library.registry import Implementation, Namespace, method, only
+from gradmend.compiler.frontend.library.sorting import argsort, top_k
+from gradmend.compiler.frontend.library.translating import Immutable, converted, of_numpy, same_as
+from gradmend.compiler.frontend.library.values import (
     Traced,
     agreed,
     as_dtype,

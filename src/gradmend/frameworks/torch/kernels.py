@@ -14,10 +14,10 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from gradmend.compiler.backends.framework import tiles
+from gradmend.compiler.backends.framework.ops import Fused, Tensor
+from gradmend.compiler.backends.framework.tiles import BATCH, COLUMNS, INNER, ROWS
 from gradmend.compiler.errors import SlowRouteWarning
-from gradmend.compiler.tensor import tiles
-from gradmend.compiler.tensor.ops import Fused, Tensor
-from gradmend.compiler.tensor.tiles import BATCH, COLUMNS, INNER, ROWS
 
 TILE = 64
 WARPS = 4

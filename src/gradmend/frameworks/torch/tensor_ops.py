@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from gradmend.compiler.backends.framework.ops import Fused, Size, Step, Tensor
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Kind
-from gradmend.compiler.tensor.ops import Fused, Size, Step, Tensor
 from gradmend.frameworks.torch import kernels
 from gradmend.frameworks.torch.backend import looked_at, torch_dtype
 

@@ -11,16 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradmend.compiler.array import stop_gradient
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.ir.sizes import product
-from gradmend.compiler.library import activations, reductions, shapes, translating
-from gradmend.compiler.library.arithmetic import clip, maximum, multiply
-from gradmend.compiler.library.axes import as_dims, as_int, one_axis, rank_of
-from gradmend.compiler.library.creation import arange, eye, full, full_like, iota
-from gradmend.compiler.library.indexing import assign
-from gradmend.compiler.library.methods import packed
-from gradmend.compiler.library.registry import (
+from gradmend.compiler.frontend.array import stop_gradient
+from gradmend.compiler.frontend.library import activations, reductions, shapes, translating
+from gradmend.compiler.frontend.library.arithmetic import clip, maximum, multiply
+from gradmend.compiler.frontend.library.axes import as_dims, as_int, one_axis, rank_of
+from gradmend.compiler.frontend.library.creation import arange, eye, full, full_like, iota
+from gradmend.compiler.frontend.library.indexing import assign
+from gradmend.compiler.frontend.library.methods import packed
+from gradmend.compiler.frontend.library.registry import (
     DIALECTS,
     METHODS,
     PROPERTIES,
@@ -30,10 +29,21 @@ from gradmend.compiler.library.registry import (
     method,
     only,
 )
-from gradmend.compiler.library.sorting import argsort, top_k
-from gradmend.compiler.library.translating import converted, of_numpy, same_as
-from gradmend.compiler.library.values import Traced, as_dtype, asarray, cast, copy, expanded, floats, primitive, select
-from gradmend.compiler.surface import Surface
+from gradmend.compiler.frontend.library.sorting import argsort, top_k
+from gradmend.compiler.frontend.library.translating import converted, of_numpy, same_as
+from gradmend.compiler.frontend.library.values import (
+    Traced,
+    as_dtype,
+    asarray,
+    cast,
+    copy,
+    expanded,
+    floats,
+    primitive,
+    select,
+)
+from gradmend.compiler.frontend.surface import Surface
+from gradmend.compiler.ir.sizes import product
 
 
 class Picked(NamedTuple):

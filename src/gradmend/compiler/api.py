@@ -1,0 +1,71 @@
+"""The `differentiable` decorator."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from gradmend import frameworks
+from gradmend.compiler.backend import backend_for
+from gradmend.compiler.frontend.engine import running_engine
+from gradmend.compiler.routing.call import Call, Options
+from gradmend.compiler.routing.memory import Memory
+from gradmend.compiler.routing.plan import NATIVE, RECORDED, TENSOR, Choice
+
+_ROUTES = (TENSOR, NATIVE, RECORDED)
+
+
+def differentiable(fn: Callable[..., Any] | None = None, *, output_shape: Any = None, route: str | None = None) -> Any:
+    """`fn`, written in plain Python and NumPy, as an op on any framework's tensors with an exact gradient.
+
+    It decorates functions and methods, such as a layer's `call`; the helpers that they call need nothing.
+    `op.explain(*args)` says how each loop is compiled for those arguments, and why.
+
+    `output_shape` is needed only where a staged graph runs the function as Python and cannot work out the shape of
+    its result: give the shape, a list of shapes, or a function of the arguments' shapes. `route` insists on
+    "tensor", "native" or "recorded", and raises if the function cannot take it.
+    """
+    if route is not None and route not in _ROUTES:
+        raise ValueError(f"route must be one of {', '.join(map(repr, _ROUTES))}, not {route!r}")
+    if fn is None:
+        return functools.partial(differentiable, output_shape=output_shape, route=route)
+    if isinstance(fn, (staticmethod, classmethod)):
+        return type(fn)(differentiable(fn.__func__, output_shape=output_shape, route=route))
+    if not callable(fn) or isinstance(fn, type):
+        hint = ". Decorate the method that computes, such as `call`" if isinstance(fn, type) else ""
+        raise TypeError(f"differentiable needs a function, not {fn!r}{hint}")
+    options = Options(fn, output_shape, route, Memory())
+
+    @functools.wraps(fn, updated=())
+    def op(*args: Any, **kwargs: Any) -> Any:
+        return _hidden(_run)(options, args, kwargs)
+
+    def explain(*args: Any, **kwargs: Any) -> str:
+        """The route that each loop takes for these arguments, and why. A method needs its object as the first."""
+        return "\n".join(map(_line, Call(options, args, kwargs).explain()))
+
+    # `autograph_info__` is AutoGraph's mark for a function that it must not rewrite.
+    op.__dict__.update(explain=explain, autograph_info__=None, _differentiable=op)
+    return op
+
+
+def _run(options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (engine := running_engine()) is not None:
+        return engine.call(options.function, *args, **kwargs)
+    return Call(options, args, kwargs).run()
+
+
+def _hidden(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The tensors may be anywhere, in a closure or an attribute, so every framework in use is told."""
+    for name in _FRAMEWORKS:
+        if name in sys.modules:
+            function = backend_for(name).untraced(function)
+    return function
+
+
+_FRAMEWORKS = frameworks.names()
+
+
+def _line(choice: Choice) -> str:
+    subject = f"{choice.what} at {choice.site.quoted()}" if choice.site else choice.what
+    return f"{choice.route}: {subject}\n  {choice.reason}"

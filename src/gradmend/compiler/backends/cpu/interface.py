@@ -1,0 +1,85 @@
+"""What a graph's machine code is given at run time, and the text that names the code.
+
+Constant arrays and incidental floats are passed as data, so graphs that differ only in them share code.
+"""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from gradmend.compiler.errors import Unsupported
+from gradmend.compiler.ir.graph import Graph, Op, Value, ops_in
+from gradmend.compiler.ir.ops.structural import HOST_ONLY
+from gradmend.compiler.ir.sizes import values_in
+from gradmend.compiler.ir.text import Printer
+
+
+def is_literal(constant: np.ndarray) -> bool:
+    """Whether a constant is written into the code. The floats are those that shorten it, such as exponents."""
+    if constant.ndim or constant.dtype.kind != "f":
+        return not constant.ndim
+    number = float(constant)
+    return abs(number) == np.inf or (abs(number) <= 16 and (2 * number).is_integer())
+
+
+class Unchanging:
+    """An input that nothing will write to again, so that a kernel converts it once and never copies it."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._array, self.shape = array, array.shape
+        self._converted: dict[np.dtype[Any], np.ndarray] = {}
+
+    def as_dtype(self, dtype: np.dtype[Any]) -> np.ndarray:
+        if dtype not in self._converted:
+            with np.errstate(over="ignore"):
+                self._converted.setdefault(dtype, np.asarray(self._array, dtype, order="C"))
+        return self._converted[dtype]
+
+
+class _Outline(Printer):
+    def parameter(self, value: Any) -> str:
+        return "data" if isinstance(value, np.ndarray) and not is_literal(value) else super().parameter(value)
+
+
+class Interface:
+    """The forward pass takes the sizes, the inputs, the constants and the outputs, in that order.
+
+    The backward pass takes the same, then a cotangent for each output and a gradient for each input.
+    """
+
+    def __init__(self, graph: Graph, float_dtype: np.dtype[Any]) -> None:
+        self.graph = graph
+        self.dtypes = {"float": float_dtype, "int": np.dtype(np.int64), "bool": np.dtype(np.bool_)}
+        self.given: list[Value] = [*graph.sizes, *graph.inputs]
+        floats = [(place, value) for place, value in enumerate(self.given) if value.kind == "float"]
+        self.differentiated = [place for place, value in floats if value not in graph.constant]
+        ops = list(ops_in(graph.body))
+        self.requirements = [op for op in ops if op.name == "require"]
+        self.callouts = [op for op in ops if op.name in (*HOST_ONLY, "argsort")]
+        data = [op for op in ops if op.name == "const" and not is_literal(op.params["value"])]
+        self.arrays: list[Op] = [op for op in data if op.params["value"].ndim]
+        # These travel together, as the last constant.
+        self.numbers: list[Op] = [op for op in data if not op.params["value"].ndim]
+        self.first_output = len(self.given) + len(self.arrays) + 1
+        self.first_cotangent = self.first_output + len(graph.outputs)
+        self.first_gradient = self.first_cotangent + len(graph.outputs)
+        given = set(self.given)
+        if any(value not in given for out in graph.outputs for size in out.shape for value in values_in(size)):
+            raise Unsupported("the shape of a result depends on the data")
+
+    def constants(self) -> list[np.ndarray]:
+        with np.errstate(over="ignore"):
+            arrays = [np.array(op.params["value"], self.dtypes[op.result.kind], order="C") for op in self.arrays]
+            return [*arrays, np.array([op.params["value"] for op in self.numbers], self.dtypes["float"])]
+
+    def fingerprint(self) -> str:
+        graph, outline = self.graph, _Outline()
+        lines = [f"{outline.declare(value)} {value in graph.constant} {_least(value)}" for value in self.given]
+        lines += outline.lines(graph.body)
+        lines += [*map(outline.name, graph.outputs), str(self.dtypes["float"]), str(len(graph.sizes))]
+        return hashlib.sha256("\n".join(lines).encode()).hexdigest()
+
+
+def _least(value: Value) -> int | None:
+    return value.low if isinstance(value.low, int) else None

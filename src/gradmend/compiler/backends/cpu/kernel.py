@@ -1,0 +1,163 @@
+"""Machine code as a function of NumPy arrays."""
+
+import ctypes
+import itertools
+import json
+import struct
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradmend.compiler.backends.cpu import runtime, workspace
+from gradmend.compiler.backends.cpu.callouts import Callout, entry_point
+from gradmend.compiler.backends.cpu.failures import failure
+from gradmend.compiler.backends.cpu.interface import Interface, Unchanging
+from gradmend.compiler.backends.cpu.workspace import Workspace, address_of
+from gradmend.compiler.ir.graph import Op, Value
+from gradmend.compiler.ir.sizes import TERMS, evaluate
+
+Shapes = tuple[tuple[int, ...], ...]
+_REMEMBERED_SHAPES = 16
+
+
+class Compiled(NamedTuple):
+    code: bytes
+    slots: int
+    uses_threads: bool
+    # The arguments that the backward pass reads, and those that it writes.
+    reads: list[int]
+    writes: list[int]
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(self[1:]).encode() + b"\n" + self.code
+
+    @classmethod
+    def from_bytes(cls, saved: bytes) -> "Compiled":
+        header, _, code = saved.partition(b"\n")
+        return cls(code, *json.loads(header))
+
+
+class _Pass:
+    def __init__(self, kernel: "Kernel", name: str) -> None:
+        self._compiled, self._interface = kernel.compiled, kernel.interface
+        self._callback = entry_point([_callout(op, kernel.interface) for op in kernel.interface.callouts])
+        self._callback_address = ctypes.cast(self._callback, ctypes.c_void_p).value
+        self._library = kernel.library
+        self._function = kernel.library.function(name, ctypes.c_char_p)
+        self._token = object()
+        weakref.finalize(self, workspace.drop_all, self._token)
+
+    def take(self) -> Workspace:
+        return workspace.take(self._token, self._compiled.slots, runtime.pool(self._compiled.uses_threads).threads)
+
+    def run(self, own: Workspace, kept: Workspace, addresses: list[int]) -> None:
+        pool = runtime.pool(self._compiled.uses_threads)
+        record = (own.address, own.row_length, kept.address, pool.address, own.threads, self._callback_address)
+        if code := self._function(struct.pack(f"{len(record) + len(addresses)}Q", *record, *addresses)):
+            raise failure(code, self._interface.requirements, self._interface.callouts)
+
+
+class Kernel:
+    """A `HostFunction`. Its inputs are the graph's sizes, then the graph's inputs."""
+
+    def __init__(self, interface: Interface, compiled: Compiled) -> None:
+        self.interface, self.compiled = interface, compiled
+        self.library = runtime.load(compiled.code)
+        self.forward, self.backward = _Pass(self, "forward"), _Pass(self, "backward")
+        self.reads, self.writes = frozenset(compiled.reads), frozenset(compiled.writes)
+        self._constants = interface.constants()
+        self._constant_addresses = list(map(address_of, self._constants))
+        self._dtypes = [interface.dtypes[value.kind] for value in interface.given]
+        self._output_dtypes = [interface.dtypes[value.kind] for value in interface.graph.outputs]
+        self._integers = [place for place, value in enumerate(interface.given) if _is_integer(value)]
+        self._output_shapes = lru_cache(_REMEMBERED_SHAPES)(partial(_output_shapes, interface))
+
+    def __call__(self, inputs: Sequence[Any]) -> tuple[list[np.ndarray], "KernelPullback"]:
+        own, reads, arrays, held = self.forward.take(), self.reads, [], []
+        for place, (array, dtype) in enumerate(zip(inputs, self._dtypes, strict=True)):
+            # The caller may change its arrays before it asks for the gradient.
+            is_unchanging = type(array) is Unchanging
+            arrays.append(array.as_dtype(dtype) if is_unchanging else own.copy(place, array, dtype))
+            held.append(array if is_unchanging else arrays[-1])
+        shapes = tuple([array.shape for array in arrays])
+        output_shapes = self._output_shapes(shapes, *[int(arrays[place]) for place in self._integers])
+        first = self.interface.first_output
+        outputs = list(map(own.result, itertools.count(first), output_shapes, self._output_dtypes))
+        addresses = [*map(address_of, arrays), *self._constant_addresses, *map(address_of, outputs)]
+        self.forward.run(own, own, addresses)
+        addresses = [address if place in reads else 0 for place, address in enumerate(addresses)]
+        for place, output in enumerate(outputs, first):
+            if place in reads:
+                addresses[place] = address_of(own.copy(place, output, output.dtype))
+        return outputs, KernelPullback(self, own, held, addresses, shapes, output_shapes)
+
+
+@dataclass(slots=True, eq=False)
+class KernelPullback:
+    kernel: Kernel
+    kept: Workspace
+    # As they were, for as long as this object lives.
+    inputs: list[Any]
+    addresses: list[int]
+    input_shapes: Shapes
+    output_shapes: Shapes
+
+    def __call__(self, cotangents: Sequence[np.ndarray]) -> list[np.ndarray | None]:
+        kernel, interface = self.kernel, self.kernel.interface
+        real, own = interface.dtypes["float"], kernel.backward.take()
+        seeds: list[np.ndarray | None] = []
+        for place, (shape, given) in enumerate(zip(self.output_shapes, cotangents, strict=True)):
+            place += interface.first_cotangent
+            seed = np.asarray(given) if np.shape(given) == shape else np.broadcast_to(given, shape)
+            if place in kernel.writes or (place in kernel.reads and seed.dtype != real):
+                seeds.append(own.copy(place, seed, real))
+            else:
+                seeds.append(_plain(seed, real) if place in kernel.reads else None)
+        gradients = [
+            own.result(place, shape, real) if place in kernel.writes else None
+            for place, shape in enumerate(self.input_shapes, interface.first_gradient)
+        ]
+        more = [0 if array is None else address_of(array) for array in (*seeds, *gradients)]
+        kernel.backward.run(own, self.kept, self.addresses + more)
+        workspace.give_back(own)
+        for place in interface.differentiated:
+            if gradients[place] is None:
+                gradients[place] = np.zeros(self.input_shapes[place], real)
+        return gradients
+
+    def __del__(self, give_back: Callable[[Workspace], None] = workspace.give_back) -> None:
+        give_back(self.kept)
+
+
+def _plain(array: Any, dtype: np.dtype[Any]) -> np.ndarray:
+    plain = np.asarray(array, dtype, order="C")
+    return plain if plain.flags.aligned else plain.copy()
+
+
+def _callout(op: Op, interface: Interface) -> Callout:
+    types = [(interface.dtypes[value.kind], len(value.shape)) for value in (*op.operands, *op.results)]
+    return Callout(op.name, op.params, types)
+
+
+def _is_integer(value: Value) -> bool:
+    return value.kind == "int" and not value.shape
+
+
+def _output_shapes(interface: Interface, shapes: Shapes, *numbers: int) -> Shapes:
+    """It also checks the shapes and the bounds that the graph states, because the machine code trusts them."""
+    integers = dict(zip(filter(_is_integer, interface.given), numbers, strict=True))
+
+    def shape_of(value: Value) -> tuple[int, ...]:
+        return tuple(evaluate(size, integers.__getitem__, TERMS) for size in value.shape)
+
+    for value, shape in zip(interface.given, shapes, strict=True):
+        if shape != shape_of(value):
+            raise ValueError(f"an argument has shape {shape} where the compiled function expects {shape_of(value)}")
+        low, high = value.low, value.high
+        if (isinstance(low, int) and integers[value] < low) or (isinstance(high, int) and integers[value] > high):
+            raise ValueError(f"a size is {integers[value]}, which is outside what the function was compiled for")
+    return tuple(map(shape_of, interface.graph.outputs))

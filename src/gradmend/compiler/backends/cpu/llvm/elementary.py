@@ -1,0 +1,168 @@
+"""Elementary functions as straight-line code, so that they vectorise.
+
+One lane gives the same bits as the scalar form. The backward pass relies on that when it works out a
+branch's condition or an index again.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from gradmend.compiler.backends.cpu.llvm.assembly import Reg
+
+_INFINITY, _NAN = math.inf, math.nan
+
+
+class _Format(NamedTuple):
+    bits: str
+    fraction: int
+    bias: int
+    root_half: int
+    # ln 2 in two parts, the first with so few digits that its multiples are exact.
+    ln2: tuple[float, float]
+    exp_terms: int
+    log_terms: int
+    sine_terms: int
+
+
+_FORMATS = {
+    "float": _Format("i32", 23, 127, 0x3F3504F3, (45426 / 65536, 1.4286068203094173e-06), 6, 4, 4),
+    "double": _Format("i64", 52, 1023, 0x3FE6A09E667F3BCD, (0.6931471803691238, 1.9082149292705877e-10), 12, 10, 8),
+}
+# pi / 2 in parts of 33 bits, and the argument up to which their multiples are exact.
+_HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
+_LARGEST_ANGLE = 1e6
+
+
+def from_libm(name: str) -> Callable[..., Reg]:
+    """A function of the C library, called once for each lane."""
+
+    def compute(*operands: Reg) -> Reg:
+        code = operands[0].code
+        first, *_ = alike = code.alike(*operands)
+        symbol = name + "f" * (first.element == "float")
+        types = ", ".join([first.element] * len(operands))
+        code.module.declarations[symbol] = (
+            f"declare {first.element} @{symbol}({types}) nounwind willreturn memory(none)"
+        )
+        if first.width == 1:
+            return code.call(symbol, first.element, 1, *alike)
+        rows = [code.variable(operand).pointer for operand in alike]
+        with code.counting(code.const(0), first.width) as (lane, _):
+            places = [code.address(row, first.element, lane) for row in rows]
+            code.store(places[0], code.call(symbol, first.element, 1, *(code.load(p, first.element) for p in places)))
+        return code.load(rows[0], first.element, first.width)
+
+    return compute
+
+
+def _fused(a: Reg, b: Reg | float, c: Reg | float) -> Reg:
+    return a.apply("fmuladd", b, c)
+
+
+def polynomial(x: Reg, coefficients: Sequence[Reg | float]) -> Reg:
+    """By Estrin's scheme, whose short chains of dependent steps suit a recurrence. The constant comes first."""
+    if len(coefficients) == 1:
+        return x.code.alike(x, coefficients[0])[1]
+    pairs = [_fused(x, high, low) for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)]
+    return polynomial(x * x, [*pairs, *coefficients[2 * len(pairs) :]])
+
+
+def _nearest(x: Reg, factor: float) -> tuple[Reg, Reg]:
+    """The integer nearest to `x * factor`, as a float and as an integer."""
+    form = _FORMATS[x.element]
+    shift = x.code.const(1.5 * 2**form.fraction, x.element)
+    shifted = _fused(x, factor, shift)
+    return shifted - shift, shifted.cast("bitcast", form.bits) - shift.cast("bitcast", form.bits)
+
+
+def _exp_parts(x: Reg) -> tuple[Reg, Reg, Reg]:
+    """`(p, s, t)` with `exp(x) == (1 + p) * s * t`. Two powers of two reach the ends of the range."""
+    form = _FORMATS[x.element]
+    limit = (form.bias + form.fraction + 3) * math.log(2)
+    x = (x < -limit).pick(-limit, x)
+    x = (x > limit).pick(limit, x)
+    whole, power = _nearest(x, 1 / math.log(2))
+    rest = _fused(whole, -form.ln2[1], _fused(whole, -form.ln2[0], x))
+    series = polynomial(rest, [1 / math.factorial(n + 2) for n in range(form.exp_terms)])
+    half = power >> 1
+    s, t = (((part + form.bias) << form.fraction).cast("bitcast", x.element) for part in (half, power - half))
+    return _fused(rest * rest, series, rest), s, t
+
+
+def exp(x: Reg) -> Reg:
+    p, s, t = _exp_parts(x)
+    return _fused(p, s, s) * t
+
+
+def expm1(x: Reg) -> Reg:
+    p, s, t = _exp_parts(x)
+    near = _fused(p, s * t, s * t - 1)
+    return (x > 40).pick(_fused(p, s, s) * t, near)
+
+
+def log(x: Reg) -> Reg:
+    form = _FORMATS[x.element]
+    tiny = x < 2.0 ** (1 - form.bias)
+    bits = tiny.pick(x * 2.0**form.fraction, x).cast("bitcast", form.bits)
+    power = (bits - form.root_half) >> form.fraction
+    f = (bits - (power << form.fraction)).cast("bitcast", x.element) - 1
+    whole = power.cast("trunc", "i32").cast("sitofp", x.element)
+    whole = tiny.pick(whole - form.fraction, whole)
+    # log(1 + f) = 2 artanh(s)
+    s = f / (f + 2)
+    z = s * s
+    series = polynomial(z, [2 / (2 * n + 3) for n in range(form.log_terms)])
+    result = _fused(s, _fused(z, series, -f), _fused(whole, form.ln2[1], f))
+    special = x.equals(0).pick(-_INFINITY, (x < 0).pick(_NAN, x))
+    return ((x > 0) & (x < _INFINITY)).pick(_fused(whole, form.ln2[0], result), special)
+
+
+def log1p(x: Reg) -> Reg:
+    rounded = x + 1
+    lost = (x - (rounded - 1)) / rounded
+    return log(rounded) + lost.equals(lost).pick(lost, 0)
+
+
+def tanh(x: Reg) -> Reg:
+    size = x.apply("fabs")
+    grown = expm1((size > 20).pick(20, size) * 2)
+    return (grown / (grown + 2)).apply("copysign", x)
+
+
+def _sine(x: Reg, quarter_turns: int, fallback: str) -> Reg:
+    form, wide = _FORMATS[x.element], x.cast("fpext", "double")
+    whole, quadrant = _nearest(wide, 2 / math.pi)
+    for part in _HALF_PI:
+        wide = _fused(whole, -part, wide)
+    angle, quadrant = wide.cast("fptrunc", x.element), quadrant.cast("trunc", form.bits) + quarter_turns
+    z = angle * angle
+    odd, even = ([(-1) ** (n + 1) / math.factorial(2 * n + k) for n in range(form.sine_terms + 3 - k)] for k in (3, 2))
+    sine, cosine = _fused(angle * z, polynomial(z, odd), angle), _fused(z, polynomial(z, even), 1)
+    size = (quadrant & 1).equals(0).pick(sine, cosine)
+    result = x.code.variable((quadrant & 2).equals(0).pick(size, -size))
+    large = x.apply("fabs") > _LARGEST_ANGLE
+    with x.code.when(x.code.any(large)):
+        result.set(large.pick(from_libm(fallback)(x), result.get()))
+    return result.get()
+
+
+def sin(x: Reg) -> Reg:
+    return _sine(x, 0, "sin")
+
+
+def cos(x: Reg) -> Reg:
+    return _sine(x, 1, "cos")
+
+
+def power(base: Reg, exponent: Reg) -> Reg:
+    """In single precision, by way of double. Double has no wider type to absorb the logarithm's rounding."""
+    if base.element == "double":
+        return from_libm("pow")(base, exponent)
+    base, exponent = base.code.alike(base, exponent)
+    wide = exp(log(base.cast("fpext", "double")) * exponent.cast("fpext", "double"))
+    result = base.code.variable(wide.cast("fptrunc", "float"))
+    unusual = (base < 0) | result.get().differs(result.get())
+    with base.code.when(base.code.any(unusual)):
+        result.set(unusual.pick(from_libm("pow")(base, exponent), result.get()))
+    return result.get()

@@ -1,0 +1,77 @@
+"""What kernels need while they run: the code that they share, and the pool of threads."""
+
+import ctypes
+import os
+import threading
+from functools import cache
+
+import numpy as np
+
+from gradmend.compiler.backends.cpu.cache import cached
+from gradmend.compiler.backends.cpu.llvm import support
+from gradmend.compiler.backends.cpu.llvm.machine import Library, host, object_code
+from gradmend.compiler.backends.cpu.workspace import address_of, aligned_empty
+
+_MOST_THREADS = 64
+_starting = threading.RLock()
+
+# Own prototypes, so as not to change those of `ctypes.pythonapi`.
+_new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+_take_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
+
+
+@cache
+def _support() -> Library:
+    code = cached(f"support {host()}", lambda: object_code(support.support_module(), host()))
+    functions = {name: getattr(ctypes.pythonapi, name) for name in support.PYTHON_API}
+    return Library(code, {name: ctypes.cast(f, ctypes.c_void_p).value or 0 for name, f in functions.items()})
+
+
+def load(code: bytes) -> Library:
+    with _starting:
+        return Library(code, {name: _support().address(name) for name in (support.RESERVE, support.SHARE)})
+
+
+def thread_count() -> int:
+    """The cores that this process may use, or fewer if `OMP_NUM_THREADS` says so."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(cores, _MOST_THREADS, int(asked) if asked.isdecimal() and int(asked) else cores)
+
+
+class Pool:
+    """The caller is the first thread. The others sleep in machine code for the rest of the process."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self._rows = aligned_empty((threads, support.ROW_WORDS), np.dtype(np.uint64))
+        self._rows[:] = 0
+        self.address = address_of(self._rows)
+        for worker in range(1, threads):
+            for place in (support.WAKE, support.DONE):
+                self._rows[worker, place] = lock = _new_lock()
+                _take_lock(lock, 1)
+            try:
+                threading.Thread(target=self._serve, args=(worker,), name="gradmend", daemon=True).start()
+            except RuntimeError:
+                # Parts that no worker takes up fall to the caller.
+                continue
+
+    def _serve(self, worker: int) -> None:
+        library = _support()
+        library.function(support.SERVE, ctypes.c_void_p, ctypes.c_int64)(self.address, worker)
+
+
+_pools: dict[bool, Pool] = {}
+
+
+def pool(with_workers: bool) -> Pool:
+    if with_workers not in _pools:
+        with _starting:
+            if with_workers not in _pools:
+                _pools[with_workers] = Pool(thread_count() if with_workers else 1)
+    return _pools[with_workers]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pools.clear)

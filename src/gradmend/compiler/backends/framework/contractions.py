@@ -1,0 +1,59 @@
+"""A contraction as one matrix product, with as few copies as the operands' layouts allow."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import mul
+
+import numpy as np
+
+from gradmend.compiler.backends.framework import pointwise
+from gradmend.compiler.backends.framework.ops import Ops, Size, Tensor
+
+
+def size_of(sizes: Sequence[Size]) -> Size:
+    known = reduce(mul, (size for size in sizes if isinstance(size, int)), 1)
+    return reduce(mul, (size for size in sizes if not isinstance(size, int)), known)
+
+
+def permuted(ops: Ops, x: Tensor, order: Sequence[int]) -> Tensor:
+    return x if list(order) == sorted(order) else ops.transpose(x, order)
+
+
+def contract(ops: Ops, spec: str, operands: Sequence[Tensor], shapes: Sequence[Sequence[Size]]) -> Tensor:
+    """The result's letters are those of both operands, then the first one's own, then the second one's."""
+    left, right, wanted = spec.replace("->", ",").split(",")
+    sizes = dict(zip(left + right, (*shapes[0], *shapes[1]), strict=True))
+    batch = "".join(letter for letter in wanted if letter in left and letter in right)
+    inner = "".join(letter for letter in max(left, right, key=len) if letter not in wanted)
+    matrices, flags = [], []
+    for x, word in zip(operands, (left, right), strict=True):
+        own = "".join(letter for letter in wanted if letter in word and letter not in batch)
+        inner_first = word.index(inner[0]) < word.index(own[0]) if own else word is right
+        groups = [batch] * bool(batch) + ([inner, own] if inner_first else [own, inner])
+        x = permuted(ops, x, [word.index(letter) for letter in "".join(groups)])
+        if any(len(group) != 1 for group in groups):
+            x = ops.reshape(x, [size_of([sizes[letter] for letter in group]) for group in groups])
+        matrices.append(x)
+        flags.append(inner_first)
+    result = ops.matmul(matrices[0], matrices[1], flags[0], not flags[1])
+    is_in_shape = len(batch) <= 1 and len(left) == len(right) == len(batch) + len(inner) + 1
+    return result if is_in_shape else ops.reshape(result, [sizes[letter] for letter in wanted])
+
+
+def contract_around_nans(ops: Ops, spec: str, operands: Sequence[Tensor], shapes: Sequence[Sequence[Size]]) -> Tensor:
+    """As `contract`, but a NaN reaches no gradient through results that are not used.
+
+    It spoils a whole row or column, so it can be left out of the one product and put back afterwards.
+    """
+    *words, wanted = spec.replace("->", ",").split(",")
+    zero, one, nan = (ops.constant(np.asarray(number), "float") for number in (0, 1, np.nan))
+    cleared, spoilt = [], []
+    for x, word, shape in zip(operands, words, shapes, strict=True):
+        is_nan = ops.elementwise("not_equal", x, x)
+        cleared.append(ops.elementwise("where", is_nan, zero, x))
+        kept = [letter for letter in word if letter in wanted]
+        lines = ops.reduce(is_nan, "any", [axis for axis, letter in enumerate(word) if letter not in wanted])
+        lines = permuted(ops, lines, [kept.index(letter) for letter in wanted if letter in kept])
+        spoilt.append(ops.reshape(lines, [shape[word.index(letter)] if letter in word else 1 for letter in wanted]))
+    scale = ops.elementwise("where", ops.elementwise("logical_or", *spoilt), nan, one)
+    return pointwise.apply(ops, "multiply", "float", contract(ops, spec, cleared, shapes), scale)

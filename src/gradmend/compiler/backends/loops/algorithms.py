@@ -1,0 +1,135 @@
+"""Dense linear algebra as loops, which are then differentiated like any others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gradmend.compiler.backends.cpu.failures import NO_PIVOT, NOT_POSITIVE_DEFINITE, SINGULAR
+from gradmend.compiler.backends.loops.arrays import Lazy, copied, held_in, settled
+from gradmend.compiler.backends.loops.builder import Builder
+from gradmend.compiler.backends.loops.statements import Memory, Position
+from gradmend.compiler.ir.sizes import Dim
+
+_LARGEST_BY_COFACTORS = 4
+
+
+def _less_products(b: Builder, start: Any, count: Dim, factors: Callable[[Dim], tuple[Any, Any]]) -> Any:
+    total = b.cell(start)
+    with b.loop(count) as k:
+        b.store(total, (), b.op("negative", b.op("multiply", *factors(k))), add=True)
+    return b.load(total)
+
+
+def _pivot(b: Builder, matrix: Memory, column: Dim, if_singular: int) -> Dim:
+    largest, winner = b.cell(-1.0), b.cell(column)
+    with b.loop(matrix.shape[0] - column) as below:
+        size = b.op("absolute", b.load(matrix, (column + below, column)))
+        with b.when(b.op("less", b.load(largest), size)):
+            b.store(largest, (), size)
+            b.store(winner, (), column + below)
+    b.check(b.op("not_equal", b.load(largest), 0.0), if_singular)
+    row: Dim = b.load(winner)
+    return row
+
+
+def _eliminate(b: Builder, if_singular: int, matrix: Memory, *sides: Memory) -> Any:
+    """Gaussian elimination with row pivots. Only the upper triangle means anything afterwards.
+
+    Gives the sign of the rows' permutation.
+    """
+    size, sign = matrix.shape[0], b.cell(1.0)
+    with b.loop(size) as k:
+        pivot = _pivot(b, matrix, k, if_singular)
+        b.store(sign, (), b.op("multiply", b.load(sign), b.op("where", b.op("equal", pivot, k), 1.0, -1.0)))
+        for memory in (matrix, *sides):
+            with b.loop(memory.shape[1]) as column:
+                upper, lower = b.load(memory, (k, column)), b.load(memory, (pivot, column))
+                b.store(memory, (k, column), lower)
+                b.store(memory, (pivot, column), upper)
+        with b.loop(size - k - 1) as below:
+            row = k + 1 + below
+            factor = b.op("negative", b.op("divide", b.load(matrix, (row, k)), b.load(matrix, (k, k))))
+            for memory, first in ((matrix, k + 1), *((side, 0) for side in sides)):
+                with b.loop(memory.shape[1] - first) as step:
+                    change = b.op("multiply", factor, b.load(memory, (k, first + step)))
+                    b.store(memory, (row, first + step), change, add=True)
+    return b.load(sign)
+
+
+def _one_matrix(b: Builder, x: Lazy, batch: Position) -> Memory:
+    return copied(b, x.view(x.shape[-2:], lambda at: x.at(batch + at)))
+
+
+def _solve(b: Builder, a: Lazy, right: Lazy) -> Lazy:
+    result = b.alloc(Memory("float", right.shape))
+    size, columns = right.shape[-2:]
+    with b.loops(right.shape[:-2]) as batch:
+        matrix, sides = _one_matrix(b, a, batch), _one_matrix(b, right, batch)
+        _eliminate(b, SINGULAR, matrix, sides)
+        with b.loops((size, columns)) as (done, column):
+            row = size - 1 - done
+
+            def factors(k: Dim) -> tuple[Any, Any]:
+                return b.load(matrix, (row, row + 1 + k)), b.load(result, (*batch, row + 1 + k, column))
+
+            rest = _less_products(b, b.load(sides, (row, column)), done, factors)
+            b.store(result, (*batch, row, column), b.op("divide", rest, b.load(matrix, (row, row))))
+    return held_in(b, result)
+
+
+def _cholesky(b: Builder, x: Lazy) -> Lazy:
+    lower = b.alloc(Memory("float", x.shape))
+    b.clear(lower)
+    with b.loops(x.shape[:-1]) as (*batch, i):
+
+        def rest(j: Dim) -> Any:
+            start = x.at((*batch, i, j))
+            return _less_products(b, start, j, lambda k: (b.load(lower, (*batch, i, k)), b.load(lower, (*batch, j, k))))
+
+        with b.loop(i) as j:
+            b.store(lower, (*batch, i, j), b.op("divide", rest(j), b.load(lower, (*batch, j, j))))
+        square = rest(i)
+        b.check(b.op("logical_not", b.op("less_equal", square, 0.0)), NOT_POSITIVE_DEFINITE)
+        b.store(lower, (*batch, i, i), b.op("sqrt", square))
+    return held_in(b, lower)
+
+
+def _slogdet(b: Builder, x: Lazy) -> tuple[Lazy, Lazy]:
+    signs, logs = (b.alloc(Memory("float", x.shape[:-2])) for _ in range(2))
+    with b.loops(x.shape[:-2]) as batch:
+        matrix = _one_matrix(b, x, batch)
+        sign, total = b.cell(_eliminate(b, NO_PIVOT, matrix)), b.cell(0.0)
+        with b.loop(x.shape[-1]) as k:
+            pivot = b.load(matrix, (k, k))
+            b.store(sign, (), b.op("multiply", b.load(sign), b.op("sign", pivot)))
+            b.store(total, (), b.op("log", b.op("absolute", pivot)), add=True)
+        b.store(signs, batch, b.load(sign))
+        b.store(logs, batch, b.load(total))
+    return held_in(b, signs), held_in(b, logs)
+
+
+def _det(b: Builder, x: Lazy) -> Lazy:
+    """A small one is by cofactors, which unlike elimination has the right derivative at a singular matrix."""
+    if x.shape[-1] not in range(_LARGEST_BY_COFACTORS + 1):
+        signs, logs = _slogdet(b, x)
+        return settled(b, logs.view(logs.shape, lambda at: b.op("multiply", signs.at(at), b.op("exp", logs.at(at)))))
+    x = settled(b, x) if x.cost else x
+
+    def minor(batch: Position, columns: list[int]) -> Any:
+        total = 0.0 if columns else 1.0
+        for n, column in enumerate(columns):
+            rest = minor(batch, columns[:n] + columns[n + 1 :])
+            term = b.op("multiply", x.at((*batch, x.shape[-1] - len(columns), column)), rest)
+            total = b.op("subtract" if n % 2 else "add", total, term) if n else term
+        return total
+
+    return settled(b, Lazy(x.shape[:-2], "float", lambda batch: minor(batch, list(range(x.shape[-1])))))
+
+
+ALGORITHMS: dict[str, Callable[..., Any]] = {
+    "solve": _solve,
+    "cholesky": _cholesky,
+    "det": _det,
+    "slogdet": _slogdet,
+}

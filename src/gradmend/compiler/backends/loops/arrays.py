@@ -1,0 +1,269 @@
+"""Array primitives as loops. An array is a function of the position until something needs it in memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gradmend.compiler.backends.cpu.failures import EMPTY_REDUCTION
+from gradmend.compiler.backends.loops.builder import ZERO, Builder
+from gradmend.compiler.backends.loops.statements import If, Memory, Position, Scalar
+from gradmend.compiler.ir.graph import Index, Kind, Span
+from gradmend.compiler.ir.sizes import Dim, Shape, floor_divide, product, remainder
+
+
+@dataclass(frozen=True)
+class Lazy:
+    shape: Shape
+    kind: Kind
+    # Emits the code for one element.
+    at: Callable[[Position], Any]
+    # The buffers that it reads, which must not change while it is in use.
+    reads: frozenset[Memory] = frozenset()
+    # Operations for each element. A view has none.
+    cost: int = 0
+    # The array that this is a reshape of.
+    source: Lazy | None = None
+
+    def spread(self, at: Position) -> Any:
+        """The element at a position of a shape that this array broadcasts to."""
+        own = at[len(at) - len(self.shape) :]
+        return self.at(tuple(0 if size == 1 else place for size, place in zip(self.shape, own, strict=True)))
+
+    def view(self, shape: Shape, at: Callable[[Position], Any]) -> Lazy:
+        return replace(self, shape=shape, at=at, source=None)
+
+
+def uniform(scalar: Scalar, kind: Kind, shape: Shape = ()) -> Lazy:
+    return Lazy(shape, kind, lambda _: scalar)
+
+
+def held_in(b: Builder, memory: Memory) -> Lazy:
+    return Lazy(memory.shape, memory.kind, lambda at: b.load(memory, at))
+
+
+def copied(b: Builder, x: Lazy) -> Memory:
+    memory = b.alloc(Memory(x.kind, x.shape))
+    b.fill(memory, x.at)
+    return memory
+
+
+def settled(b: Builder, x: Lazy) -> Lazy:
+    """The present values, worked out once."""
+    if all(size == 1 for size in x.shape):
+        return uniform(x.at((0,) * len(x.shape)), x.kind, x.shape)
+    return held_in(b, copied(b, x))
+
+
+def reused(b: Builder, x: Lazy, shape: Shape) -> Lazy:
+    """`x`, ready to be read once for each element of `shape`."""
+    return settled(b, x) if x.cost and product(x.shape) != product(shape) else x
+
+
+def combined(shape: Shape, kind: Kind, at: Callable[[Position], Any], parts: Sequence[Lazy], cost: int) -> Lazy:
+    reads = frozenset().union(*(part.reads for part in parts))
+    return Lazy(shape, kind, at, reads, cost + sum(part.cost for part in parts))
+
+
+def located(index: Index, at: Position) -> Position:
+    """Where a position within a region lies in the whole array."""
+    places = iter(at)
+    return tuple(entry.start + entry.step * next(places) if isinstance(entry, Span) else entry for entry in index)
+
+
+def _merged(outer: Position, inner: Position, axes: Sequence[int]) -> Position:
+    kept, reduced = iter(outer), dict(zip(axes, inner, strict=True))
+    return tuple(reduced[axis] if axis in reduced else next(kept) for axis in range(len(outer) + len(inner)))
+
+
+def _without(shape: Shape, axes: Sequence[int]) -> Shape:
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+
+
+def _each(b: Builder, shape: Shape, kind: Kind, element: Callable[[Position], Any]) -> Lazy:
+    return settled(b, Lazy(shape, kind, element))
+
+
+def _broadcast(b: Builder, x: Lazy, shape: Shape) -> Lazy:
+    x = reused(b, x, shape)
+    return x.view(shape, x.spread)
+
+
+def _transpose(b: Builder, x: Lazy, axes: tuple[int, ...]) -> Lazy:
+    shape = tuple(x.shape[axis] for axis in axes)
+    return x.view(shape, lambda at: x.at(tuple(at[axes.index(axis)] for axis in range(len(axes)))))
+
+
+def _groups(new: Shape, old: Shape) -> list[tuple[range, range]]:
+    """Runs of axes that hold the same elements in both shapes."""
+    groups, start = [], (0, 0)
+    for i in range(1, len(new)):
+        for j in range(start[1] + 1, len(old)):
+            if product(new[start[0] : i]) == product(old[start[1] : j]):
+                groups.append((range(start[0], i), range(start[1], j)))
+                start = (i, j)
+                break
+    return [*groups, (range(start[0], len(new)), range(start[1], len(old)))]
+
+
+def _reshape(b: Builder, x: Lazy, shape: Shape) -> Lazy:
+    x = x.source or x
+    if 0 in shape or 0 in x.shape:
+        return uniform(ZERO[x.kind], x.kind, shape)
+    groups = _groups(shape, x.shape)
+
+    def element(at: Position) -> Any:
+        places: list[Dim] = []
+        for new, old in groups:
+            flat: Dim = 0
+            for axis in new:
+                flat = flat * shape[axis] + at[axis]
+            for axis in old:
+                stride = product(x.shape[axis + 1 : old.stop])
+                places.append(0 if x.shape[axis] == 1 else floor_divide(flat, stride))
+                flat = remainder(flat, stride)
+        return x.at(tuple(places))
+
+    return replace(x.view(shape, element), source=x)
+
+
+def _concatenate(b: Builder, *parts: Lazy, axis: int) -> Lazy:
+    shape = list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    memory = b.alloc(Memory(parts[0].kind, tuple(shape)))
+    offset: Dim = 0
+    for part in parts:
+        with b.loops(part.shape) as at:
+            b.store(memory, (*at[:axis], at[axis] + offset, *at[axis + 1 :]), part.at(at))
+        offset += part.shape[axis]
+    return held_in(b, memory)
+
+
+def lazily_concatenated(b: Builder, *parts: Lazy, axis: int) -> Lazy:
+    """For an array of which only a few slices are read, such as the last row of one that keeps growing."""
+    shape = (*parts[0].shape[:axis], sum(part.shape[axis] for part in parts), *parts[0].shape[axis + 1 :])
+
+    def element(at: Position, rest: Sequence[Lazy] = parts) -> Any:
+        first, *others = rest
+        if not others:
+            return first.at(at)
+        found = b.cell(ZERO[first.kind])
+        with b.aside() as then:
+            b.store(found, (), first.at(at))
+        with b.aside() as otherwise:
+            b.store(found, (), element((*at[:axis], at[axis] - first.shape[axis], *at[axis + 1 :]), others))
+        b.emit(If(b.op("less", at[axis], first.shape[axis]), then, otherwise))
+        return b.load(found)
+
+    return combined(shape, parts[0].kind, element, parts, 0)
+
+
+def _first_extreme(b: Builder, shape: Shape, kind: Kind, element: Callable[[Position], Any], how: str) -> Position:
+    """Found apart from the value, so that the gradient has one element to visit. NaN wins, as in NumPy."""
+    b.check(b.op("less", 0, product(shape)), EMPTY_REDUCTION)
+    worst = {"float": math.inf, "int": 2**63 - 1, "bool": 1}[kind]
+    best = b.cell(worst if how == "min" else -worst - (kind == "int"))
+    winners = [b.cell(0, narrow=isinstance(size, int) and size < 2**31) for size in shape]
+    with b.loops(shape) as at:
+        candidate, so_far = b.op("to_int", element(at)) if kind == "bool" else element(at), b.load(best)
+        loses = b.op("less_equal", *((candidate, so_far) if how == "max" else (so_far, candidate)))
+        with b.when(b.op("logical_and", b.op("logical_not", loses), b.op("equal", so_far, so_far))):
+            b.store(best, (), candidate)
+            for winner, place in zip(winners, at, strict=True):
+                b.store(winner, (), place)
+    return tuple(map(b.load, winners))
+
+
+_STEPS = {
+    "sum": "add",
+    "prod": "multiply",
+    "any": "logical_or",
+    "all": "logical_and",
+    "max": "maximum",
+    "min": "minimum",
+}
+
+
+def _folded(b: Builder, shape: Shape, kind: Kind, element: Callable[[Position], Any], how: str) -> Any:
+    if how in ("max", "min"):
+        return element(_first_extreme(b, shape, kind, element, how))
+    if kind == "bool":
+        # A count, unlike a chain of `and` or `or`, can be taken in any order.
+        wants_all = how in ("prod", "all")
+        odd = (lambda at: b.op("logical_not", element(at))) if wants_all else element
+        count = _folded(b, shape, "int", lambda at: b.op("to_int", odd(at)), "sum")
+        return b.op("equal" if wants_all else "not_equal", count, 0)
+    total = b.cell(b.op(f"to_{kind}", how == "prod"))
+    with b.loops(shape) as at:
+        if how == "sum":
+            b.store(total, (), element(at), add=True)
+        else:
+            b.store(total, (), b.op(_STEPS[how], b.load(total), element(at)))
+    return b.load(total)
+
+
+def _reduce(b: Builder, x: Lazy, how: str, axes: tuple[int, ...]) -> Lazy:
+    if x.source and len(axes) == len(x.shape):
+        axes, x = tuple(range(len(x.source.shape))), x.source
+    axes = tuple(sorted(axes))
+    inner = tuple(x.shape[axis] for axis in axes)
+
+    def element(outer: Position) -> Any:
+        return _folded(b, inner, x.kind, lambda at: x.at(_merged(outer, at, axes)), how)
+
+    return _each(b, _without(x.shape, axes), x.kind, element)
+
+
+def _argreduce(b: Builder, x: Lazy, how: str, axis: int) -> Lazy:
+    def element(outer: Position) -> Any:
+        return _first_extreme(b, (x.shape[axis],), x.kind, lambda at: x.at(_merged(outer, at, (axis,))), how)[0]
+
+    return _each(b, _without(x.shape, (axis,)), "int", element)
+
+
+def _scan(b: Builder, x: Lazy, how: str, axis: int) -> Lazy:
+    memory = b.alloc(Memory(x.kind, x.shape))
+    with b.loops(_without(x.shape, (axis,))) as outer:
+        running = b.cell(b.op(f"to_{x.kind}", how == "prod"))
+        with b.loop(x.shape[axis]) as step:
+            at = _merged(outer, (step,), (axis,))
+            element = x.at(at)
+            value = b.op(_STEPS[how], b.load(running), element)
+            if how in ("max", "min"):
+                value = b.op("where", b.op("equal", step, 0), element, value)
+            b.store(running, (), value)
+            b.store(memory, at, value)
+    return held_in(b, memory)
+
+
+def _contract(b: Builder, left: Lazy, right: Lazy, spec: str) -> Lazy:
+    given, wanted = spec.split("->")
+    sizes = dict(zip(given.replace(",", ""), left.shape + right.shape, strict=True))
+    summed = [letter for letter in sizes if letter not in wanted]
+    operands = [reused(b, x, tuple(sizes.values())) for x in (left, right)]
+
+    def term(outer: Position, inner: Position) -> Any:
+        places = dict(zip([*wanted, *summed], outer + inner, strict=True))
+        factors = (x.at(tuple(places[c] for c in name)) for x, name in zip(operands, given.split(","), strict=True))
+        return b.op("multiply", *factors)
+
+    def element(outer: Position) -> Any:
+        return _folded(b, tuple(sizes[c] for c in summed), left.kind, lambda inner: term(outer, inner), "sum")
+
+    return _each(b, tuple(sizes[letter] for letter in wanted), left.kind, element)
+
+
+ARRAY_RULES: dict[str, Callable[..., Lazy]] = {
+    "size": lambda b, dim: uniform(dim, "int"),
+    "iota": lambda b, size: Lazy((size,), "int", lambda at: at[0]),
+    "broadcast": _broadcast,
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "concatenate": _concatenate,
+    "reduce": _reduce,
+    "argreduce": _argreduce,
+    "scan": _scan,
+    "contract": _contract,
+}

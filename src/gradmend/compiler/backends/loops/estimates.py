@@ -1,0 +1,52 @@
+"""Guesses at sizes that are known only at run time. They steer choices and never affect results."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from gradmend.compiler.backends.loops.statements import For
+from gradmend.compiler.ir.graph import Value
+from gradmend.compiler.ir.sizes import Dim, Shape, evaluate, upper_bound
+
+_TYPICAL_SIZE = 128
+_TYPICAL_DATA = 16
+_TERMS: dict[str, Callable[[Any, Any], Any]] = {
+    "floor_divide": lambda a, b: a / (b or 1),
+    "remainder": lambda a, b: operator.truediv(b, 2),
+    "minimum": min,
+    "maximum": max,
+}
+
+
+def guess(dim: Dim, size: int = _TYPICAL_SIZE) -> float:
+    def typical(value: Value) -> float:
+        if value.high is not None:
+            return guess(value.high, size) / 2
+        return _TYPICAL_DATA if value.low is None else size
+
+    return max(float(evaluate(dim, typical, _TERMS)), 0.0)
+
+
+@lru_cache(maxsize=4096)
+def constant_bound(dim: Dim) -> int | None:
+    """Unlike the rest of this module, it is certain."""
+    bound = upper_bound(dim, lambda _: False)
+    return bound if isinstance(bound, int) else None
+
+
+def _extent(dim: Dim, size: int = _TYPICAL_SIZE) -> float:
+    bound = None if isinstance(dim, int) else constant_bound(dim)
+    return max(guess(dim, size) if bound is None else min(guess(dim, size), bound), 1.0)
+
+
+def volume(shape: Shape, size: int = _TYPICAL_SIZE) -> float:
+    return math.prod(_extent(dim, size) for dim in shape)
+
+
+def trips(loop: For) -> float:
+    count = _TYPICAL_DATA if loop.count is None else _extent(loop.count)
+    return min(count, 4 * _TYPICAL_DATA) if loop.running else count

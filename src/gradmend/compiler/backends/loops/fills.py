@@ -1,0 +1,103 @@
+"""Arrays whose every element is written before anything reads it need no filling and carry nothing over."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from gradmend.compiler.backends.loops.statements import (
+    Alloc,
+    Block,
+    For,
+    Grow,
+    Load,
+    Memory,
+    Statement,
+    Store,
+    made_in,
+    needs,
+    walk,
+    with_blocks,
+)
+from gradmend.compiler.ir.sizes import symbol
+
+
+def _covering_store(statement: Statement, memory: Memory, loops: tuple[For, ...] = ()) -> Store | None:
+    """The store that `statement` runs exactly once for each element of `memory`."""
+    if isinstance(statement, For) and not statement.running:
+        found = (_covering_store(inner, memory, (*loops, statement)) for inner in statement.body)
+        return next(filter(None, found), None)
+    if not isinstance(statement, Store) or statement.memory is not memory:
+        return None
+    axes = [(place, size) for place, size in zip(statement.at, memory.shape, strict=True) if (place, size) != (0, 1)]
+    covers = len(axes) == len(loops) and set(axes) == {(symbol(loop.index), loop.count) for loop in loops}
+    return statement if covers else None
+
+
+def _filling(statement: Statement) -> Store | None:
+    inner = statement
+    while isinstance(inner, For) and len(inner.body) == 1:
+        (inner,) = inner.body
+    is_fill = isinstance(inner, Store) and inner.at and not inner.add and _covering_store(statement, inner.memory)
+    return inner if is_fill and isinstance(inner, Store) else None
+
+
+def without_needless_fills(block: Block) -> Block:
+    fills: dict[Memory, tuple[Statement, Store]] = {}
+    changes: dict[Statement, Block] = {}
+    for statement in block:
+        touches = [s for s in walk([statement]) if isinstance(s, (Load, Store, Grow)) and s.memory in fills]
+        for memory in {touch.memory for touch in touches}:
+            loop, fill = fills.pop(memory)
+            store = _covering_store(statement, memory)
+            if store and sum(touch.memory is memory for touch in touches) == 1 and (not store.add or fill.value == 0):
+                changes |= {loop: [], store: [replace(store, add=False)]}
+        if found := _filling(statement):
+            fills[found.memory] = statement, found
+
+    def changed(statements: Block) -> Block:
+        return [new for old in statements for new in changes.get(old, [with_blocks(old, changed)])]
+
+    return [with_blocks(statement, without_needless_fills) for statement in (changed(block) if changes else block)]
+
+
+def _overwritten_first(loop: For) -> set[Memory]:
+    """The memory that each iteration writes in full before it does anything else with it."""
+    seen: set[Memory] = set()
+    found = set()
+    for statement in loop.body:
+        uses = Counter(used for s in walk([statement]) for used in needs(s) if isinstance(used, Memory))
+        for memory in uses.keys() - seen:
+            if uses[memory] == 1 and (store := _covering_store(statement, memory)) and not store.add:
+                found.add(memory)
+        seen.update(uses)
+    return found
+
+
+def _reads(block: Block) -> Counter[Memory]:
+    return Counter(m for s in walk(block) if not isinstance(s, Store) for m in needs(s) if isinstance(m, Memory))
+
+
+def privatise(block: Block) -> Block:
+    """With scratch memory made inside the loop that reuses it, so that the iterations do not seem to share it."""
+    reads = _reads(block)
+    homes: dict[Memory, For] = {}
+    for loop in (s for s in walk(block) if isinstance(s, For)):
+        if scratch := _overwritten_first(loop) - made_in(loop.body):
+            inside = _reads(loop.body)
+            homes |= {memory: loop for memory in scratch if memory.is_local and inside[memory] == reads[memory]}
+
+    def moved(statements: Block, within: frozenset[Memory]) -> Block:
+        result: Block = []
+        for s in statements:
+            if isinstance(s, (Alloc, Store)) and s.memory in homes and s.memory not in within:
+                continue
+            if isinstance(s, For):
+                own = [memory for memory in reads if homes.get(memory) is s]
+                result.append(replace(s, body=[*map(Alloc, own), *moved(s.body, within.union(own))]))
+            else:
+                result.append(with_blocks(s, lambda inner: moved(inner, within)))
+        return result
+
+    homes = {memory: loop for memory, loop in homes.items() if reads[memory]}
+    return moved(block, frozenset()) if homes else block

@@ -1,0 +1,122 @@
+"""Joins loops that pass over the same elements, and shrinks the arrays that only carried values between them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from gradmend.compiler.backends.loops.overlap import shared_sums
+from gradmend.compiler.backends.loops.statements import (
+    Alloc,
+    Block,
+    Call,
+    Check,
+    For,
+    Grow,
+    Load,
+    Memory,
+    Statement,
+    Store,
+    has_loop,
+    made_in,
+    needs,
+    reindexed,
+    rewrite,
+    values_of,
+    walk,
+    with_blocks,
+    written_in,
+)
+from gradmend.compiler.ir.sizes import Dim, symbol
+
+_FARTHEST, _LONGEST = 16, 150
+# A processor follows only so many streams through memory at once.
+_MOST_ARRAYS = 14
+
+
+def _counts(loop: For) -> tuple[Dim | None, ...] | None:
+    """Those of a rectangular nest."""
+    counts = [inner.count for inner in walk([loop]) if isinstance(inner, For)]
+    inner = [s for s in loop.body if has_loop([s])]
+    if loop.running or len(inner) > 1 or not made_in([loop]).isdisjoint(values_of(*counts)):
+        return None
+    return tuple(counts) if all(isinstance(s, For) and _counts(s) for s in inner) else None
+
+
+def _used_in(statement: Statement) -> set[Memory]:
+    return {each for s in walk([statement]) for each in needs(s) if isinstance(each, Memory)}
+
+
+def _interfere(first: Statement, second: Statement) -> bool:
+    return bool(written_in([first]) & _used_in(second) or written_in([second]) & _used_in(first))
+
+
+def _joined(first: For, second: For) -> For | None:
+    # A check covers a whole array before anything relies on it, so nothing may catch up with one.
+    if any(isinstance(s, Check) for s in walk(first.body)):
+        return None
+    if any(not s.memory.is_cell if isinstance(s, Alloc) else isinstance(s, (Grow, Call)) for s in walk(second.body)):
+        return None
+    joined = replace(first, body=[*first.body, *reindexed(second.body, second.index, symbol(first.index))])
+    is_short = sum(1 for _ in walk(joined.body)) <= _LONGEST
+    if not is_short or sum(bool(memory.shape) for memory in _used_in(joined)) > _MOST_ARRAYS:
+        return None
+    # Where no two iterations meet, only the order within one matters, and that is kept.
+    return None if shared_sums(joined) is None else replace(joined, body=_fused(joined.body))
+
+
+def _fused(block: Block) -> Block:
+    result: Block = []
+    for statement in block:
+        counts = _counts(statement) if isinstance(statement, For) else None
+        for place in range(len(result) - 1, max(len(result) - 1 - _FARTHEST, -1), -1) if counts else ():
+            first, between = result[place], result[place + 1 :]
+            if not isinstance(first, For) or _counts(first) != counts or not _interfere(first, statement):
+                continue
+            assert isinstance(statement, For)
+            if not any(_interfere(first, other) for other in between) and (joined := _joined(first, statement)):
+                del result[place]
+                statement = joined
+            break
+        result.append(statement)
+    return result
+
+
+def _own_axis(memory: Memory, loop: For) -> int | None:
+    """The axis along which each iteration has a slice of `memory` to itself."""
+    uses = [s for s in walk(loop.body) if memory in needs(s)]
+    places = [s.at for s in uses if isinstance(s, (Load, Store))]
+    axes = range(len(memory.shape)) if len(places) == len(uses) else ()
+    return next((axis for axis in axes if all(at[axis] == symbol(loop.index) for at in places)), None)
+
+
+def _contracted(block: Block) -> Block:
+    used = {statement: _used_in(statement) for statement in block}
+    users = Counter(memory for memories in used.values() for memory in memories)
+    own = [s.memory for s in block if isinstance(s, Alloc) and s.memory.is_local and users[s.memory] == 1]
+    slices: dict[Memory, tuple[Memory, int]] = {}
+
+    def sliced(s: Statement) -> Block | None:
+        if not isinstance(s, (Load, Store)) or s.memory not in slices:
+            return None
+        memory, axis = slices[s.memory]
+        return [replace(s, memory=memory, at=s.at[:axis] + s.at[axis + 1 :])]
+
+    result: Block = []
+    for statement in block:
+        if isinstance(statement, For):
+            made: Block = []
+            for memory in own:
+                if memory in used[statement] and (axis := _own_axis(memory, statement)) is not None:
+                    slices[memory] = replace(memory, shape=memory.shape[:axis] + memory.shape[axis + 1 :]), axis
+                    made.append(Alloc(slices[memory][0]))
+            statement = replace(statement, body=[*made, *rewrite(statement.body, sliced)]) if made else statement
+        result.append(with_blocks(statement, _contracted))
+    return [s for s in result if not (isinstance(s, Alloc) and s.memory in slices)]
+
+
+def fuse(block: Block) -> Block:
+    def everywhere(statements: Block) -> Block:
+        return _fused([with_blocks(statement, everywhere) for statement in statements])
+
+    return _contracted(everywhere(block))

@@ -1,0 +1,148 @@
+"""Which loads and stores can meet at one element."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain
+from typing import Literal, NamedTuple
+
+from gradmend.compiler.backends.loops.statements import (
+    Alloc,
+    Block,
+    For,
+    Grow,
+    Load,
+    Memory,
+    Position,
+    Store,
+    blocks_of,
+    made_in,
+    values_of,
+    walk,
+)
+from gradmend.compiler.ir.graph import Value
+from gradmend.compiler.ir.sizes import Dim, at_most, linear_in, upper_bound
+
+Order = Literal["earlier", "earlier or same", "any"]
+_MOST_PAIRS = 4000
+
+
+class Iterations:
+    """Compares the iterations of one loop."""
+
+    def __init__(self, loop: For) -> None:
+        self.loop = loop
+        self.inside = made_in(loop.body)
+        self._reaches: dict[Dim, tuple[Dim, Dim] | None] = {}
+        self._orders: dict[tuple[Dim, Dim], tuple[Order, ...]] = {}
+
+    def is_outside(self, value: Value) -> bool:
+        return value not in self.inside
+
+    def _reach(self, place: Dim) -> tuple[Dim, Dim] | None:
+        """`(slope, rest)` such that `place <= slope * index + rest` throughout an iteration."""
+        if place not in self._reaches:
+            bound = upper_bound(place, self.is_outside)
+            self._reaches[place] = None if bound is None else linear_in(bound, self.loop.index)
+        return self._reaches[place]
+
+    def _compared(self, p: Dim, q: Dim) -> Iterator[Order]:
+        for sign in (1, -1):
+            high, low = self._reach(sign * p), self._reach(-sign * q)
+            if high and low and high[0] == -low[0] and at_most(0, high[0]):
+                # At a shared element, slope * (second's iteration - first's iteration) <= gap.
+                slope, gap = high[0], high[1] + low[1]
+                yield "earlier" if at_most(gap, -1) else "earlier or same" if at_most(gap + 1, slope) else "any"
+
+    def _along(self, first: Position, second: Position) -> Iterator[Order]:
+        for pair in zip(first, second, strict=True):
+            if pair not in self._orders:
+                self._orders[pair] = tuple(self._compared(*pair))
+            yield from self._orders[pair]
+
+    def order(self, first: Position, second: Position) -> Order:
+        """In which iterations `second` can touch an element, compared with the one in which `first` does."""
+        found = set(self._along(first, second))
+        return "earlier" if "earlier" in found else "earlier or same" if "earlier or same" in found else "any"
+
+    def apart(self, stores: set[Position], others: set[Position]) -> bool:
+        """Whether no two different iterations meet, one of them storing."""
+        if len(stores) * len(others) > _MOST_PAIRS:
+            return False
+        return all(self._is_never_later(a, b) and self._is_never_later(b, a) for a in stores for b in others)
+
+    def _is_never_later(self, first: Position, second: Position) -> bool:
+        return any(order != "any" for order in self._along(first, second))
+
+
+def shared_sums(loop: For) -> list[Memory] | None:
+    """The memory that several iterations add to, or None if the iterations depend on each other in another way."""
+    if loop.running or loop.count is None:
+        return None
+    iterations = Iterations(loop)
+    uses: dict[Memory, list[Load | Store]] = defaultdict(list)
+    for statement in walk(loop.body):
+        if isinstance(statement, Grow) and statement.memory not in iterations.inside:
+            return None
+        if isinstance(statement, For) and statement.running and statement.running not in iterations.inside:
+            return None
+        if isinstance(statement, (Load, Store)) and statement.memory not in iterations.inside:
+            uses[statement.memory].append(statement)
+    sums = []
+    for memory, touches in uses.items():
+        stores = {touch.at for touch in touches if isinstance(touch, Store)}
+        if not iterations.apart(stores, {touch.at for touch in touches}):
+            if not all(isinstance(touch, Store) and touch.add for touch in touches):
+                return None
+            sums.append(memory)
+    return sums
+
+
+class _Place(NamedTuple):
+    serial: int
+    # Those around the statement that its memory outlives.
+    loops: tuple[For, ...]
+
+
+class Timeline:
+    """The order of the loads and stores in a program whose loops all run forwards."""
+
+    def __init__(self, block: Block) -> None:
+        # By memory, and then by position where that is constant.
+        self._stores: dict[Memory, dict[Position | None, list[Store]]] = defaultdict(lambda: defaultdict(list))
+        self._places: dict[Load | Store, _Place] = {}
+        self._depths: dict[Memory, int] = {}
+        self._iterations: dict[For, Iterations] = {}
+        self._visit(block, ())
+
+    def _visit(self, block: Block, loops: tuple[For, ...]) -> None:
+        for statement in block:
+            if isinstance(statement, Alloc):
+                self._depths[statement.memory] = len(loops)
+            elif isinstance(statement, (Load, Store)):
+                self._places[statement] = _Place(len(self._places), loops[self._depths[statement.memory] :])
+            if isinstance(statement, Store):
+                self._stores[statement.memory][None if values_of(*statement.at) else statement.at].append(statement)
+            for inner in blocks_of(statement):
+                self._visit(inner, (*loops, statement) if isinstance(statement, For) else loops)
+
+    def stores_near(self, access: Load | Store) -> Iterator[Store]:
+        """The stores that may be to the same element."""
+        groups = self._stores[access.memory]
+        return chain(*groups.values()) if values_of(*access.at) else chain(groups[None], groups.get(access.at, ()))
+
+    def may_follow(self, first: Load | Store, second: Load | Store) -> bool:
+        """Whether `second` can touch an element after `first` did."""
+        if any(isinstance(p, int) and isinstance(q, int) and p != q for p, q in zip(first.at, second.at, strict=True)):
+            return False
+        a, b = self._places[first], self._places[second]
+        for loop, other in zip(a.loops, b.loops, strict=False):
+            if loop is not other:
+                break
+            if loop not in self._iterations:
+                self._iterations[loop] = Iterations(loop)
+            order = self._iterations[loop].order(first.at, second.at)
+            if order != "earlier or same":
+                return order == "any"
+        return b.serial > a.serial

@@ -1,0 +1,86 @@
+"""Which loops run each iteration forwards again in the backward pass, in place of saving all that it computes.
+
+What an iteration reads of memory that changes later is its *checkpoints*. Those alone are saved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from gradmend.compiler.backends.loops.estimates import trips
+from gradmend.compiler.backends.loops.flow import may_decide_otherwise, own_edges, reached
+from gradmend.compiler.backends.loops.reverse.tape import Path, Tape
+from gradmend.compiler.backends.loops.statements import (
+    Block,
+    Check,
+    For,
+    Load,
+    Memory,
+    Statement,
+    Store,
+    blocks_of,
+    made_in,
+    rewrite,
+    walk,
+)
+
+# Checkpoints must spare this many elements, and leave at most this share. A tape that small stays in the caches.
+_LEAST_SPARED, _MOST_LEFT = 2_000_000, 0.4
+# Writing an element to a long tape and reading it back takes as long as this many statements in vector lanes.
+_STEPS_AN_ELEMENT = 40
+
+
+def _loads(block: Block, path: Path) -> Iterator[tuple[Load, Path]]:
+    for statement in block:
+        if isinstance(statement, Load):
+            yield statement, (*path, statement)
+        for inner in blocks_of(statement):
+            yield from _loads(inner, (*path, statement))
+
+
+def checkpoints(path: Path, can_reload: Callable[[Load], bool]) -> dict[Load, Path]:
+    """Of the loop that `path` ends at."""
+    (body,) = blocks_of(path[-1])
+    inside = made_in(body)
+    return {load: way for load, way in _loads(body, path) if load.memory not in inside and not can_reload(load)}
+
+
+def _steps(block: Block) -> float:
+    return sum(1 + (trips(s) if isinstance(s, For) else 1) * sum(map(_steps, blocks_of(s))) for s in block)
+
+
+def is_worth_replaying(loop: For, points: dict[Load, Path], tape: Tape) -> bool:
+    """`tape` holds what the loop saves if it is not replayed."""
+    inside = made_in(loop.body)
+    if any(isinstance(s, For) and s.running and s.running not in inside for s in walk(loop.body)):
+        return False
+    if may_decide_otherwise(loop.body):
+        return False
+    if not points:
+        return True
+    wanted = reached((edge[::-1] for edge in own_edges(loop.body)), tape.saved & inside)
+    trial = Tape()
+    for load in (load for load in points if load.out in wanted):
+        trial.save(load, points[load])
+    left, spared = trial.volumes[loop], tape.volumes[loop] - trial.volumes[loop]
+    for load in (load for load in points if load.out not in wanted):
+        trial.save(load, points[load])
+    if any(s in trial.first_rows for s in walk(loop.body)):
+        return False
+    is_cheaper = spared > _LEAST_SPARED and _steps([loop]) < _STEPS_AN_ELEMENT * spared
+    return not left or (is_cheaper and left < _MOST_LEFT * tape.volumes[loop])
+
+
+def as_replay(block: Block, substitutes: dict[Load, Load]) -> Block:
+    """One iteration without its effects and its checks."""
+    inside = made_in(block)
+    for memory in inside:
+        if isinstance(memory, Memory):
+            memory.keeps_order = True
+
+    def rule(s: Statement) -> Block | None:
+        if isinstance(s, Check) or (isinstance(s, Store) and s.memory not in inside):
+            return []
+        return [substitutes[s]] if isinstance(s, Load) and s in substitutes else None
+
+    return rewrite(block, rule)

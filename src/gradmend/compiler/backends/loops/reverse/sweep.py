@@ -1,0 +1,236 @@
+"""The backward sweep: a load adds to the adjoint memory, and a store takes from it and leaves zero.
+
+Each reversed block opens by defining again the forward values that it needs. Arithmetic is redone, a
+load is redone if nothing overwrote its element, and any other load is saved on a tape. A loop whose tape
+would be large may be *replayed*: each iteration runs forwards again, on a tape of its own.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gradmend.compiler.backends.loops.builder import Builder
+from gradmend.compiler.backends.loops.estimates import trips, volume
+from gradmend.compiler.backends.loops.flow import Holder, gradient_edges, reached
+from gradmend.compiler.backends.loops.overlap import Timeline
+from gradmend.compiler.backends.loops.reverse.partials import pulled_back
+from gradmend.compiler.backends.loops.reverse.replays import as_replay, checkpoints, is_worth_replaying
+from gradmend.compiler.backends.loops.reverse.tape import Path, Tape
+from gradmend.compiler.backends.loops.statements import (
+    Alloc,
+    Block,
+    For,
+    If,
+    Let,
+    Load,
+    Memory,
+    Scalar,
+    Statement,
+    Store,
+    blocks_of,
+    free_in,
+    has_loop,
+    made_by,
+    rewrite,
+)
+from gradmend.compiler.ir.graph import Value
+from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
+from gradmend.compiler.ir.sizes import Dim, symbol
+
+# Elements that a loop may save within a replayed iteration before it is replayed too.
+_REPLAY_ALLOWANCE = 1024
+# Elements that stay in the caches, where reading them back is cheaper than any replay.
+_SHORT_TAPE = 250_000
+
+
+class _Program:
+    """The forward program and what is known of it."""
+
+    def __init__(self, block: Block, sources: dict[int, int], results: dict[int, int]) -> None:
+        self.trips: dict[Value, Dim] = {}
+        self.block = rewrite(block, self._count_trips)
+        self.timeline = Timeline(self.block)
+        arguments = [s.memory for s in self.block if isinstance(s, Alloc) and s.memory.kind == "float"]
+        edges = list(gradient_edges(self.block))
+        varied = reached(edges, [memory for memory in arguments if memory.argument in sources])
+        useful = reached((edge[::-1] for edge in edges), [memory for memory in arguments if memory.argument in results])
+        self.active = varied & useful
+        self.places = sources | results
+        self.replayed: set[For] = set()
+        self._intact: dict[Load, bool] = {}
+
+    def _count_trips(self, loop: Statement) -> Block | None:
+        if not isinstance(loop, For) or loop.running is None:
+            return None
+        b = Builder()
+        counter = b.cell(0)
+        b.emit(replace(loop, body=[Store(counter, (), symbol(loop.index) + 1), *loop.body]))
+        self.trips[loop.index] = b.load(counter)
+        return b.block
+
+    def is_active(self, scalar: Scalar) -> bool:
+        return isinstance(scalar, Value) and scalar in self.active
+
+    def is_intact(self, load: Load) -> bool:
+        if load not in self._intact:
+            stores = self.timeline.stores_near(load)
+            self._intact[load] = not any(self.timeline.may_follow(load, store) for store in stores)
+        return self._intact[load]
+
+    def overwrites_gradient(self, store: Store) -> bool:
+        stores = self.timeline.stores_near(store)
+        return any(self.is_active(other.value) and self.timeline.may_follow(other, store) for other in stores)
+
+
+@dataclass
+class _Shared:
+    """What the sweeps of one attempt have in common."""
+
+    program: _Program
+    # For a value, the cell in which nested blocks add up its adjoint.
+    adjoints: dict[Holder, Memory] = field(default_factory=dict)
+    worth_replaying: set[For] = field(default_factory=set)
+
+    def adjoint(self, holder: Holder) -> Memory:
+        if holder not in self.adjoints:
+            argument = holder.argument if isinstance(holder, Memory) else None
+            place = None if argument is None else self.program.places[argument]
+            self.adjoints[holder] = Memory("float", holder.shape, place)
+        return self.adjoints[holder]
+
+
+class _Sweep:
+    """The reversal of the whole program or of one replayed iteration."""
+
+    def __init__(self, shared: _Shared, block: Block, outer: _Sweep | None = None) -> None:
+        self.shared, self.program, self.block = shared, shared.program, block
+        self.is_replay = outer is not None
+        self.tape = Tape()
+        own = [s.memory for s in block if isinstance(s, Alloc) and (s.memory.shape or not s.memory.is_local)]
+        # Memory that is still there when this sweep turns back. Cells are not kept: they belong in registers.
+        self.lasting: set[Memory] = {*own, *(outer.lasting if outer else ())}
+        # For each checkpoint of the replays around this sweep, the load from their tape.
+        self.substitutes: dict[Load, Load] = dict(outer.substitutes) if outer else {}
+        self.allowance = _REPLAY_ALLOWANCE if outer else sum(volume(memory.shape) for memory in own)
+
+    def backward(self) -> Block:
+        block = self._reversed(self.block, ())
+        self._choose_replays(self.block, ())
+        return block
+
+    def _choose_replays(self, block: Block, path: Path) -> None:
+        for s in (statement for statement in block if statement not in self.program.replayed):
+            if (
+                isinstance(s, For)
+                and self._saves_much(s, path)
+                and is_worth_replaying(s, self._checkpoints((*path, s)), self.tape)
+            ):
+                self.shared.worth_replaying.add(s)
+            else:
+                for inner in blocks_of(s):
+                    self._choose_replays(inner, (*path, s))
+
+    def _saves_much(self, loop: For, around: Path) -> bool:
+        if self.tape.nested_volumes[loop] > self.allowance:
+            return True
+        # The loops around it could not be replayed, so its own few values are saved for each of their iterations.
+        runs = math.prod(trips(outer) for outer in around if isinstance(outer, For))
+        return runs > 1 and has_loop(loop.body) and runs * self.tape.volumes[loop] > max(self.allowance, _SHORT_TAPE)
+
+    def _can_reload(self, load: Load) -> bool:
+        return load in self.substitutes or (load.memory in self.lasting and self.program.is_intact(load))
+
+    def _checkpoints(self, path: Path) -> dict[Load, Path]:
+        return checkpoints(path, self._can_reload)
+
+    def _reversed(self, block: Block, path: Path) -> Block:
+        b = Builder()
+        # The adjoint so far of each value that this block makes.
+        sums: dict[Any, Scalar | None] = dict.fromkeys(map(made_by, block))
+
+        def give(value: Any, share: Scalar) -> None:
+            if value not in sums:
+                b.store(self.shared.adjoint(value), (), share, add=True)
+            else:
+                sums[value] = share if sums[value] is None else b.op("add", sums[value], share)
+
+        def take(value: Value) -> Scalar | None:
+            if value in self.shared.adjoints:
+                give(value, b.load(self.shared.adjoints[value]))
+            return sums[value]
+
+        for statement in reversed(block):
+            match statement:
+                case Let(out, name, args) if (cotangent := take(out)) is not None:
+                    for n, (arg, partial) in enumerate(zip(args, ELEMENTWISE[name].partials, strict=True)):
+                        if partial and self.program.is_active(arg):
+                            give(arg, pulled_back(b, statement, n, cotangent))
+                case Load(out, memory, at) if (cotangent := take(out)) is not None:
+                    b.store(self.shared.adjoint(memory), at, cotangent, add=True)
+                case Store(memory, at, value, add) if memory in self.program.active:
+                    if self.program.is_active(value):
+                        give(value, b.load(self.shared.adjoint(memory), at))
+                    if not add and self.program.overwrites_gradient(statement):
+                        b.store(self.shared.adjoint(memory), at, 0.0)
+                case For() if body := self._reversed_iteration(statement, (*path, statement)):
+                    count = self.program.trips.get(statement.index, statement.count)
+                    b.emit(For(statement.index, count, body, backwards=True))
+                case If(condition):
+                    sides = [self._reversed(inner, (*path, statement)) for inner in blocks_of(statement)]
+                    b.block += [If(condition, *sides)] if any(sides) else []
+        return self._opening(block, path, b.block) + b.block
+
+    def _reversed_iteration(self, loop: For, path: Path) -> Block:
+        if loop not in self.program.replayed:
+            return self._reversed(loop.body, path)
+        sweep = _Sweep(self.shared, loop.body, self)
+        sweep.substitutes |= {load: self.tape.save(load, way) for load, way in self._checkpoints(path).items()}
+        backward = sweep.backward()
+        return as_replay(sweep.tape.recording(loop.body), sweep.substitutes) + backward
+
+    def _opening(self, block: Block, path: Path, backward: Block) -> Block:
+        """What defines the values, memory and zeroed adjoints that `backward` takes from `block`."""
+        needed = set(free_in(backward))
+        parts: list[Block] = []
+        for statement in reversed(block):
+            b, made = Builder(), made_by(statement)
+            if made is not None and (adjoint := self.shared.adjoints.get(made)) in needed:
+                b.alloc(adjoint)
+                if adjoint.is_local:
+                    b.clear(adjoint)
+            if path or not self.is_replay:
+                b.block[:0] = self._again(statement, (*path, statement), needed)
+            needed.update(free_in(b.block))
+            parts.append(b.block)
+        return [statement for part in reversed(parts) for statement in part]
+
+    def _again(self, statement: Statement, path: Path, needed: set[Holder]) -> Block:
+        first_rows = self.tape.first_rows.get(statement, ())
+        again: Block = [self.tape.save(first, path) for first in first_rows if first.out in needed]
+        if not isinstance(statement, For) and made_by(statement) in needed:
+            again.append(self._reloaded(statement, path) if isinstance(statement, Load) else statement)
+        return [*map(Alloc, self.tape.memories.get(statement, ())), *again]
+
+    def _reloaded(self, load: Load, path: Path) -> Load:
+        return self.substitutes.get(load, load) if self._can_reload(load) else self.tape.save(load, path)
+
+
+def differentiate(block: Block, sources: dict[int, int], results: dict[int, int]) -> tuple[Block, Block]:
+    """The forward and the backward pass, both in need of `simplify`.
+
+    `sources` and `results` map the argument number of each input and output to that of its adjoint.
+    """
+    program = _Program(block, sources, results)
+    while True:
+        sweep = _Sweep(_Shared(program), program.block)
+        backward = sweep.backward()
+        if not sweep.shared.worth_replaying:
+            break
+        program.replayed |= sweep.shared.worth_replaying
+    forward = sweep.tape.recording(program.block)
+    made_forward = {s.memory for s in forward if isinstance(s, Alloc) and s.memory.is_local}
+    for place, memory in enumerate(s.memory for s in backward if isinstance(s, Alloc) and s.memory in made_forward):
+        memory.kept = place
+    return forward, backward

@@ -1,0 +1,281 @@
+"""A graph as scalar loops. Chains of elementwise work and views fuse into the loop that consumes them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from gradmend.compiler.backends.cpu.failures import NEGATIVE_POWER
+from gradmend.compiler.backends.cpu.interface import Interface, is_literal
+from gradmend.compiler.backends.loops.algorithms import ALGORITHMS
+from gradmend.compiler.backends.loops.arrays import (
+    ARRAY_RULES,
+    Lazy,
+    combined,
+    copied,
+    held_in,
+    lazily_concatenated,
+    located,
+    reused,
+    settled,
+    uniform,
+)
+from gradmend.compiler.backends.loops.builder import Builder
+from gradmend.compiler.backends.loops.sorting import argsort, zeros_first
+from gradmend.compiler.backends.loops.statements import Block, If, Load, Memory, Position, made_in, values_of, walk
+from gradmend.compiler.ir import graph as ir
+from gradmend.compiler.ir.graph import Branch, Index, Loop, Op, Span, Value, whole
+from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
+from gradmend.compiler.ir.ops.structural import HOST_ONLY, broadcast_shape, region_shape
+from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most, substitute
+
+_RULES = ARRAY_RULES | ALGORITHMS
+_OWN_RULES = ("const", "alloc", "load", "store", "gather", "scatter", "require", "argsort", *HOST_ONLY)
+_NO_CODE = ("trigamma",)
+_CHEAP = {"add", "subtract", "multiply", "negative", "absolute", "less", "less_equal", "equal", "to_float", "where"}
+# An array that costs more than this for each element is stored rather than worked out again for a second use.
+_REPEATABLE = 2
+_LONGEST_CHAIN = 100
+_MOST_LAZY_PARTS = 3
+
+
+def supports(op: Op) -> bool:
+    return op.name not in _NO_CODE and (op.name in ELEMENTWISE or op.name in _RULES or op.name in _OWN_RULES)
+
+
+def _returned_buffers(graph: ir.Graph) -> dict[Value, int]:
+    """The buffers whose last contents are an output, and so can live in that output's memory."""
+    returned: dict[Value, int] = {}
+    for node in graph.body:
+        for op in ir.ops_in([node]):
+            returned.pop(ir.written_by(op), None)  # type: ignore[arg-type]
+        if isinstance(node, Op) and node.name == "load" and node.result in graph.outputs:
+            source = node.operands[0]
+            if source.is_buffer and source.shape and node.params["index"] == whole(source.shape):
+                returned[source] = graph.outputs.index(node.result)
+    return returned
+
+
+def _sampled_concatenations(graph: ir.Graph) -> set[Op]:
+    """Those of a few parts, one of unknown length, that are only ever read at single positions along their axis."""
+    ops = list(ir.ops_in(graph.body))
+    found = {
+        op.result: op
+        for op in ops
+        if op.name == "concatenate" and len(op.operands) <= _MOST_LAZY_PARTS and op.result not in graph.outputs
+        if isinstance(op.result.shape[op.params["axis"]], Sym)
+    }
+    for op in ops:
+        for operand in found.keys() & op.operands:
+            if op.name != "load" or isinstance(op.params["index"][found[operand].params["axis"]], Span):
+                del found[operand]
+    return set(found.values())
+
+
+def _reads_within(block: ir.Block, repeated: set[Value]) -> Iterator[Value]:
+    """Each reading of a value, at any depth. Those that a loop repeats are also added to `repeated`."""
+    for node in block:
+        yield from set(ir.reads(node))
+        for inner in ir.blocks_of(node):
+            if isinstance(node, Loop):
+                repeated.update(free := ir.free_values(inner))
+                yield from free
+            else:
+                yield from _reads_within(inner, repeated)
+
+
+class _Scalariser:
+    def __init__(self, interface: Interface) -> None:
+        self.b = Builder()
+        self.interface = interface
+        self.arrays: dict[Value, Lazy] = {}
+        self.buffers: dict[Value, Memory] = {}
+        self.integers: dict[Value, Dim] = {}
+        self.codes = {op: code for code, op in enumerate(interface.requirements, 1)}
+        self.returned = _returned_buffers(interface.graph)
+        self.sampled = _sampled_concatenations(interface.graph)
+        ops = ir.ops_in(interface.graph.body)
+        self.flags = {op.result for op in ops if op.name == "to_int" and op.operands[0].kind == "bool"}
+
+    def run(self) -> Block:
+        interface, graph = self.interface, self.interface.graph
+        for place, value in sorted(enumerate(interface.given), key=lambda pair: bool(pair[1].shape)):
+            self._receive(value, place)
+        for place, op in enumerate(interface.arrays, len(interface.given)):
+            self._receive(op.result, place)
+        numbers = self.b.alloc(Memory("float", (len(interface.numbers),), interface.first_output - 1))
+        for place, op in enumerate(interface.numbers):
+            self._define(op.result, uniform(self.b.load(numbers, (place,)), "float"))
+        self._block(graph.body, [out for n, out in enumerate(graph.outputs) if n not in self.returned.values()])
+        for n, out in enumerate(graph.outputs):
+            if n not in self.returned.values():
+                memory = self.b.alloc(Memory(out.kind, self._sized(out.shape), interface.first_output + n))
+                self.b.fill(memory, self.arrays[out].at)
+        return self.b.block
+
+    def _receive(self, value: Value, place: int) -> None:
+        memory = self.b.alloc(Memory(value.kind, self._sized(value.shape), place))
+        if value.shape:
+            self._define(value, held_in(self.b, memory))
+        else:
+            low = 0 if value in self.interface.graph.sizes and value.low is not None and at_most(0, value.low) else None
+            self._define(value, uniform(self.b.load(memory, (), low), value.kind))
+
+    def _define(self, value: Value, array: Lazy) -> None:
+        self.arrays[value] = array
+        if value.kind == "int" and not value.shape:
+            self.integers[value] = array.at(())
+
+    def _sized(self, parameter: Any) -> Any:
+        """A parameter with its sizes written in the scalar program's own integers."""
+        if isinstance(parameter, Sym):
+            return substitute(parameter, self.integers)
+        if isinstance(parameter, tuple):
+            parts = map(self._sized, parameter)
+            return Span(*parts) if isinstance(parameter, Span) else tuple(parts)
+        return parameter
+
+    def _block(self, block: ir.Block, results: list[Value]) -> None:
+        # The steps of this block at which each value is read, and the values that are read in a loop.
+        steps: dict[Value, list[int]] = defaultdict(list)
+        nested: set[Value] = set()
+        for step, node in enumerate(block):
+            for value in _reads_within([node], nested):
+                steps[value].append(step)
+        for value in results:
+            steps[value].append(len(block))
+        unsettled: list[Value] = []
+        for step, node in enumerate(block):
+            unsettled = [value for value in unsettled if steps[value][-1] >= step]
+            self._protect(node, unsettled, {value for value in unsettled if steps[value][-1] == step})
+            made = self._node(node)
+            if made is None or not isinstance(node, Op):
+                continue
+            for value, array in zip(node.results, made if isinstance(made, tuple) else (made,), strict=True):
+                if steps[value]:
+                    most = 0 if value in nested else _REPEATABLE if len(steps[value]) > 1 else _LONGEST_CHAIN
+                    self._define(value, settled(self.b, array) if array.cost > most or not array.shape else array)
+                    unsettled += [value] if self.arrays[value].reads else []
+
+    def _protect(self, node: ir.Node, unsettled: list[Value], last_used: set[Value]) -> None:
+        """Settles the arrays that `node` would change under their later readers."""
+        changed = {self.buffers.get(buffer) for op in ir.ops_in([node]) if (buffer := ir.written_by(op))}
+        for value in unsettled if changed else ():
+            stores_it = isinstance(node, Op) and node.name == "store" and value in last_used
+            if self.arrays[value].reads & changed and not stores_it:
+                self.arrays[value] = settled(self.b, self.arrays[value])
+
+    def _node(self, node: ir.Node) -> Lazy | tuple[Lazy, ...] | None:
+        if isinstance(node, Loop):
+            with self.b.loop(self._sized(node.count), self.buffers[node.running] if node.running else None) as index:
+                self._define(node.index, uniform(index, "int"))
+                self._block(node.body, [])
+            return None
+        if isinstance(node, Branch):
+            with self.b.aside() as then:
+                self._block(node.then, [])
+            with self.b.aside() as otherwise:
+                self._block(node.otherwise, [])
+            self.b.emit(If(self.arrays[node.condition].at(()), then, otherwise))
+            return None
+        operands = [self.arrays[operand] for operand in node.operands]
+        params = {name: self._sized(parameter) for name, parameter in node.params.items()}
+        if node.name in ELEMENTWISE:
+            return self._elementwise(node, operands)
+        if node in self.sampled:
+            return lazily_concatenated(self.b, *operands, **params)
+        if node.name in HOST_ONLY:
+            types = [(self._sized(result.shape), result.kind) for result in node.results]
+            results = self.b.call(self.interface.callouts.index(node), copied(self.b, *operands), types)
+            return tuple(held_in(self.b, memory) for memory in results)
+        if node.name in _RULES:
+            return _RULES[node.name](self.b, *operands, **params)
+        array: Lazy | None = getattr(self, f"_{node.name}")(node, *operands, **params)
+        return array
+
+    def _elementwise(self, op: Op, operands: list[Lazy]) -> Lazy:
+        shape = broadcast_shape(*(x.shape for x in operands))
+        if op.name == "power" and op.result.kind == "int":
+            with self.b.loops(operands[1].shape) as at:
+                self.b.check(self.b.op("less_equal", 0, operands[1].at(at)), NEGATIVE_POWER)
+        distinct = {id(x): reused(self.b, x, shape) for x in operands}
+
+        def element(at: Position) -> Any:
+            scalars = {key: x.spread(at) for key, x in distinct.items()}
+            return self.b.op(op.name, *(scalars[id(x)] for x in operands))
+
+        return combined(shape, op.result.kind, element, list(distinct.values()), 1 if op.name in _CHEAP else 3)
+
+    def _const(self, op: Op, value: Any) -> Lazy | None:
+        return uniform(value.item(), op.result.kind) if is_literal(value) else None
+
+    def _alloc(self, op: Op, x: Lazy, shape: Shape) -> None:
+        x = reused(self.b, x, shape)
+        argument = self.interface.first_output + self.returned[op.result] if op.result in self.returned else None
+        memory = self.buffers[op.result] = self.b.alloc(Memory(x.kind, shape, argument))
+        self.b.fill(memory, x.spread)
+        self.arrays[op.result] = replace(held_in(self.b, memory), reads=frozenset([memory]))
+
+    def _load(self, op: Op, x: Lazy, index: Index) -> Lazy:
+        return x.view(region_shape(index), lambda at: x.at(located(index, at)))
+
+    def _store(self, op: Op, _: Lazy, x: Lazy, index: Index) -> None:
+        memory, shape = self.buffers[op.operands[0]], region_shape(index)
+
+        def attempt(source: Lazy) -> tuple[Block, Position]:
+            with self.b.aside() as block, self.b.loops(shape) as at:
+                self.b.store(memory, located(index, at), source.spread(at))
+            return block, located(index, at)
+
+        x = reused(self.b, x, shape)
+        block, target = attempt(x)
+        if memory in x.reads and shape and _reads_what_it_wrote(block, memory, target):
+            block, target = attempt(settled(self.b, x))
+        self.b.block.extend(block)
+
+    def _gather(self, op: Op, x: Lazy, *indices: Lazy) -> Lazy:
+        picked = broadcast_shape(*(index.shape for index in indices))
+        shape = picked + x.shape[len(indices) :]
+        source = settled(self.b, x) if x.cost and shape else x
+        picks = [reused(self.b, index, shape) for index in indices]
+
+        def element(at: Position) -> Any:
+            return source.at((*(index.spread(at[: len(picked)]) for index in picks), *at[len(picked) :]))
+
+        return combined(shape, x.kind, element, [source, *picks], 1)
+
+    def _scatter(self, op: Op, target: Lazy, x: Lazy, *indices: Lazy, add: bool) -> None:
+        memory = self.buffers[op.operands[0]]
+        with self.b.loops(broadcast_shape(*(index.shape for index in indices))) as outer:
+            picked = tuple(index.spread(outer) for index in indices)
+            with self.b.loops(target.shape[len(indices) :]) as inner:
+                value = x.spread(outer + inner)
+                if add and x.kind == "bool":
+                    value = self.b.op("logical_or", self.b.load(memory, picked + inner), value)
+                self.b.store(memory, picked + inner, value, add and x.kind != "bool")
+
+    def _argsort(self, op: Op, x: Lazy) -> Lazy:
+        if op.operands[0] in self.flags:
+            return zeros_first(self.b, x)
+        return argsort(self.b, x, self.interface.callouts.index(op))
+
+    def _require(self, op: Op, holds: Lazy, **_: Any) -> None:
+        with self.b.loops(holds.shape) as at:
+            self.b.check(holds.at(at), self.codes[op])
+
+
+def _reads_what_it_wrote(block: Block, memory: Memory, target: Position) -> bool:
+    """Whether the loops of one array assignment may load an element that an earlier iteration stored."""
+    inside = made_in(block)
+
+    def elsewhere(p: Dim, q: Dim) -> bool:
+        return not inside.intersection(values_of(p, q)) and (at_most(p + 1, q) or at_most(q + 1, p))
+
+    loads = (s for s in walk(block) if isinstance(s, Load) and s.memory is memory)
+    return any(load.at != target and not any(map(elsewhere, load.at, target)) for load in loads)
+
+
+def scalarise(interface: Interface) -> Block:
+    return _Scalariser(interface).run()

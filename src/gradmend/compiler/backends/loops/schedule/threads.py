@@ -1,0 +1,139 @@
+"""Cuts the outermost independent loop of each nest into parts for threads.
+
+A sum that several iterations add to gets a copy for each part. The copies are added up in order, so the
+result does not depend on which thread took which part.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+from gradmend.compiler.backends.loops.builder import Builder
+from gradmend.compiler.backends.loops.estimates import guess, trips
+from gradmend.compiler.backends.loops.overlap import shared_sums
+from gradmend.compiler.backends.loops.schedule.costs import operation
+from gradmend.compiler.backends.loops.statements import (
+    Block,
+    For,
+    Let,
+    Load,
+    Memory,
+    Statement,
+    Store,
+    blocks_of,
+    loop_index,
+    made_in,
+    rewrite,
+    with_blocks,
+)
+from gradmend.compiler.ir.graph import Value
+from gradmend.compiler.ir.sizes import Dim, product, remainder, symbol, upper_bound
+
+# Work is counted in sixteenths of a cycle. A part must outweigh the time that a thread takes to wake.
+_UNIT = 16
+_LEAST_PART = 150_000 * _UNIT
+# The work that each element of a sum's copy must come with: to be worth a thread, and to be worth balancing.
+_FOR_THREAD, _FOR_BALANCE = 2 * _UNIT, 40 * _UNIT
+_PARTS_PER_THREAD = 4
+# Threads are provided for if a size that is not known yet would make them pay at this value.
+_LARGE_SIZE = 1024
+
+
+def _work(block: Block, outside: Callable[[Value], bool], width: int, lanes: int = 1) -> Dim:
+    total: Dim = 0
+    for statement in block:
+        if isinstance(statement, For):
+            bound = None if statement.count is None or statement.running else upper_bound(statement.count, outside)
+            inner = _work(statement.body, outside, width, max(lanes, min(statement.lanes, width)))
+            total += (round(trips(statement)) if bound is None else bound) * inner
+        else:
+            cycles = operation(statement.op) if isinstance(statement, Let) else 1.0
+            total += max(round(_UNIT * cycles * min(2 / lanes, 1)), 1)
+            total += sum(_work(inner, outside, width, lanes) for inner in blocks_of(statement))
+    return total
+
+
+class Threader:
+    def __init__(self, width: int, vectorised: Callable[[Block], Block], thrift: int) -> None:
+        self.width, self.vectorised, self.thrift = width, vectorised, thrift
+
+    def __call__(self, block: Block) -> Block:
+        b = Builder()
+        for statement in block:
+            if not (isinstance(statement, For) and self._split(b, statement)):
+                is_vector = isinstance(statement, For) and (statement.lanes > 1 or statement.rows > 1)
+                b.emit(statement if is_vector else with_blocks(statement, self))
+        return b.block
+
+    def _split(self, b: Builder, loop: For) -> bool:
+        if loop.count is None or loop.running:
+            return False
+        inside = made_in([loop])
+        work = _work([loop], lambda value: value not in inside, self.width)
+        grain: Dim = loop.rows * loop.lanes
+        if guess(work, _LARGE_SIZE) < 2 * _LEAST_PART * self.thrift or guess(loop.count) <= grain:
+            return False
+        if (sums := shared_sums(loop)) is None:
+            return False
+        copied = sum((product(memory.shape) for memory in sums), 1)
+        if guess(work) < 2 * _FOR_THREAD * guess(copied):
+            return False
+        if loop.lanes > self.width and not isinstance(loop.count, int):
+            grain = b.op("where", b.op("less", loop.count, grain * b.op("threads", 0)), self.width, grain)
+        grains = b.op("floor_divide", loop.count + grain - 1, grain)
+        parts = _part_count(b, work, copied, grains)
+        copies = {memory: b.alloc(Memory(memory.kind, (parts, *memory.shape))) for memory in sums}
+        with b.loop(parts, threaded=True) as part:
+            self._one_part(b, loop, copies, part, (parts, grains, grain))
+        with b.aside() as merging:
+            for memory, copy in copies.items():
+                with b.loop(parts) as part, b.loops(memory.shape) as at:
+                    b.store(memory, at, b.load(copy, (part, *at)), add=True)
+        b.block += self.vectorised(merging)
+        return True
+
+    def _one_part(
+        self, b: Builder, loop: For, copies: dict[Memory, Memory], part: Dim, cut: tuple[Dim, Dim, Dim]
+    ) -> None:
+        assert loop.count is not None
+        parts, grains, grain = cut
+        first, last = (b.op("floor_divide", edge * grains, parts) for edge in (part, part + 1))
+        count = grain * b.op("maximum", last - first, 0)
+        if not isinstance(grain, int) or remainder(loop.count, grain) != 0:
+            count = b.op("maximum", b.op("minimum", count, loop.count - grain * first), 0)
+        with b.aside() as clearing:
+            for memory, copy in copies.items():
+                with b.loops(memory.shape) as at:
+                    b.store(copy, (part, *at), 0.0 if memory.kind == "float" else 0)
+        b.block += self.vectorised(clearing)
+        cells = {memory: b.cell(0.0 if memory.kind == "float" else 0) for memory in copies if not memory.shape}
+
+        def redirect(s: Statement) -> Block | None:
+            if not isinstance(s, (Load, Store)) or s.memory not in copies:
+                return None
+            return [
+                replace(s, memory=cells[s.memory])
+                if not s.at
+                else replace(s, memory=copies[s.memory], at=(part, *s.at))
+            ]
+
+        index = loop_index(count)
+        body = [Let(loop.index, "add", (grain * first, symbol(index))), *rewrite(loop.body, redirect)]
+        b.emit(replace(loop, index=index, count=count, body=body, backwards=False))
+        for memory, cell in cells.items():
+            b.store(copies[memory], (part,), b.load(cell))
+
+
+def _part_count(b: Builder, work: Dim, copied: Dim, grains: Dim) -> Any:
+    def least(*counts: Any) -> Any:
+        return reduce(lambda p, q: b.op("minimum", p, q), counts)
+
+    threads = b.op("threads", 0)
+    plain = least(threads, b.op("floor_divide", work, _FOR_THREAD * copied))
+    balanced = least(threads * _PARTS_PER_THREAD, b.op("floor_divide", work, _FOR_BALANCE * copied))
+    parts = least(b.op("maximum", plain, balanced), b.op("floor_divide", work, _LEAST_PART), grains)
+    parts = b.op("where", b.op("less", threads, parts), parts - b.op("remainder", parts, threads), parts)
+    return b.op("maximum", b.op("where", b.op("equal", threads, 1), 1, parts), 1)

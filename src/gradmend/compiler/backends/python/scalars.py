@@ -1,0 +1,178 @@
+"""Arithmetic on float scalars without NumPy, because loops over elements spend their time here.
+
+Whatever is unusual (arrays, integers, a zero divisor, an overflow) is left to the general operators.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradmend.compiler.backends.python.tape import Tape
+from gradmend.compiler.frontend.array import Array
+
+# Two numbers in; the result and its slope against each out.
+Rule = Callable[[float, float], tuple[float, float, float]]
+_BOOL = np.dtype(bool)
+_NUMPY_NUMBERS = frozenset({np.float64, np.float32, np.int64})
+_UNUSUAL = (None, 0, False)
+
+
+def operand(value: Any, tape: Tape) -> tuple[Any, int, bool]:
+    """The number, slot and weakness of a scalar. The number is None for anything else."""
+    kind = type(value)
+    if kind is float or kind is int:
+        return value, 0, True
+    if kind in _NUMPY_NUMBERS:
+        return float(value), 0, False
+    if kind.__base__ is Arithmetic and value._tape is tape:
+        return value._number, value._slot, value.weak
+    return _UNUSUAL
+
+
+def _power(a: float, b: float) -> tuple[float, float, float]:
+    y = math.pow(a, b)
+    return y, b * math.pow(a, b - 1), y * math.log(a) if a > 0 else math.nan if a else 0.0
+
+
+def _binary(name: str, rule: Rule) -> Callable[[Arithmetic, Any], Any]:
+    in_place = name.startswith("__i")
+
+    def method(self: Arithmetic, other: Any) -> Any:
+        a, tape = self._number, self._tape
+        if type(a) is float:
+            b, other_slot, weak = operand(other, tape)
+            if b is not None:
+                try:
+                    y, da, db = rule(a, b)
+                except (ArithmeticError, ValueError):
+                    return getattr(Array, name)(self, other)
+                slot = 0
+                if self._slot or other_slot:
+                    slot = tape.slots = tape.slots + 1
+                    tape.steps.append((None, slot, self._slot, da, other_slot, db))
+                return type(self)(tape, y, slot, tape.float_dtype, weak and self.weak)
+        return self._in_place(name, other) if in_place else getattr(Array, name)(self, other)
+
+    return method
+
+
+def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[Arithmetic, Any], Any]:
+    def method(self: Arithmetic, other: Any) -> Any:
+        if type(self._number) is float:
+            b, _, weak = operand(other, self._tape)
+            if b is not None:
+                return type(self)(self._tape, compare(self._number, b), 0, _BOOL, weak and self.weak)
+        return getattr(Array, f"__{compare.__name__}__")(self, other)
+
+    return method
+
+
+def _sum(a: float, b: float) -> tuple[float, float, float]:
+    return a + b, 1.0, 1.0
+
+
+def _difference(a: float, b: float) -> tuple[float, float, float]:
+    return a - b, 1.0, -1.0
+
+
+def _product(a: float, b: float) -> tuple[float, float, float]:
+    return a * b, b, a
+
+
+def _quotient(a: float, b: float) -> tuple[float, float, float]:
+    return a / b, 1.0 / b, -(a / b) / b
+
+
+class Arithmetic(Array):
+    """The scalar half of `Recorded`. `_number` is None once the values live in a block."""
+
+    shape = ()
+    _number: Any = None
+    _slot = 0
+
+    def __init__(self, tape: Tape, number: Any, slot: int, dtype: np.dtype[Any], weak: bool) -> None:
+        self._tape = tape
+        self._number = number
+        self._slot = slot
+        self.dtype = dtype
+        self.weak = weak
+
+    @abstractmethod
+    def _in_place(self, name: str, other: Any) -> Any: ...
+
+    def _mapped(self, y: float, slope: float, weak: bool) -> Any:
+        """A function of this float scalar, given its value and slope."""
+        tape, slot = self._tape, 0
+        if self._slot:
+            slot = tape.slots = tape.slots + 1
+            tape.steps.append((None, slot, self._slot, slope, 0, 0.0))
+        return type(self)(tape, y, slot, self.dtype, weak)
+
+    def __neg__(self) -> Any:
+        return self._mapped(-self._number, -1.0, self.weak) if type(self._number) is float else super().__neg__()
+
+    def __abs__(self) -> Any:
+        x = self._number
+        if type(x) is not float or x != x:
+            return super().__abs__()
+        return self._mapped(abs(x), float((x > 0) - (x < 0)), self.weak)
+
+    __add__ = _binary("__add__", _sum)
+    __radd__ = _binary("__radd__", _sum)
+    __iadd__ = _binary("__iadd__", _sum)
+    __sub__ = _binary("__sub__", _difference)
+    __rsub__ = _binary("__rsub__", lambda a, b: (b - a, -1.0, 1.0))
+    __isub__ = _binary("__isub__", _difference)
+    __mul__ = _binary("__mul__", _product)
+    __rmul__ = _binary("__rmul__", _product)
+    __imul__ = _binary("__imul__", _product)
+    __truediv__ = _binary("__truediv__", _quotient)
+    __rtruediv__ = _binary("__rtruediv__", lambda a, b: (b / a, -(b / a) / a, 1.0 / a))
+    __itruediv__ = _binary("__itruediv__", _quotient)
+    __pow__ = _binary("__pow__", _power)
+    __ipow__ = _binary("__ipow__", _power)
+    __lt__ = _comparison(operator.lt)
+    __le__ = _comparison(operator.le)
+    __gt__ = _comparison(operator.gt)
+    __ge__ = _comparison(operator.ge)
+    __eq__ = _comparison(operator.eq)
+    __ne__ = _comparison(operator.ne)
+
+
+# The common functions of one float: the value, and the slope given the operand and the value.
+_FUNCTIONS: dict[str, Callable[[float, float], float]] = {
+    "exp": lambda x, y: y,
+    "log": lambda x, y: 1.0 / x,
+    "sqrt": lambda x, y: 0.5 / y,
+    "sin": lambda x, y: math.cos(x),
+    "cos": lambda x, y: -math.sin(x),
+    "tanh": lambda x, y: 1.0 - y * y,
+}
+_SHORTCUTS = {
+    id(getattr(module, name)): (getattr(math, name), slope, module is math)
+    for name, slope in _FUNCTIONS.items()
+    for module in (math, np)
+}
+
+
+def with_shortcut(function: Callable[..., Any], general: Callable[..., Any]) -> Callable[..., Any]:
+    if id(function) not in _SHORTCUTS:
+        return general
+    value, slope, weak = _SHORTCUTS[id(function)]
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not kwargs and type(args[0]).__base__ is Arithmetic and type(args[0]._number) is float:
+            try:
+                y = value(args[0]._number)
+                return args[0]._mapped(y, slope(args[0]._number, y), weak)
+            except (ArithmeticError, ValueError):
+                pass
+        return general(*args, **kwargs)
+
+    return call

@@ -1,0 +1,67 @@
+"""What runs the primitives while a user's function runs: a graph builder, or a recorder of real values."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gradmend.compiler.ir.sizes import Dim
+
+if TYPE_CHECKING:
+    from gradmend.compiler.frontend.array import Array
+
+
+class Engine(ABC):
+    # What every float array reports as its dtype: that of the inputs.
+    float_dtype: np.dtype[Any]
+
+    @abstractmethod
+    def lift(self, value: Any) -> Array:
+        """A real NumPy array, a number, a `Sym` or a framework's tensor as an `Array`."""
+
+    @abstractmethod
+    def apply(self, name: str, operands: tuple[Array, ...], params: dict[str, Any]) -> list[Array]:
+        """The results of a primitive, as fresh, writable arrays. Buffers and `require` have their own methods."""
+
+    @abstractmethod
+    def size_of(self, scalar: Array) -> Dim:
+        """An integer scalar, for use as a size or a position."""
+
+    @abstractmethod
+    def require(self, holds: Array, error: type[Exception], message: str) -> None:
+        """Raise `error`, now or when the op runs, unless every element of `holds` is true."""
+
+    @abstractmethod
+    def same_size(self, a: Dim, b: Dim, message: str) -> Dim:
+        """The size that both must be; else a `ValueError`, now or when the op runs."""
+
+    @abstractmethod
+    def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call `function` as the user's own helpers are called: its loops and branches may depend on data."""
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+_current: ContextVar[Engine | None] = ContextVar("gradmend_engine", default=None)
+
+
+def running_engine() -> Engine | None:
+    return _current.get()
+
+
+def engine() -> Engine:
+    current = _current.get()
+    if current is None:
+        raise RuntimeError("a traced array was used after the differentiable function that made it had returned")
+    return current

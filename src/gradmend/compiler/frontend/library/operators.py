@@ -1,0 +1,72 @@
+"""Python's operators: NumPy's ufuncs, but with Python's own rules between two Python numbers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradmend import frameworks
+from gradmend.compiler.frontend.library import rounding
+from gradmend.compiler.frontend.library.indexing import deliver
+from gradmend.compiler.frontend.library.ufuncs import UFUNCS
+from gradmend.compiler.frontend.library.values import INT, Traced, as_kind, asarray, cast, fresh, known, require, weakly
+from gradmend.compiler.frontend.surface import Surface
+from gradmend.compiler.ir.sizes import Sym
+
+_NUMBERS = (bool, int, float, complex, Sym)
+_KEEP_BOOL = {"bitwise_and", "bitwise_or", "bitwise_xor", "equal", "not_equal"}
+_DIVISIONS = {"divide", "floor_divide", "remainder"}
+
+
+def _is_weak(x: Any) -> bool:
+    return x.weak if isinstance(x, Surface) else type(x) in _NUMBERS
+
+
+def _is_numeric(x: Any) -> bool:
+    if isinstance(x, (Surface, *_NUMBERS, np.ndarray, np.generic)):
+        return True
+    if isinstance(x, (str, bytes)):
+        return False
+    return isinstance(x, Sequence) or hasattr(x, "_as_array") or frameworks.owner(x) is not None
+
+
+def _counted(x: Any) -> Any:
+    return as_kind(x, "i") if isinstance(x, Surface) and x.dtype.kind == "b" else x
+
+
+def _repeats_a_sequence(a: Any, b: Any) -> bool:
+    """`[0] * n`, which Python carries out itself through `__index__`."""
+    is_count = isinstance(b, Surface) and not b.shape and not b.is_boxed and b.dtype.kind in "iu"
+    return is_count and isinstance(a, (list, tuple))
+
+
+def binary(name: str, a: Any, b: Any) -> Any:
+    if not (_is_numeric(a) and _is_numeric(b)):
+        return NotImplemented
+    if name == "multiply" and (_repeats_a_sequence(a, b) or _repeats_a_sequence(b, a)):
+        return NotImplemented
+    if not (_is_weak(a) and _is_weak(b)):
+        return UFUNCS[name](a, b)._like(a, b)
+    if name not in _KEEP_BOOL:
+        a, b = _counted(a), _counted(b)
+    if name in _DIVISIONS:
+        require(asarray(b) != 0 if isinstance(b, Sym) else b != 0, ZeroDivisionError, "division by zero")
+    if name == "power" and asarray(b).dtype.kind == "i" and (exponent := known(b)) is not None and exponent < 0:
+        b = float(exponent)
+    return weakly(UFUNCS[name](a, b))
+
+
+def in_place(name: str, a: Traced, b: Any) -> Any:
+    if not a.shape or a.immutable or not _is_numeric(b):
+        return binary(name, a, b)
+    return deliver(UFUNCS[name](a, b), a)
+
+
+def unary(name: str, x: Traced) -> Traced:
+    return weakly(UFUNCS[name](_counted(x))) if x.weak else UFUNCS[name](x)._like(x)
+
+
+def rounded(x: Traced, ndigits: Any) -> Traced:
+    if ndigits is None:
+        return weakly(fresh(cast(rounding.round_(x), INT), x))
+    return weakly(rounding.round_(x, ndigits), x.weak)

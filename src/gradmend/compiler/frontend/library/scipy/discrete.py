@@ -1,0 +1,48 @@
+"""SciPy's functions whose results have no gradient. Compiled code calls them as they are."""
+
+from typing import Any
+
+import numpy as np
+
+from gradmend.compiler.errors import Unsupported
+from gradmend.compiler.frontend.library.registry import Namespace, only
+from gradmend.compiler.frontend.library.values import Traced, asarray, bind, floats
+
+optimize, ndimage = Namespace("scipy.optimize"), Namespace("scipy.ndimage")
+
+
+@optimize()
+def linear_sum_assignment(cost_matrix: Any, maximize: bool = False) -> Any:
+    costs = floats(cost_matrix)
+    if costs.ndim != 2:
+        raise ValueError(f"expected a matrix (2-D array), got a {costs.ndim} array")
+    return tuple(bind("assignment", costs, maximize=bool(maximize)))
+
+
+def _distances(function: str, mask: Any, wanted: tuple[Any, ...], **options: Any) -> Traced:
+    only("return_distances", wanted[0], True)
+    only("return_indices", wanted[1], False)
+    x = asarray(mask)
+    if not x.ndim:
+        raise Unsupported("a distance transform needs an array")
+    return bind("distance_transform", x != 0, function=function, options=tuple(options.items()))
+
+
+@ndimage()
+def distance_transform_edt(
+    input: Any, sampling: Any = None, return_distances: bool = True, return_indices: bool = False
+) -> Traced:
+    if sampling is not None:
+        steps = sampling if np.ndim(sampling) else [sampling] * asarray(input).ndim
+        if not all(isinstance(step, (int, float, np.number)) for step in steps):
+            raise Unsupported("the sampling of a distance transform has to be plain numbers")
+        sampling = tuple(map(float, steps))
+    return _distances("distance_transform_edt", input, (return_distances, return_indices), sampling=sampling)
+
+
+@ndimage()
+def distance_transform_cdt(
+    input: Any, metric: Any = "chessboard", return_distances: bool = True, return_indices: bool = False
+) -> Traced:
+    only("metric", metric, "chessboard", "taxicab", "cityblock", "manhattan")
+    return _distances("distance_transform_cdt", input, (return_distances, return_indices), metric=metric)

@@ -1,0 +1,206 @@
+"""`scipy.linalg`. Options that only let SciPy skip a check or reuse memory change no result."""
+
+from collections.abc import Callable
+from functools import wraps
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from gradmend.compiler.errors import Unsupported
+from gradmend.compiler.frontend.library import decompositions
+from gradmend.compiler.frontend.library import linalg as dense
+from gradmend.compiler.frontend.library.arithmetic import maximum
+from gradmend.compiler.frontend.library.creation import eye, iota, offsets, zeros
+from gradmend.compiler.frontend.library.decompositions import adjoint, mirrored, square
+from gradmend.compiler.frontend.library.joining import block, concatenate
+from gradmend.compiler.frontend.library.matrices import tril, triu
+from gradmend.compiler.frontend.library.perturbation import first_order
+from gradmend.compiler.frontend.library.products import conjugated
+from gradmend.compiler.frontend.library.registry import Namespace, only
+from gradmend.compiler.frontend.library.rounding import ceil
+from gradmend.compiler.frontend.library.scipy.probing import constant
+from gradmend.compiler.frontend.library.shapes import at_least
+from gradmend.compiler.frontend.library.transcendental import log2
+from gradmend.compiler.frontend.library.values import (
+    Traced,
+    as_kind,
+    asarray,
+    detached,
+    floats,
+    known,
+    require,
+    sampled,
+    select,
+)
+
+_HINTS = ("check_finite", "overwrite_a", "overwrite_b", "overwrite_ab", "lapack_driver")
+_MOST_SQUARINGS = 24
+
+
+class _WithHints(Namespace):
+    def _add(self, name: str, function: Callable[..., Any]) -> None:
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            for hint in _HINTS:
+                kwargs.pop(hint, None)
+            return function(*args, **kwargs)
+
+        super()._add(name, call)
+
+
+linalg = _WithHints("scipy.linalg")
+
+
+@linalg()
+def solve(a: Any, b: Any, lower: bool = False, *, assume_a: Any = None) -> Traced:
+    only("solve: assume_a", assume_a, None, "gen", "general", "pos", "positive definite", "her", "hermitian", "sym")
+    if assume_a == "sym":
+        only("solve: a symmetric matrix's kind", floats(a).kind, "float")
+    return dense.solve(a if assume_a in (None, "gen", "general") else mirrored(a, lower), b)
+
+
+@linalg()
+def solve_triangular(a: Any, b: Any, trans: Any = 0, lower: bool = False, unit_diagonal: bool = False) -> Traced:
+    only("solve_triangular: trans", trans, 0, 1, 2, "N", "T", "C")
+    x = (tril if lower else triu)(square(a))
+    x = select(offsets(*x.shape[-2:]) == 0, 1.0, x) if unit_diagonal else x
+    return dense.solve(x if trans in (0, "N") else x.mT if trans in (1, "T") else adjoint(x), b)
+
+
+@linalg()
+def cholesky(a: Any, lower: bool = False) -> Traced:
+    return decompositions.cholesky(a, upper=not lower)
+
+
+@linalg()
+def cho_factor(a: Any, lower: bool = False) -> tuple[Traced, bool]:
+    """SciPy leaves the other triangle unspecified."""
+    return cholesky(a, lower), lower
+
+
+@linalg()
+def cho_solve(c_and_lower: Any, b: Any) -> Traced:
+    factor, lower = c_and_lower
+    half = solve_triangular(factor, b, "N" if lower else "C", lower)
+    return solve_triangular(factor, half, "C" if lower else "N", lower)
+
+
+@linalg()
+def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0) -> Traced:
+    factors = constant(lu_and_piv, "lu_and_piv")
+    return import_module("scipy.linalg").lu_solve(factors, np.eye(len(factors[0])), trans) @ floats(b)
+
+
+@linalg()
+def solve_banded(l_and_u: Any, ab: Any, b: Any) -> Traced:
+    (below, above), bands = l_and_u, floats(ab)
+    size = bands.shape[1]
+    rows = above - offsets(size, size)
+    inside = (rows >= 0) & (rows <= below + above)
+    return dense.solve(select(inside, bands[select(inside, rows, 0), iota(size)], 0.0), b)
+
+
+@linalg()
+def expm(A: Any) -> Traced:
+    """A Taylor series of the matrix halved until it is small, then squared as often."""
+    x = square(A)
+    size = maximum(abs(detached(x)).sum(-1).max(-1), 1.0)[..., None, None]
+    halvings = ceil(log2(size))
+    counts = known(halvings)
+    rounds = _MOST_SQUARINGS if counts is None else int(np.nan_to_num(counts, posinf=0).max())
+    require(~(halvings > rounds), OverflowError, f"expm: the matrix's norm is above 2**{rounds}")
+    x, identity = x / 2.0**halvings, eye(x.shape[-1])
+    result = identity
+    for order in range(18, 0, -1):
+        result = identity + x @ result / order
+    for done in range(rounds):
+        result = select(halvings > done, result @ result, result)
+    return result
+
+
+def _of_eigenvalues(name: str, chords: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Callable[[Any], Traced]:
+    """A function of a matrix. `chords` gives the slope of the scalar function between two points."""
+
+    def call(A: Any) -> Traced:
+        x = square(A)
+        values = sampled(x, f"scipy.linalg.{name}")
+        spectrum, vectors = np.linalg.eig(values)
+        if (np.linalg.cond(vectors) > 1e8).any():
+            raise Unsupported("the matrix has no full set of eigenvectors")
+        inverse, spectrum = np.linalg.inv(vectors), spectrum.astype(complex)
+        with np.errstate(all="ignore"):
+            slopes = chords(spectrum[..., None], spectrum[..., None, :])
+        return first_order(
+            getattr(import_module("scipy.linalg"), name)(values), vectors @ (inverse @ x @ vectors * slopes) @ inverse
+        )
+
+    return call
+
+
+def _log_chords(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.where(abs(a - b) < 1e-6 * abs(a), 2 / (a + b), (np.log(a) - np.log(b)) / (a - b))
+
+
+@linalg()
+def block_diag(*arrs: Any) -> Traced:
+    blocks = [at_least(each, 2) for each in arrs]
+    return block(
+        [
+            [
+                own if row == column else zeros((own.shape[0], other.shape[1]), own.dtype)
+                for column, other in enumerate(blocks)
+            ]
+            for row, own in enumerate(blocks)
+        ]
+    )
+
+
+@linalg()
+def toeplitz(c: Any, r: Any = None) -> Traced:
+    column, row = asarray(c), conjugated(c) if r is None else asarray(r)
+    only("toeplitz: ndim", column.ndim + row.ndim, 2)
+    return concatenate([column[::-1], row[1:]])[offsets(column.shape[0], row.shape[0]) + (column.shape[0] - 1)]
+
+
+@linalg()
+def circulant(c: Any) -> Traced:
+    size = asarray(c).shape[-1]
+    return asarray(c)[..., -offsets(size, size) % size]
+
+
+@linalg()
+def orthogonal_procrustes(A: Any, B: Any) -> tuple[Traced, Traced]:
+    u, s, vh = decompositions.svd(floats(A).T @ floats(B))
+    return u @ vh, s.sum()
+
+
+@linalg()
+def qr(a: Any, *, mode: str = "full") -> Any:
+    only("qr: mode", mode, "full", "economic")
+    return tuple(decompositions.qr(a, "complete" if mode == "full" else "reduced"))
+
+
+@linalg()
+def lstsq(a: Any, b: Any) -> tuple[Traced, ...]:
+    solution, residues, rank, values = dense.lstsq(a, b, -1)
+    return solution, residues[0] if floats(b).ndim == 1 and residues.shape == (1,) else residues, rank, values
+
+
+linalg.update(
+    {
+        "inv": dense.inv,
+        "det": dense.det,
+        "norm": lambda a, ord=None, axis=None, keepdims=False: dense.norm(a, ord, axis, keepdims),
+        "pinv": lambda a: dense.pinv(a, dense.resolution(floats(a))),
+        "svd": lambda a, full_matrices=True, compute_uv=True: decompositions.svd(a, full_matrices, compute_uv),
+        "svdvals": lambda a: decompositions.svdvals(a),
+        "eigvalsh": lambda a, *, lower=True: decompositions.eigvalsh(a, "L" if lower else "U"),
+        "eigh": lambda a, *, lower=True, eigvals_only=False: (
+            decompositions.eigvalsh if eigvals_only else decompositions.eigh
+        )(mirrored(a, lower)),
+        "eigvals": lambda a: as_kind(decompositions.eig(a).eigenvalues, "c"),
+        "sqrtm": _of_eigenvalues("sqrtm", lambda a, b: 1 / (np.sqrt(a) + np.sqrt(b))),
+        "logm": _of_eigenvalues("logm", _log_chords),
+    }
+)

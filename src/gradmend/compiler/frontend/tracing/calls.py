@@ -1,0 +1,282 @@
+"""Decides how each call is traced: by its source, by the library, by the framework, or for real."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from gradmend.compiler import trees
+from gradmend.compiler.errors import NeedsValue, Unsupported
+from gradmend.compiler.frontend import origins
+from gradmend.compiler.frontend.holding import may_hold
+from gradmend.compiler.frontend.library import asarray, lookup
+from gradmend.compiler.frontend.surface import Surface
+from gradmend.compiler.frontend.tracing import (
+    builtin_calls,
+    draws,
+    external,
+    list_methods,
+    objects,
+    pools,
+    prelude,
+    tables,
+)
+from gradmend.compiler.frontend.tracing.arrays import StagedArray
+from gradmend.compiler.frontend.tracing.builder import builder
+from gradmend.compiler.frontend.tracing.cells import pair, storages_in
+from gradmend.compiler.frontend.tracing.chains import Chain
+from gradmend.compiler.frontend.tracing.choices import Callee
+from gradmend.compiler.frontend.tracing.effects import generator_behind
+from gradmend.compiler.frontend.tracing.facts import CannotRoll
+from gradmend.compiler.frontend.tracing.functions import Closure
+from gradmend.compiler.frontend.tracing.iteration import Lazy
+from gradmend.compiler.frontend.tracing.lists import Listed
+from gradmend.compiler.frontend.tracing.objects import Shape, adopted, born, holds_traced, is_followed, real
+from gradmend.compiler.frontend.tracing.ragged import Ragged
+from gradmend.compiler.frontend.tracing.rolled import SHORT
+from gradmend.compiler.frontend.tracing.truth import truth_of
+from gradmend.compiler.frontend.tracing.values import OneOf, present, settled
+
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
+
+# Their functions give the same for the same arguments and change nothing else, so they can run while tracing.
+_PURE_PACKAGES = {"numpy", "scipy", "math", "cmath", "builtins", "itertools", "_operator", "fractions", "statistics"}
+_IMPURE = {
+    *("open", "input", "print", "exec", "eval", "next", "iter", "id", "hash", "delattr", "globals", "locals", "vars"),
+    *("breakpoint", "rvs", "save", "savez", "savetxt", "load", "loadtxt", "genfromtxt", "fromfile", "tofile"),
+    *("seterr", "set_printoptions", "nditer"),
+}
+_PLAIN_DATA = (int, float, complex, str, type(None), type, range, slice, np.ndarray, np.generic, np.dtype)
+_READING_METHODS = {"get", "items", "keys", "values", "copy", "index", "count", "union", "intersection", "difference"}
+# Made by the library even from plain sizes, so that no memory is spent on them while tracing.
+_BLANKS = {np.zeros, np.ones, np.empty, np.full}
+_JOINERS = (np.concatenate, np.hstack, np.vstack)
+_ARRAY_MAKERS = {"array", "zeros", "ones", "empty", "full", "zeros_like", "ones_like", "empty_like", "full_like"}
+
+
+def call(function: Any, args: Arguments, kwargs: Keywords) -> Any:
+    b = builder()
+    if isinstance(function, Closure):
+        return function(*args, **kwargs)
+    if isinstance(function, OneOf):
+        function = Callee([(truth_of(function.equals(word)), word) for word in function.words])
+    if isinstance(function, Callee):
+        return function.call(args, kwargs)
+    if isinstance(function, functools.partial):
+        return call(function.func, (*function.args, *args), function.keywords | kwargs)
+    rule = (
+        builtin_calls.RULES.get(function) if isinstance(function, (type, BuiltinFunctionType, FunctionType)) else None
+    )
+    if rule is not None and (result := rule(*args, **kwargs)) is not NotImplemented:
+        return result
+    receiver = origins.receiver_of(function)
+    if isinstance(receiver, Chain):
+        return function(*args, **kwargs)
+    if isinstance(receiver, Listed):
+        return list_methods.call(receiver, function.__name__, args, kwargs)
+    if isinstance(receiver, (Surface, Shape)):
+        return _array_method(function, receiver, args, kwargs)
+    if (implementation := lookup(function)) is not None:
+        result = _translated(function, implementation, args, kwargs)
+        result = _foreign(function, receiver, args, kwargs) if result is NotImplemented else result
+        b.has_arrays_of_no_axes |= origins.name_of(function) in _ARRAY_MAKERS and getattr(result, "shape", None) == ()
+        return result
+    if isinstance(function, MethodType) and (is_followed(function.__func__) or _is_op(function.__func__)):
+        return call(function.__func__, (receiver, *args), kwargs)
+    if _is_op(function):
+        b.packages.add(origins.package_of(function.__wrapped__))
+        return call(function.__wrapped__, args, kwargs)
+    if isinstance(function, FunctionType) and is_followed(function):
+        return Closure.of(function)(*args, **kwargs)
+    return _foreign(function, receiver, args, kwargs)
+
+
+def _is_op(function: Any) -> bool:
+    return isinstance(function, FunctionType) and function.__dict__.get("_differentiable") is function
+
+
+class _LongList:
+    """Hides that it is a list, so that the library takes it whole and not item by item."""
+
+    def __init__(self, items: Listed) -> None:
+        self._as_array, self._items = items._as_array, items
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._items[key]
+
+
+def _for_library(value: Any) -> Any:
+    value = present(value)
+    if isinstance(value, Lazy) or hasattr(value, "feed"):
+        value = builder().call(list, value)
+    if isinstance(value, Listed) and value.is_staged:
+        return value if isinstance(value.length, int) and value.length <= SHORT else _LongList(value)
+    if isinstance(value, Listed) or type(value) is tuple:
+        return (list if isinstance(value, list) else tuple)(map(_for_library, value))
+    return objects.up_to_date(value)
+
+
+def _by_library(implementation: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+    given = _for_library(args)
+    return _taken(implementation(*given, **{name: _for_library(value) for name, value in kwargs.items()}))
+
+
+def _array_method(method: Any, receiver: Any, args: Arguments, kwargs: Keywords) -> Any:
+    name = origins.name_of(method)
+    if name == "tolist" and isinstance(receiver, StagedArray) and receiver.shape and receiver._known() is None:
+        return list_methods.nested_list(receiver)
+    result = _by_library(method, args, kwargs)
+    if name == "copy" and not args and not kwargs and isinstance(result, StagedArray):
+        result.storage.is_in_order = True
+    return result
+
+
+def _taken(result: Any) -> Any:
+    if type(result) is list:
+        return Listed(map(_taken, result))
+    return tuple(map(_taken, result)) if type(result) is tuple else settled(result)
+
+
+def _translated(function: Any, implementation: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+    b = builder()
+    if any(function is each for each in _JOINERS) and args and isinstance(getattr(args[0], "item", None), Ragged):
+        return b.call(prelude.joined, function, args[0], *args[1:], **kwargs)
+    is_frameworks = origins.framework_of(function) is not None
+    if not (is_frameworks or holds_traced((args, kwargs)) or any(function is each for each in _BLANKS)):
+        return NotImplemented
+    try:
+        result = _by_library(implementation, args, kwargs)
+    except Unsupported as reason:
+        if is_frameworks and len(b.regions) == 1 and not isinstance(reason, CannotRoll):
+            return NotImplemented
+        try:
+            real((args, kwargs))
+        except NeedsValue:
+            raise reason from None
+        return NotImplemented
+    # An object such as an interpolator has a state of its own, and a framework has settings.
+    is_object = not isinstance(function, (FunctionType, BuiltinFunctionType, MethodType, type, np.ufunc, type(np.sum)))
+    b.guards.is_repeatable &= not is_object and not (is_frameworks and not holds_traced((args, kwargs, result)))
+    if any(function is each for each in _BLANKS) and isinstance(result, StagedArray):
+        result.storage.is_in_order = not {"F", "f"} & {each for each in (*args, *kwargs.values()) if type(each) is str}
+    if function is np.einsum and len(sources := list(storages_in(args))) == 1:
+        # NumPy may give a view.
+        pair(result, sources)
+    if b.catching and origins.package_of(function) == math.__name__ and isinstance(result, Surface):
+        b.require(abs(result) < math.inf, OverflowError, "math range error", assumed=True)
+    return result
+
+
+def _foreign(function: Any, receiver: Any, args: Arguments, kwargs: Keywords) -> Any:
+    name = origins.name_of(function)
+    if isinstance(function, type) and not origins.framework_of(function) and _is_users_class(function):
+        return _constructed(function, args, kwargs)
+    if origins.module_of(function).startswith("gradmend.compiler."):
+        return _by_library(function, args, kwargs)
+    if (framework := origins.framework_of(function)) is not None:
+        return external.call(function, framework, args, kwargs)
+    if (result := objects.by_method("__call__", function, *args, **kwargs)) is not NotImplemented:
+        return result
+    if isinstance(receiver, (np.ndarray, np.generic)) and holds_traced((args, kwargs)):
+        return _by_library(getattr(asarray(receiver), name), args, kwargs)
+    if isinstance(receiver, (dict, set, list)):
+        return _container_method(function, receiver, args, kwargs)
+    if isinstance(receiver, tuple) and name in ("_replace", "_asdict"):
+        return function(*args, **kwargs)
+    return _for_real(function, receiver, args, kwargs)
+
+
+def _is_users_class(kind: type) -> bool:
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return True
+    return dataclasses.is_dataclass(kind) or any(is_followed(each) for each in vars(kind).values() if callable(each))
+
+
+def _constructed(kind: Any, args: Arguments, kwargs: Keywords) -> Any:
+    if issubclass(kind, tuple):
+        return kind(*args, **kwargs)
+    if kind.__new__ is not object.__new__ or type(kind).__call__ is not type.__call__:
+        raise Unsupported(f"objects of class {kind.__name__} cannot be made while compiling")
+    objects.watched(getattr, kind, "__init__")
+    made = objects.born_with_attributes(object.__new__(kind))
+    if hasattr(kind, "__dataclass_fields__") and kind.__init__.__code__.co_filename.startswith("<"):
+        _fill_fields(made, inspect.signature(kind).bind(*args, **kwargs).arguments)
+    elif kind.__init__ is not object.__init__:
+        call(kind.__init__, (made, *args), kwargs)
+    return pools.admit(made)
+
+
+def _fill_fields(made: Any, given: Keywords) -> None:
+    """What a dataclass's generated `__init__` does."""
+    put = objects.put_attribute if made.__dataclass_params__.frozen else objects.set_attribute
+    for field in dataclasses.fields(made):
+        if field.name in given or field.default is not dataclasses.MISSING:
+            put(made, field.name, given.pop(field.name, field.default))
+        elif field.default_factory is not dataclasses.MISSING:
+            put(made, field.name, call(field.default_factory, (), {}))
+    if hasattr(made, "__post_init__"):
+        call(made.__post_init__, (), given)
+
+
+def _container_method(method: Any, receiver: Any, args: Arguments, kwargs: Keywords) -> Any:
+    name = method.__name__
+    if args:
+        tables.before_use(receiver, args[0], may_add=name not in _READING_METHODS)
+    updates = isinstance(receiver, dict) and name == "update"
+    args = tuple(map(objects.up_to_date, args)) if updates else (*real(args[:1]), *args[1:])
+    with nullcontext(objects.up_to_date(receiver)) if name in _READING_METHODS else objects.changing(receiver):
+        result = method(*args, **kwargs)
+    if name in ("values", "items") and id(receiver) in builder().attributes:
+        builder().dict_views[id(result)] = (result, receiver)
+    return (Listed(result) if isinstance(receiver, list) else born(result)) if name == "copy" else settled(result)
+
+
+def _for_real(function: Any, receiver: Any, args: Arguments, kwargs: Keywords) -> Any:
+    b, name, traced = builder(), origins.name_of(function), (*args, *kwargs.values())
+    try:
+        args, kwargs = real(args), {key: real(value) for key, value in kwargs.items()}
+    except NeedsValue as needed:
+        needed.reason = f"`{name}` needs real values"
+        raise
+    generator = generator_behind(function)
+    if generator is None and origins.module_of(function).startswith("numpy.random") and receiver is None:
+        if name in ("default_rng", "RandomState") and args and isinstance(args[0], (int, np.integer)):
+            return born(function(*args, **kwargs))
+        generator = sys.modules["numpy.random"].mtrand._rand if name == "seed" else None
+    if generator is not None:
+        b.note_effect()
+        return adopted(draws.drawn(generator, lambda: function(*args, **kwargs)))
+    if origins.package_of(function) not in _PURE_PACKAGES or name in _IMPURE or "random" in origins.module_of(function):
+        raise Unsupported(f"`{name}` may have effects that compiled code would not repeat")
+    given = trees.leaves((receiver, args, kwargs))
+    b.guards.is_repeatable &= all(isinstance(leaf, _PLAIN_DATA) for leaf in given) and hasattr(function, "__name__")
+    if isinstance(receiver, np.ndarray):
+        function = getattr(real(receiver), name)
+    if any(callable(each) and not isinstance(each, type) and is_followed(each) for each in (*args, *kwargs.values())):
+        raise Unsupported(f"`{name}` calls back into the function's own code")
+    with np.errstate(all="ignore"):
+        result = function(*args, **kwargs)
+    for original, copy in zip(traced, (*args, *kwargs.values()), strict=True):
+        # What keeps the copy that it was given would miss later writes to the array itself.
+        if holds_traced(original) and any(may_hold(result, a) for a in trees.leaves(copy) if type(a) is np.ndarray):
+            for storage in storages_in(original):
+                storage.is_lent = True
+    if hasattr(type(result), "__next__"):
+        born(result)
+    return adopted(result, (receiver, *args, *kwargs.values()))

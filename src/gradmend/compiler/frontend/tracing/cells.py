@@ -1,0 +1,73 @@
+"""The buffers through which one variable leaves a branch or goes round a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gradmend.compiler.frontend.library import Complex
+from gradmend.compiler.frontend.tracing.arrays import StagedArray
+from gradmend.compiler.frontend.tracing.builder import WIDEST, builder
+from gradmend.compiler.frontend.tracing.facts import POOLED, VARYING
+from gradmend.compiler.frontend.tracing.frames import InMemory
+from gradmend.compiler.frontend.tracing.layouts import Layout, Mismatch, fits, layout_of
+from gradmend.compiler.frontend.tracing.storage import Storage
+from gradmend.compiler.frontend.tracing.values import NOTHING, Maybe, Widened
+from gradmend.compiler.ir.graph import Value
+from gradmend.compiler.ir.sizes import values_in
+
+
+class Cell(InMemory):
+    def __init__(self, layout: Layout, initial: Any = NOTHING) -> None:
+        """Allocates in the present region."""
+        b = builder()
+        layout = layout.bounded(lambda value: b.is_visible(value, b.region))
+        self.layout, self.home = layout, b.region
+        self.buffers: list[Value] = []
+        for (shape, kind), part in zip(layout.slots(), layout.spread(initial), strict=True):
+            if not all(b.is_visible(value, b.region) for dim in shape for value in values_in(dim)):
+                raise Mismatch("the size of an array depends on the data or the iteration")
+            self.buffers.append(b.alloc(b.constant(np.zeros((), WIDEST[kind])) if part is None else part.read(), shape))
+
+    def accepts(self, value: Any) -> bool:
+        try:
+            return value is not NOTHING and fits(layout_of(value), self.layout)
+        except Mismatch:
+            return False
+
+    def store(self, value: Any) -> None:
+        self.layout.store_in(self.buffers, value)
+
+    def load(self) -> Any:
+        return self.layout.load_from(self.buffers)
+
+
+def storages_in(value: Any) -> Iterator[Storage]:
+    """All that could be changed in place through `value`."""
+    if isinstance(value, StagedArray):
+        yield from [value.storage] if value.shape else []
+    elif isinstance(value, np.ndarray):
+        yield from storages_in(builder().lift(value))
+    elif isinstance(value, (Complex, tuple)):
+        for part in value if isinstance(value, tuple) else value.parts:
+            yield from storages_in(part)
+    elif isinstance(value, (Maybe, Widened)):
+        yield from storages_in(value.value if isinstance(value, Maybe) else value.array)
+    elif isinstance(value, list) and hasattr(value, "storages"):
+        yield from value.storages()
+    elif (fields := builder().attributes.get(id(value))) is not None and _may_be_copied():
+        yield from storages_in(fields.values())
+
+
+def _may_be_copied() -> bool:
+    facts = builder().facts
+    return bool(facts.get(VARYING)) and not facts.get(POOLED)
+
+
+def pair(copy: Any, originals: list[Storage]) -> None:
+    """Note that in Python `copy` would be one of the `originals` itself."""
+    for storage in storages_in(copy):
+        for original in originals:
+            storage.pair_with(original)

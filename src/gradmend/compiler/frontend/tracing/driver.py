@@ -1,0 +1,264 @@
+"""Traces a function again and again, until a pass learns nothing new."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gradmend import frameworks
+from gradmend.compiler import trees
+from gradmend.compiler.errors import NeedsValue, Unsupported
+from gradmend.compiler.frontend import origins
+from gradmend.compiler.frontend.library import asarray
+from gradmend.compiler.frontend.surface import Surface
+from gradmend.compiler.frontend.tracing import chains, loops, pools
+from gradmend.compiler.frontend.tracing.allowance import Allowance
+from gradmend.compiler.frontend.tracing.arrays import StagedArray
+from gradmend.compiler.frontend.tracing.builder import Builder, TooLong
+from gradmend.compiler.frontend.tracing.calls import call
+from gradmend.compiler.frontend.tracing.effects import Effects
+from gradmend.compiler.frontend.tracing.facts import SHORT_ONES_UNROLLED, UNROLLED, VARYING, CannotRoll, Facts, Restart
+from gradmend.compiler.frontend.tracing.guards import Guards
+from gradmend.compiler.frontend.tracing.inputs import Inputs, float_dtype_of, is_array
+from gradmend.compiler.frontend.tracing.lists import Listed
+from gradmend.compiler.frontend.tracing.objects import up_to_date
+from gradmend.compiler.frontend.tracing.regions import Construct
+from gradmend.compiler.frontend.tracing.rolled import SHORT
+from gradmend.compiler.frontend.tracing.scouting import Scouting
+from gradmend.compiler.frontend.tracing.values import present, settled
+from gradmend.compiler.ir import sizes
+from gradmend.compiler.ir.graph import Graph, Value, free_values
+from gradmend.compiler.ir.sizes import Sym
+from gradmend.compiler.ir.text import seal
+from gradmend.compiler.transforms.selections import spread_selections
+from gradmend.compiler.transforms.simplify import simplify
+
+_MOST_PASSES = 400
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where a result stands in what the function returned."""
+
+    dtype: np.dtype[Any]
+
+
+@dataclass
+class Captured:
+    graph: Graph
+    # The tensor or NumPy array behind each input.
+    sources: list[Any]
+    # For each of the graph's sizes: which input has it, on which axis.
+    extents: list[tuple[int, int]]
+    structure: Any
+    effects: Effects
+    # The frameworks whose own functions the graph calls.
+    frameworks: set[str]
+    # A check stands in for an `except` clause, or guards a guess at a length, so Python must be able to take over.
+    needs_fallback: bool
+    guards: Guards
+
+
+@dataclass
+class Request:
+    function: Callable[..., Any]
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    float_dtype: np.dtype[Any]
+    # For each array among the arguments' leaves, the axes to keep symbolic.
+    symbolic: Sequence[Collection[int]] = ()
+    is_staging: Callable[[], bool] = lambda: False
+    # NumPy arrays among the arguments are constants of the graph, so that Python can branch on them.
+    folds_arrays: bool = False
+    allowance: Allowance = field(default_factory=Allowance)
+
+
+def capture(request: Request, facts: Facts) -> Captured:
+    """Raises `Unsupported`, with the user's line, where the function cannot be made a graph."""
+    # What was learnt at other sizes, such as to unroll a loop, may be what is in the way.
+    may_pass = has_old_facts = bool(facts.known)
+    while True:
+        try:
+            return _settled_capture(request, facts)
+        except Unsupported as failure:
+            failure.may_pass = may_pass = may_pass or failure.may_pass
+            if has_old_facts or not facts.turn_to_next_resort():
+                raise
+
+
+def _settled_capture(request: Request, facts: Facts) -> Captured:
+    first_failure: Unsupported | None = None
+    scouting = Scouting()
+    for _ in range(_MOST_PASSES):
+        request.allowance.require_some_left()
+        builder = Builder(facts, Effects(), request.float_dtype)
+        builder.detours, facts.is_news = dict(scouting.detours), False
+        try:
+            with builder.running():
+                captured = _trace(builder, request)
+            if not facts.is_news and not builder.detours:
+                simplify(captured.graph)
+                if spread_selections(captured.graph.body):
+                    simplify(captured.graph)
+                _drop_unread_variables(captured, request)
+                seal(captured.graph)
+                return captured
+        except Restart:
+            pass
+        except Exception as error:
+            if not facts.is_news and not scouting.goes_round(error, builder.regions) and not builder.detours:
+                failure = _as_failure(error, builder)
+                first_failure = first_failure or failure
+                if not _unroll_something(error, builder):
+                    request.allowance.charge(builder)
+                    builder.effects.undo()
+                    raise _explained(first_failure, error, builder) from error
+        except BaseException:
+            builder.effects.undo()
+            raise
+        request.allowance.charge(builder)
+        if scouting.detours == builder.detours:
+            scouting.end(has_learnt=facts.is_news)
+        builder.effects.undo()
+    raise first_failure or Unsupported("the types of the function's variables do not settle")
+
+
+def _drop_unread_variables(captured: Captured, request: Request) -> None:
+    """A weight that `get_weights()` lists and nothing uses must get no gradient, rather than zeros."""
+    graph, sources = captured.graph, captured.sources
+    arguments = set(map(id, trees.leaves((tuple(request.args), dict(request.kwargs)))))
+    read = {*free_values(graph.body), *graph.outputs, *(graph.inputs[which] for which, _ in captured.extents)}
+    kept = [n for n, value in enumerate(graph.inputs) if value in read or id(sources[n]) in arguments]
+    if any(frameworks.owner(sources[n]) for n in kept):
+        graph.inputs, captured.sources = [graph.inputs[n] for n in kept], [sources[n] for n in kept]
+        captured.extents = [(kept.index(which), axis) for which, axis in captured.extents]
+
+
+def _as_failure(error: Exception, builder: Builder) -> Unsupported:
+    if isinstance(error, Unsupported):
+        failure = Unsupported(error.reason, error.site or builder.site)
+    else:
+        failure = Unsupported(f"tracing met {type(error).__name__}: {error}", builder.site)
+    failure.may_pass = type(error) not in (Unsupported, TooLong)
+    return failure
+
+
+def _explained(first: Unsupported, last: Exception, builder: Builder) -> Unsupported:
+    """The first failure is the cause. If unrolling would have got past it, say which loop was too long for that."""
+    if not isinstance(last, (CannotRoll, TooLong)):
+        return _as_failure(last, builder)
+    open_loops = [region.construct for region in builder.regions if region.construct.is_loop]
+    if isinstance(last, TooLong) and first.reason != last.reason:
+        first.reason += f" (and {last})"
+    elif open_loops and open_loops[-1].count is not None and (count := sizes.pinned(open_loops[-1].count)):
+        limit = f"has {count} iterations, and at most {loops.MOST_UNROLLED} are unrolled"
+        first.reason += f" (the loop at {open_loops[-1].site} {limit})"
+    return first
+
+
+def _unroll_something(error: Exception, builder: Builder) -> bool:
+    """Note a loop to unroll in the next pass, if that might get past `error`."""
+    facts = builder.facts
+    if isinstance(error, Unsupported) and not isinstance(error, (CannotRoll, NeedsValue)):
+        return False
+    open_loops = [region.construct for region in reversed(builder.regions) if region.construct.is_loop]
+    if isinstance(error, NeedsValue):
+        open_loops = [loop for loop in open_loops if loop.index in error.values]
+    elif not isinstance(error, CannotRoll):
+        open_loops = []
+    loop = next(filter(_can_unroll, open_loops), None)
+    if loop is not None and not facts.get(UNROLLED, loop.key):
+        facts.learn(UNROLLED, loop.key)
+    elif builder.has_short_loops and not facts.get(SHORT_ONES_UNROLLED):
+        facts.learn(SHORT_ONES_UNROLLED)
+    return facts.is_news
+
+
+def _can_unroll(loop: Construct) -> bool:
+    count = SHORT if loop.count is None else sizes.pinned(loop.count)
+    return count is not None and count <= loops.MOST_UNROLLED
+
+
+def _trace(builder: Builder, request: Request) -> Captured:
+    inputs = builder.inputs = Inputs(builder)
+    builder.caller, builder.is_staging = call, request.is_staging
+    builder.packages.add(origins.package_of(request.function))
+    symbolic = iter(request.symbolic)
+
+    def take(leaf: Any) -> Any:
+        if not is_array(leaf):
+            return leaf
+        axes = next(symbolic, ())
+        if request.folds_arrays and isinstance(leaf, np.ndarray):
+            return settled(asarray(leaf)._copied())
+        return inputs.take(leaf, axes, is_argument=not frameworks.is_keras_variable(leaf))
+
+    args, kwargs = trees.mapped(take, (tuple(request.args), dict(request.kwargs)))
+    with builder.within("arguments"):
+        args, kwargs = _owned(args), {name: _owned(value) for name, value in kwargs.items()}
+    outputs: list[Value] = []
+    pools.open_pools()
+    chains.open_stores()
+    structure = _with_outputs(call(request.function, args, kwargs), outputs)
+    for finish in builder.region.construct.afterwards:
+        finish()
+    taken = list(inputs.taken.values())
+    varies = bool(builder.facts.get(VARYING))
+    # In a staged graph the next attempt takes NumPy arguments as constants, which may settle the shape.
+    may_fold = any(isinstance(each.source, np.ndarray) for each in taken) and request.is_staging()
+    if (varies or may_fold) and any(inputs.portable(size) is None for output in outputs for size in output.shape):
+        raise NeedsValue("the shape of a result depends on the data")
+    inputs.release_sizes()
+    constant = {each.value for each in taken if isinstance(each.source, np.ndarray) or each.value.kind != "float"}
+    graph = Graph(list(inputs.sizes), [each.value for each in taken], builder.region.block, outputs, constant)
+    sources = [each.source for each in taken]
+    extents = list(inputs.sizes.values())
+    effects, guards = builder.effects, builder.guards
+    guards.is_repeatable &= not (effects or builder.frameworks or request.folds_arrays)
+    needs_fallback = builder.has_caught or varies
+    return Captured(graph, sources, extents, structure, effects, builder.frameworks, needs_fallback, guards)
+
+
+def _owned(argument: Any) -> Any:
+    """Arguments are never modified, so the function gets lists of its own."""
+    if type(argument) in (list, tuple):
+        return (Listed if type(argument) is list else tuple)(map(_owned, argument))
+    return argument
+
+
+def _with_outputs(result: Any, outputs: list[Value]) -> Any:
+    result = settled(present(result))
+    if isinstance(result, Listed):
+        is_stacked = result.is_staged and (sizes.pinned(result.length) or 1 + loops.MOST_UNROLLED) > loops.MOST_UNROLLED
+        if not is_stacked:
+            return [_with_outputs(item, outputs) for item in result]
+        result = asarray(result)
+    if isinstance(result, dict):
+        return {key: _with_outputs(item, outputs) for key, item in up_to_date(result).items()}
+    if isinstance(result, (tuple, list)):
+        items = [_with_outputs(item, outputs) for item in result]
+        return items if isinstance(result, list) else getattr(result, "_make", tuple)(items)
+    if result is None or isinstance(result, str):
+        return result
+    if not isinstance(result, (Surface, Sym, int, float, np.ndarray, np.generic)):
+        raise Unsupported(f"the function returns a {type(result).__name__}")
+    array = asarray(result)
+    if not isinstance(array, StagedArray):
+        raise Unsupported("the function returns complex numbers")
+    outputs.append(array.read())
+    return Output(array.dtype)
+
+
+def capture_graph(function: Callable[..., Any], *args: Any, batch: bool = True) -> tuple[Graph, list[Any], list[int]]:
+    """The graph of a function of NumPy arrays, with its inputs and sizes. Every float input gets a gradient."""
+    arrays = list(filter(is_array, trees.leaves(args)))
+    first = arrays[0].shape[:1] if arrays and batch else None
+    symbolic = [(0,) if first and array.shape[:1] == first else () for array in arrays]
+    request = Request(function, args, {}, float_dtype_of(arrays) or np.dtype(np.float64), symbolic)
+    captured = capture(request, Facts())
+    captured.graph.constant = {value for value in captured.graph.inputs if value.kind != "float"}
+    captured.graph.text = None
+    return captured.graph, captured.sources, [captured.sources[which].shape[axis] for which, axis in captured.extents]

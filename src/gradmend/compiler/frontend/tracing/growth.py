@@ -1,0 +1,144 @@
+"""An array that a loop only appends to, with `np.append` or `np.concatenate`, becomes a stack of its pieces."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from typing import TYPE_CHECKING, Any
+
+from gradmend.compiler.frontend.tracing.arrays import StagedArray
+from gradmend.compiler.frontend.tracing.builder import builder
+from gradmend.compiler.frontend.tracing.facts import CannotRoll
+from gradmend.compiler.frontend.tracing.frames import value_of
+from gradmend.compiler.frontend.tracing.rows import blank
+from gradmend.compiler.ir.graph import Kind, Span, Value, whole
+from gradmend.compiler.ir.sizes import Dim, Shape, values_in
+
+if TYPE_CHECKING:
+    from gradmend.compiler.frontend.tracing.carried import Carried
+
+_UNEVEN = "an array does not grow by the same amount in every iteration"
+
+
+def origin(value: Value) -> Value:
+    """The earliest value that is certain to equal `value`."""
+    b, found = builder(), value
+    while (op := b.definitions.get(value)) is not None:
+        is_whole_load = op.name == "load" and op.params["index"] == whole(op.operands[0].shape)
+        is_plain_copy = op.name == "alloc" and value not in b.changed_buffers and op.operands[0].shape == value.shape
+        if not (is_whole_load or is_plain_copy or op.name == "reshape"):
+            break
+        value = op.operands[0]
+        found = value if value.shape == found.shape and not value.is_buffer else found
+    return found
+
+
+def _appended(start: Any, end: Any) -> tuple[int, Value] | None:
+    """The axis and the piece, if `end` is `start` with something joined on."""
+    if not (isinstance(start, StagedArray) and isinstance(end, StagedArray) and start.shape):
+        return None
+    return appended_to({origin(start.read())}, end)
+
+
+def appended_to(heads: Container[Value], end: StagedArray) -> tuple[int, Value] | None:
+    b, value = builder(), origin(end.read())
+    pieces: list[Value] = []
+    axes = set()
+    while value not in heads:
+        op = b.definitions.get(value)
+        if op is None or op.name != "concatenate":
+            return None
+        pieces[:0] = op.operands[1:]
+        axes.add(op.params["axis"])
+        value = origin(op.operands[0])
+    if len(axes) != 1:
+        return None
+    (axis,) = axes
+    return axis, b.emit("concatenate", *pieces, axis=axis) if len(pieces) > 1 else pieces[0]
+
+
+def noticed(variable: Carried, start: Any, end: Any) -> bool:
+    """Whether the variable grows evenly. If so, the next pass will know."""
+    b, loop, found = builder(), variable.loop, _appended(start, end)
+    if found is None:
+        return False
+    axis, piece = found
+    size = b.inputs.portable(piece.shape[axis])
+    if size is None or loop.count is None or loop.can_stop or b.facts.times_learnt(*variable.key("grows")) > 2:
+        if b.facts.lets_lengths_vary():
+            return False
+        raise CannotRoll(_UNEVEN, loop.construct.site)
+    b.facts.learn(*variable.key("grows"), value=(axis, size))
+    began_empty = (variable.frame, variable.name) in loop.none_before_peeling and loop.peeled == 1
+    if began_empty and start.shape == piece.shape and b.facts.get(*variable.key("from none")) is None:
+        b.facts.learn(*variable.key("from none"))
+    raise b.facts.restart_with(*variable.key("grows"), value=(axis, size))
+
+
+def begun(variable: Carried, first: Any) -> Any:
+    b = builder()
+    noted = b.facts.get(*variable.key("grows"))
+    if noted is None or not isinstance(first, StagedArray) or noted[0] >= len(first.shape):
+        return None
+    axis, size = noted[0], b.inputs.restored(noted[1])
+    if size is None or variable.loop.count is None or variable.loop.can_stop:
+        return None
+    grown = Growth(variable, axis)
+    with b.back_in(variable.loop.outer):
+        grown.head = first.read()
+    grown.allocate((*first.shape[:axis], size, *first.shape[axis + 1 :]), first)
+    grown.resume()
+    return grown
+
+
+class Growth:
+    """The way of such a variable. Without a `head`, it is None until the first iteration makes it one piece."""
+
+    entry: Any
+
+    def __init__(self, variable: Carried, axis: int) -> None:
+        self.variable, self.loop, self.axis = variable, variable.loop, axis
+        self.head: Value | None = None
+
+    def allocate(self, shape: Shape, like: StagedArray) -> None:
+        b = builder()
+        assert self.loop.count is not None
+        if not all(b.is_visible(value, self.loop.outer) for dim in shape for value in values_in(dim)):
+            raise CannotRoll(_UNEVEN, self.loop.construct.site)
+        self.dtype = like.dtype
+        self.kind: Kind = like.kind
+        with b.back_in(self.loop.outer):
+            self.stack = blank((self.loop.count, *shape), like.kind)
+
+    def start_from(self, piece: Any) -> None:
+        if not isinstance(piece, StagedArray) or self.axis >= len(piece.shape):
+            raise CannotRoll(_UNEVEN, self.loop.construct.site)
+        self.allocate(piece.shape, piece)
+        self.stack.leading(self.loop.index)._assign(piece)
+        piece.storage.is_lent = True
+
+    def resume(self) -> None:
+        """The ops that this emits are dropped again, unless the body reads what it has gathered so far."""
+        self.entry = self._joined(self.loop.index)
+        self.entry.storage.is_lent = True
+
+    def _joined(self, count: Dim) -> StagedArray:
+        b, axis, shape = builder(), self.axis, self.stack.shape[1:]
+        rows = self.stack.leading(Span(0, 1, count)).read()
+        order = (*range(1, axis + 1), 0, *range(axis + 1, len(shape) + 1))
+        value = b.reshaped(b.transposed(rows, order), (*shape[:axis], count * shape[axis], *shape[axis + 1 :]))
+        joined = b.from_value(value if self.head is None else b.emit("concatenate", self.head, value, axis=axis))
+        joined.dtype = self.dtype
+        return joined
+
+    def close(self, end: Any) -> None:
+        end = value_of(end)
+        found = _appended(self.entry, end)
+        if found is None or end.dtype != self.dtype:
+            raise CannotRoll(_UNEVEN, self.loop.construct.site)
+        if (found[0], found[1].shape) != (self.axis, self.stack.shape[1:]):
+            noticed(self.variable, self.entry, end)
+        self.stack.leading(self.loop.index)._assign(builder().from_value(found[1]))
+
+    def after(self) -> Any:
+        assert self.loop.count is not None
+        return self._joined(self.loop.count)

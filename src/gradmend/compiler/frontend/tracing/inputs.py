@@ -1,0 +1,118 @@
+"""The tensors that a function meets, as the inputs of its graph, and the sizes that stay symbolic."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gradmend import frameworks
+from gradmend.compiler.backend import Spec, backend_for
+from gradmend.compiler.errors import Unsupported
+from gradmend.compiler.frontend.tracing.arrays import StagedArray
+from gradmend.compiler.frontend.tracing.builder import Builder
+from gradmend.compiler.ir.graph import Value
+from gradmend.compiler.ir.ops.structural import kind_of
+from gradmend.compiler.ir.sizes import Dim, linear_in, substitute, symbol, values_in
+
+# Facts outlive the pass that learnt them, so they speak of the nth symbolic size through these.
+_STAND_INS = [Value((), "int") for _ in range(32)]
+
+
+@dataclass
+class Input:
+    source: Any
+    spec: Spec
+    value: Value
+    array: StagedArray
+
+
+def spec_of(tensor: Any) -> Spec:
+    framework = frameworks.owner(tensor)
+    if framework is None:
+        return Spec(tensor.shape, tensor.dtype)
+    return backend_for(framework).spec(tensor)
+
+
+def is_array(leaf: Any) -> bool:
+    if isinstance(leaf, np.ndarray):
+        return type(leaf) is np.ndarray and leaf.dtype.kind in "biuf"
+    return not isinstance(leaf, (int, float, str, type(None))) and frameworks.owner(leaf) is not None
+
+
+def widest_float(*groups: Sequence[Any]) -> Any:
+    """The array with the widest float type, in the first group that has floats. None if none has."""
+    for group in groups:
+        if floats := [each for each in group if spec_of(each).dtype.kind == "f"]:
+            return max(floats, key=lambda each: spec_of(each).dtype.itemsize)
+    return None
+
+
+def float_dtype_of(arrays: Sequence[Any]) -> np.dtype[Any] | None:
+    """The widest float type among the tensors, or else among the NumPy arrays."""
+    tensors = [each for each in arrays if not isinstance(each, np.ndarray)]
+    widest = widest_float(tensors, arrays)
+    return None if widest is None else spec_of(widest).dtype
+
+
+class Inputs:
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.taken: dict[int, Input] = {}
+        # Each symbolic size, with the input and the axis to read it from.
+        self.sizes: dict[Value, tuple[int, int]] = {}
+        self._by_extent: dict[int, Value] = {}
+
+    def take(self, tensor: Any, symbolic: Collection[int] = (), is_argument: bool = False) -> StagedArray:
+        """`symbolic` names the axes whose size, though known now, should stay out of the generated code."""
+        if id(tensor) in self.taken:
+            return self.taken[id(tensor)].array
+        if not is_argument and frameworks.owner(tensor) is None:
+            raise Unsupported(f"a {type(tensor).__name__} cannot be used as an array")
+        spec = spec_of(tensor)
+        if spec.dtype.kind not in "biuf" or spec.dtype == np.uint64:
+            raise Unsupported(f"tensors of type {spec.dtype} are not compiled")
+        shape = tuple(self._dim(size, axis, axis in symbolic) for axis, size in enumerate(spec.shape))
+        value = Value(shape, kind_of(spec.dtype))
+        with self.builder.back_in(self.builder.regions[0]):
+            array = self.builder.from_value(value)
+        array.dtype = spec.dtype if value.kind == "int" else array.dtype
+        array.is_boxed = value.kind == "float" and not shape
+        array.storage.is_read_only, array.storage.given_dtype = not is_argument, spec.dtype
+        self.taken[id(tensor)] = Input(tensor, spec, value, array)
+        return array
+
+    def _dim(self, size: int | None, axis: int, symbolic: bool) -> Dim:
+        # 0 and 1 broadcast and squeeze differently from other sizes.
+        if size is not None and (not symbolic or size < 2 or size in self.builder.facts.exact_sizes):
+            return size
+        if size is None or size not in self._by_extent:
+            # Bounds that pin a known size let Python decide on it. Another size is captured anew.
+            fresh = Value((), "int", size or 0, size)
+            self.sizes[fresh] = (len(self.taken), axis)
+            if size is None:
+                return symbol(fresh)
+            self._by_extent[size] = fresh
+        return symbol(self._by_extent[size])
+
+    def note_equal(self, a: Dim, b: Dim) -> None:
+        """A size that has to equal a fixed one is no batch. Code for it would serve no other size anyway."""
+        for extent, size in self._by_extent.items():
+            if (parts := linear_in(a - b, size)) and parts[0] != 0 and all(isinstance(part, int) for part in parts):
+                raise self.builder.facts.restart_with_exact(extent)
+
+    def release_sizes(self) -> None:
+        """Generated code is shared between calls, so it must not see what this call's sizes are."""
+        for size in self.sizes:
+            size.low, size.high = 0, None
+
+    def portable(self, dim: Dim) -> Dim | None:
+        """`dim` in a form that a later pass can read, if it depends on nothing but the inputs' sizes."""
+        renamed = dict(zip(self.sizes, map(symbol, _STAND_INS), strict=False))
+        return substitute(dim, renamed) if all(value in renamed for value in values_in(dim)) else None
+
+    def restored(self, dim: Dim) -> Dim | None:
+        renamed = dict(zip(_STAND_INS, map(symbol, self.sizes), strict=False))
+        return substitute(dim, renamed) if all(value in renamed for value in values_in(dim)) else None

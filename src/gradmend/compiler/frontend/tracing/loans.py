@@ -1,0 +1,141 @@
+"""The arrays and rows that a list in buffers takes in and gives out, which Python would share with it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from gradmend.compiler.frontend.tracing.arrays import StagedArray
+from gradmend.compiler.frontend.tracing.builder import builder
+from gradmend.compiler.frontend.tracing.cells import storages_in
+from gradmend.compiler.frontend.tracing.facts import CHAINS, VIEWS, CannotRoll, Key, Unusable
+from gradmend.compiler.frontend.tracing.layouts import Number
+from gradmend.compiler.frontend.tracing.rows import Rows
+from gradmend.compiler.frontend.tracing.storage import Storage
+from gradmend.compiler.ir.sizes import Dim
+
+if TYPE_CHECKING:
+    from gradmend.compiler.frontend.tracing.lists import Listed
+
+_CHANGED = "an array that is held in a list is changed in place"
+
+
+class Loans:
+    """Items are given out as copies that cannot be changed, or as views once the code has tried to change one."""
+
+    def __init__(self, owner: Listed) -> None:
+        self.owner = owner
+        self.gives_views = bool(builder().facts.get(VIEWS, owner.key))
+        # A list that was copied from another has that one's arrays in Python.
+        self.is_original = True
+        # For a row of a list of lists: stale once it may lie elsewhere.
+        self.standing = Storage(builder(), (1,), "bool")
+        # The arrays that its rows were copied from or to follow this.
+        self._leader = Storage(builder(), (1,), "bool")
+        self._rows: list[Storage] = []
+
+    @property
+    def row_births(self) -> list[Key]:
+        """Where the lists in it were made, as far as any pass has seen."""
+        return builder().facts.row_births.setdefault(self.owner.key, [])
+
+    @property
+    def leaders(self) -> set[Storage]:
+        """Its own, and those of the lists that hold some of the same arrays."""
+        return {self._leader, *self.owner.token.leaders}
+
+    def note_birth(self, value: Any) -> None:
+        facts, births = builder().facts, self.row_births
+        if isinstance(value, (list, Unusable)) and hasattr(value, "key"):
+            births += [] if value.key in births else [value.key]
+            if not (facts.get(CHAINS) or {}).keys().isdisjoint(births):
+                facts.ask_for_chains(births)
+
+    def lend(self, at: Dim) -> Any:
+        owner = self.owner
+        assert owner.columns is not None
+        if self.gives_views and isinstance(item := owner.item, Number) and item.shape and item.dtype.kind != "c":
+            if owner.token.shares_rows or not self.is_original or item.immutable:
+                raise CannotRoll(_CHANGED)
+            view = owner.columns[0].leading(at)
+            view.dtype, view.dialect = item.dtype if view.kind == "int" else view.dtype, item.dialect
+            return view
+        parts = (column.leading(at) for column in owner.columns)
+        # A list inside a tuple or an object would be a view, and not follow its item to another place.
+        found = owner.item.gather(parts if isinstance(owner.item, (Rows, Number)) else map(StagedArray._copied, parts))
+        if isinstance(found, list) and hasattr(found, "loans"):
+            found.parent, found.token = owner, owner.token  # type: ignore[attr-defined]
+            self._rows.append(found.loans.standing)
+            return found
+        return self._lent(found)
+
+    def lend_from_copy(self, item: Any) -> Any:
+        for storage in self.owner.storages():
+            storage.is_lent |= storage is not self.owner.token
+        return self._lent(item)
+
+    def _lent(self, item: Any) -> Any:
+        for storage in storages_in(item):
+            storage.is_lent, storage.lender = True, self.owner.key if isinstance(item, StagedArray) else None
+            storage.follow(self.leaders)
+        return item
+
+    def for_update(self, item: Any) -> Any:
+        """For `items[key] += ...`: an array to change and put back. No other copy of a row can be read after that."""
+        if not (isinstance(item, StagedArray) and item.storage.is_lent) or self._leader not in item.storage.leaders:
+            return item
+        if self._may_share() or self.owner.parent is not None:
+            return item
+        fresh = item._copied()
+        self._note_change()
+        return fresh
+
+    def hold(self, value: Any) -> None:
+        """The rows are copies, so a later change to an array that was put in must not go unseen."""
+        b, token = builder(), self.owner.token
+        self.note_birth(value)
+        for storage in storages_in(value):
+            loops = [region for region in b.regions_inside(storage.home) if region.construct.is_loop]
+            if any(each in loop.written for loop in loops for each in (storage, *storage.twins)):
+                raise CannotRoll(_CHANGED)
+            token.shares_rows |= bool(loops) or storage.is_lent or storage.is_read_only or bool(storage.twins)
+            token.shares_rows |= storage.written_with is not None
+            if token.shares_rows and (self.gives_views or self._changes_in_a_loop()):
+                raise CannotRoll(_CHANGED)
+            token.follow(storage.leaders - {self._leader})
+            token.follow(set() if storage.written_with is None else {storage.written_with})
+            storage.follow({self._leader})
+            storage.is_lent = True
+
+    def _may_share(self) -> bool:
+        token = self.owner.token
+        return any(each.shares_rows for each in (token, *token.twins))
+
+    def _note_change(self) -> None:
+        self.owner.token.has_changed_items = True
+        self._leader.note_write()
+
+    def _changes_in_a_loop(self) -> bool:
+        return any(region.construct.is_loop and self._leader in region.written for region in builder().regions)
+
+    def before_row_changes(self) -> None:
+        """For a list of lists."""
+        if self._may_share():
+            raise CannotRoll("the rows of a list of lists may be one list")
+        self._note_change()
+
+    def moved_to(self, columns: list[StagedArray]) -> None:
+        self.recall_rows()
+        if self.gives_views:
+            for column in self.owner.columns or ():
+                column.storage.go_stale(builder().loop_inside(column.storage.home))
+            for column in columns:
+                column.storage.written_with = self._leader
+
+    def recall_rows(self) -> None:
+        for standing in self._rows:
+            standing.go_stale(builder().loop_inside(standing.home))
+
+    def before_copying(self) -> None:
+        """A view would not follow its array to another place."""
+        if self.gives_views:
+            raise CannotRoll(_CHANGED)

@@ -1,5 +1,0 @@
-"""Keras's functions, which mean the same on every backend."""
-
-from gradmend.compiler.library.keras import backend, ops
-
-__all__ = ["backend", "ops"]

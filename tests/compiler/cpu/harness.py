@@ -1,0 +1,62 @@
+"""Runs a NumPy function on the native route, with no framework."""
+
+import math
+
+import numpy as np
+
+from gradmend.compiler.backends import cpu
+from gradmend.compiler.backends.cpu import pipeline
+from gradmend.compiler.backends.cpu.interface import Interface
+from gradmend.compiler.backends.loops.reverse import replays
+from gradmend.compiler.backends.loops.schedule import fission, overlaps, threads, vectors
+from gradmend.compiler.backends.loops.schedule.plan import schedule
+from gradmend.compiler.backends.loops.text import show
+from gradmend.compiler.frontend import tracing
+from tests.compiler.oracle import assert_right
+from tests.frameworks.drivers import weights_for
+
+
+def force_schedule(patch=setattr):
+    """Lanes, tiles, threads, checkpoints and split loops even where the loops are too short to gain from them."""
+    for name in ("_LEAST_PART", "_FOR_THREAD", "_FOR_BALANCE"):
+        patch(threads, name, 1)
+    for name in ("_LEAST_TILED", "_LEAST_REPEATED", "_SHORTEST_SPLIT", "_MERGING"):
+        patch(vectors, name, 0)
+    patch(vectors, "_MARGIN", 3)
+    patch(overlaps, "_FEWEST_VECTORS", 0)
+    for name, value in (("_LEAST_SPARED", -math.inf), ("_MOST_LEFT", 2), ("_STEPS_AN_ELEMENT", math.inf)):
+        patch(replays, name, value)
+    patch(fission, "_STRIP", 8)
+
+
+def normal(*shapes, seed=0, dtype=np.float64):
+    rng = np.random.default_rng(seed)
+    return [rng.normal(size=shape).astype(dtype) for shape in shapes]
+
+
+def compiled(function, *arrays):
+    """The host function, and its inputs."""
+    graph, given, sizes = tracing.capture_graph(function, *arrays, batch=True)
+    dtype = next(array.dtype for array in arrays if array.dtype.kind == "f")
+    return cpu.compile_graph(graph, dtype), [*map(np.asarray, sizes), *given]
+
+
+def run(kernel, inputs):
+    outputs, pullback = kernel(inputs)
+    gradients = pullback([weights_for(output.shape) for output in outputs])
+    return outputs, [gradient for gradient in gradients if gradient is not None]
+
+
+def value_and_gradient(function, *arrays):
+    return run(*compiled(function, *arrays))
+
+
+def check(function, *arrays):
+    assert_right(function, arrays, *value_and_gradient(function, *arrays))
+
+
+def scheduled(function, *arrays):
+    """The forward and the backward pass as text, for a processor with 32 registers of 16 floats."""
+    graph, _, _ = tracing.capture_graph(function, *arrays, batch=True)
+    passes = pipeline.passes(Interface(graph, np.dtype(np.float32)))
+    return [show(schedule(block, 16, 32)) for block in passes]

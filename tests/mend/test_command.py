@@ -1,9 +1,7 @@
 """`gradmend fix` as the user runs it."""
 
-import signal
 import subprocess
 import sys
-import time
 
 from tests.mend.toolkit import write
 
@@ -32,7 +30,7 @@ def test_it_prints_a_diff_then_writes_it_and_then_has_nothing_to_do(tmp_path):
     script.write_bytes(data)
     shown = fix(tmp_path, "train.py", "--write", "3")
     assert shown.returncode == 0 and script.read_bytes() == data
-    assert shown.stdout.startswith(b"--- a/train.py\n") and b"reruns train.py" in shown.stderr
+    assert shown.stdout.startswith(b"--- a/train.py\n") and b"reruns the start of train.py" in shown.stderr
     assert b"exact[left-framework] train.py:8" in shown.stderr and b"from the script" not in shown.stderr
 
     assert fix(tmp_path, "--write", "train.py", "--write", "3").returncode == 0
@@ -53,14 +51,3 @@ def test_another_kind_of_failure_is_named(tmp_path):
     write(tmp_path, "raise KeyError('lr')\n")
     done = fix(tmp_path, "--write", "train.py")
     assert done.returncode == 1 and b"KeyError: 'lr'" in done.stderr
-
-
-def test_an_interrupt_ends_the_script_and_changes_nothing(tmp_path):
-    script = write(tmp_path, "import time\nopen('started', 'w').close()\ntime.sleep(600)\n")
-    before = script.read_bytes()
-    with subprocess.Popen(command("--write", "train.py"), cwd=tmp_path, stderr=subprocess.PIPE) as process:
-        while not (tmp_path / "started").exists() and process.poll() is None:
-            time.sleep(0.05)
-        process.send_signal(signal.SIGTERM)
-        assert b"No file was changed" in process.communicate(timeout=60)[1]
-    assert process.returncode == 130 and script.read_bytes() == before

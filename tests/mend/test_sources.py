@@ -32,6 +32,18 @@ def test_only_the_edit_changes_and_git_takes_the_diff(tmp_path, monkeypatch, dat
     assert os.listdir(tmp_path) == [path.name]
 
 
+@pytest.mark.parametrize("text", ["x = 1234\n", "x=2\n"])
+@pytest.mark.parametrize("is_linked", [False, True])
+def test_links_and_extended_attributes_stay(tmp_path, text, is_linked):
+    file = source(tmp_path / "a.py")
+    other = tmp_path / "b.py"
+    other.hardlink_to(file.path) if is_linked else other.symlink_to(file.path)
+    os.setxattr(file.path, "user.origin", b"lab")
+    write_all({file: text})
+    assert other.read_text() == text and other.samefile(file.path)
+    assert os.getxattr(file.path, "user.origin") == b"lab"
+
+
 def test_no_file_is_written_if_one_has_changed(tmp_path):
     first, second = source(tmp_path / "a.py"), source(tmp_path / "b.py")
     second.path.write_text("x = 3\n")
@@ -43,6 +55,7 @@ def test_no_file_is_written_if_one_has_changed(tmp_path):
 
 def test_an_interrupt_between_two_files_is_rolled_back(tmp_path, monkeypatch):
     first, second = source(tmp_path / "a.py"), source(tmp_path / "b.py")
+    (tmp_path / "link.py").hardlink_to((linked := source(tmp_path / "c.py")).path)
     replace = os.replace
 
     def interrupted(old, new):
@@ -52,8 +65,8 @@ def test_an_interrupt_between_two_files_is_rolled_back(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "replace", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        write_all({first: "x = 2\n", second: "x = 2\n"})
-    assert first.path.read_text() == second.path.read_text() == "x = 1\n"
+        write_all({first: "x = 2\n", linked: "x = 234\n", second: "x = 2\n"})
+    assert first.path.read_text() == second.path.read_text() == linked.path.read_text() == "x = 1\n"
 
 
 def test_read_only_files_installed_packages_and_wrong_encodings_are_refused(tmp_path):

@@ -14,8 +14,13 @@ def fix(
         bool, typer.Option("--approximate", help="Also allow surrogate gradients and finite differences.")
     ] = False,
     steps: Annotated[int, typer.Option(min=1, help="Stop each run of the script after this many gradient steps.")] = 50,
+    unconfined: Annotated[
+        bool, typer.Option("--unconfined", help="Let the script's trial runs change and delete your files.")
+    ] = False,
 ) -> None:
     """Propose a patch for each cut gradient, proved by rerunning the script's first steps."""
     from gradmend.mend.session import run  # LibCST takes a while to import, and `--help` does not need it.
 
-    raise typer.Exit(run(script, args or [], write=write, approximate=approximate, steps=steps))
+    raise typer.Exit(
+        run(script, args or [], write=write, approximate=approximate, steps=steps, confined=not unconfined)
+    )

@@ -2,9 +2,11 @@
 
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from rich.console import Console
+from rich.prompt import Confirm
 from rich.text import Text
 
 from gradmend.diagnose.report import Finding
@@ -39,11 +41,24 @@ def _where(finding: Finding) -> str:
     return f"{shown(Path(finding.file))}:{finding.line}" if finding.file else "an unknown line"
 
 
-def announce(script: Path, steps: int) -> None:
+def announce(script: Path, is_confined: bool) -> None:
+    effect = "What it writes is thrown away." if is_confined else "What it writes or deletes, it does each time."
+    say(f"gradmend fix reruns the start of {script}, with its output hidden. {effect}")
+
+
+def allows_unconfined(script: Path, reason: Exception) -> bool:
     say(
-        f"gradmend fix reruns {script} several times, with its output hidden, and stops each run within {steps} "
-        "gradient steps. Whatever the script does up to there, such as writing files, it does each time."
+        f"gradmend fix has to rerun {script} several times, and cannot keep those runs from your files: {reason}. "
+        "Each run would overwrite and delete whatever the script does, such as checkpoints and logs.",
+        "warning: ",
+        "bold yellow",
     )
+    if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+        with suppress(EOFError):
+            if Confirm.ask("Run it all the same?", console=Console(stderr=True), default=False):
+                return True
+    error("the script was not run. Work on a copy of your project, and pass --unconfined.")
+    return False
 
 
 def trying(repair: Repair) -> None:

@@ -4,7 +4,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from gradmend.diagnose.report import Finding
@@ -12,12 +12,13 @@ from gradmend.mend import messages
 from gradmend.mend.loop import Mender, Outcome
 from gradmend.mend.project import Project
 from gradmend.mend.sources import SourceError, shown, write_all
+from gradmend.mend.trials.confinement import CannotConfineError
 from gradmend.mend.trials.runner import Trials, Worker
 
 MENDED, NOT_MENDED, WRONG_CALL, INTERRUPTED = 0, 1, 2, 130
 
 
-def run(script: Path, arguments: Sequence[str], *, write: bool, approximate: bool, steps: int) -> int:
+def run(script: Path, arguments: Sequence[str], *, write: bool, approximate: bool, steps: int, confined: bool) -> int:
     try:
         project = Project(script, time.time_ns())
     except SourceError as error:
@@ -25,17 +26,30 @@ def run(script: Path, arguments: Sequence[str], *, write: bool, approximate: boo
         return WRONG_CALL
     try:
         with _ending_cleanly():
-            messages.announce(script, steps)
-            with Worker(script) as worker:
+            if (worker := _started_worker(script, confined)) is None:
+                return WRONG_CALL
+            with worker:
+                messages.announce(script, worker.is_confined)
                 mender = Mender(project, Trials(worker, script, arguments, steps), messages.trying)
                 outcome = mender.mend(approximate)
             return _conclude(project, outcome, mender.remaining(), write)
-    except SourceError as error:
+    except (SourceError, CannotConfineError) as error:
         messages.error(f"{error}. No file was changed.")
         return NOT_MENDED
     except KeyboardInterrupt:
         messages.error("interrupted. No file was changed.")
         return INTERRUPTED
+
+
+def _started_worker(script: Path, confined: bool) -> Worker | None:
+    """None if trials cannot be confined, and the user does not allow them otherwise."""
+    with ExitStack() as on_failure:
+        try:
+            (worker := on_failure.enter_context(Worker(script, confined=confined))).start()
+        except CannotConfineError as error:
+            return Worker(script, confined=False) if confined and messages.allows_unconfined(script, error) else None
+        on_failure.pop_all()
+    return worker
 
 
 def _conclude(project: Project, outcome: Outcome, remaining: list[Finding], write: bool) -> int:

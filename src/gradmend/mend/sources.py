@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import tokenize
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -77,22 +77,16 @@ def moved_line(before: str, after: str, line: int) -> int | None:
 
 
 def write_all(texts: Mapping[SourceFile, str]) -> None:
-    """Replaces every file, or none: all are staged first, and a failure part-way is rolled back."""
+    """Changes every file, or none: all are staged first, and a failure part-way is rolled back."""
     with ExitStack() as cleanup:
-        staged = {file: _stage(file, file.encode(text), cleanup) for file, text in texts.items()}
-        backups = {file: _stage(file, file.data, cleanup) for file in texts}
+        writes = [_Write(file, file.encode(text), cleanup) for file, text in texts.items()]
         for file in texts:
             _check_unchanged(file)
-        try:
-            for file, copy in staged.items():
-                os.replace(copy, file.path)
-        except BaseException as error:
-            for file, copy in staged.items():
-                if not copy.exists():
-                    os.replace(backups[file], file.path)
-            if isinstance(error, OSError):
-                raise SourceError(f"cannot write {error.filename2}: {error.strerror}") from error
-            raise
+        with ExitStack() as rollback:
+            for write in writes:
+                rollback.callback(write.undo)
+                write.apply()
+            rollback.pop_all()
 
 
 def _check_unchanged(file: SourceFile) -> None:
@@ -100,22 +94,62 @@ def _check_unchanged(file: SourceFile) -> None:
         raise SourceError(f"{shown(file.path)} changed while the patch was being proved; run the command again")
 
 
-def _stage(file: SourceFile, data: bytes, cleanup: ExitStack) -> Path:
-    """A copy beside the file, with its owner and mode, ready to be renamed over it."""
-    _check_unchanged(file)
-    status = file.path.stat()
-    if not status.st_mode & 0o222 or not os.access(file.path, os.W_OK):
-        raise SourceError(f"{shown(file.path)} is read-only")
-    try:
-        handle, name = tempfile.mkstemp(dir=file.path.parent, prefix=".gradmend-")
-        cleanup.callback(Path(name).unlink, missing_ok=True)
-        with open(handle, "wb") as stream:
-            stream.write(data)
-            stream.flush()
-            os.fsync(handle)
-        if (status.st_uid, status.st_gid) != (os.stat(name).st_uid, os.stat(name).st_gid):
-            os.chown(name, status.st_uid, status.st_gid)
-        shutil.copymode(file.path, name)
-    except OSError as error:
-        raise SourceError(f"cannot write {shown(file.path)}: {error.strerror}") from error
+class _Write:
+    """Renames a copy over the file, which is atomic. Where a copy would lack something, it writes in place."""
+
+    def __init__(self, file: SourceFile, data: bytes, cleanup: ExitStack) -> None:
+        _check_unchanged(file)
+        status = file.path.stat()
+        if not status.st_mode & 0o222 or not os.access(file.path, os.W_OK):
+            raise SourceError(f"{shown(file.path)} is read-only")
+        self._file, self._data = file, data
+        self._copies: dict[bytes, Path] = {}
+        if status.st_nlink == 1:
+            with suppress(OSError):
+                self._copies = {content: _stand_in(file.path, content, cleanup) for content in (data, file.data)}
+
+    def apply(self) -> None:
+        try:
+            self._put(self._data)
+        except OSError as error:
+            raise SourceError(f"cannot write {shown(self._file.path)}: {error.strerror}") from error
+
+    def undo(self) -> None:
+        if self._file.path.read_bytes() != self._file.data:
+            self._put(self._file.data)
+
+    def _put(self, data: bytes) -> None:
+        if self._copies:
+            with suppress(OSError):  # A file that is a mount point cannot be renamed over.
+                os.replace(self._copies[data], self._file.path)
+                return
+        with open(self._file.path, "r+b") as stream:
+            # The new end goes first, so that a full disk shows while the old text is still whole.
+            size = stream.seek(0, os.SEEK_END)
+            stream.write(data[size:])
+            stream.seek(0)
+            stream.write(data[:size])
+            stream.truncate(len(data))
+            os.fsync(stream.fileno())
+
+
+def _stand_in(path: Path, data: bytes, cleanup: ExitStack) -> Path:
+    """A file beside `path`, with the same owner, mode and extended attributes, which include its access list."""
+    handle, name = tempfile.mkstemp(dir=path.parent, prefix=".gradmend-")
+    cleanup.callback(Path(name).unlink, missing_ok=True)
+    with open(handle, "wb") as stream:
+        stream.write(data)
+        stream.flush()
+        os.fsync(handle)
+    status = path.stat()
+    if (status.st_uid, status.st_gid) != (os.stat(name).st_uid, os.stat(name).st_gid):
+        os.chown(name, status.st_uid, status.st_gid)
+    shutil.copystat(path, name)
+    os.utime(name)
+    if not hasattr(os, "listxattr") or _attributes(name) != _attributes(path):
+        raise OSError("the copy may lack the file's extended attributes")
     return Path(name)
+
+
+def _attributes(path: str | Path) -> dict[str, bytes]:
+    return {name: os.getxattr(path, name) for name in os.listxattr(path)}

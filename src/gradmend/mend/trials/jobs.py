@@ -1,17 +1,19 @@
 """The three kinds of trial. Each runs in a process that ends with it, so nothing here is undone."""
 
+import os
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 from gradmend.diagnose.hooks import Hooks
 from gradmend.diagnose.report import Finding
 from gradmend.diagnose.session import Session, StepsDone
 from gradmend.mend import support
-from gradmend.mend.trials import overlay, recognition
+from gradmend.mend.trials import recognition, script
 from gradmend.mend.trials.meter import Enough, Extent, Meter, Nudge, Request
 
 _LONGEST_ERROR = 300
@@ -26,10 +28,10 @@ class Run:
 
     def execute(self) -> BaseException | None:
         """Runs the script, seeded, and returns whatever made it fail."""
-        overlay.seed_python()
+        script.seed_python()
         _on_each_framework(lambda meter: meter.seed())
         try:
-            overlay.run(self.script, self.arguments, self.copies)
+            script.run(self.script, self.arguments, self.copies)
         except (Enough, StepsDone):
             return None
         except SystemExit as request:
@@ -65,6 +67,8 @@ class Diagnosis:
     error: str = ""
     is_ours: bool = False
     """The error is gradmend's refusal of the patched code, so it is no further cut."""
+    refused: tuple[Path, ...] = ()
+    """Files that the error may be about, which confinement may have kept the script from changing."""
 
 
 @dataclass(frozen=True)
@@ -74,19 +78,28 @@ class Measurement:
 
 
 @dataclass(frozen=True)
+class Channel:
+    """The way from a trial back to the command."""
+
+    report_steps: Callable[[int], object]
+    finish: Callable[[object], NoReturn]
+    """Hands over the job's result and ends the trial, wherever in the script it is."""
+
+
+@dataclass(frozen=True)
 class Job(ABC):
     run: Run
     seconds: float | None
 
     @abstractmethod
-    def perform(self) -> object: ...
+    def perform(self, channel: Channel) -> object: ...
 
 
 @dataclass(frozen=True)
 class Diagnose(Job):
     steps: int
 
-    def perform(self) -> Diagnosis:
+    def perform(self, channel: Channel) -> Diagnosis:
         session = Session(steps=self.steps, echo=False)
         session.start()
         error = self.run.execute()
@@ -96,7 +109,7 @@ class Diagnose(Job):
             return Diagnosis(error=text or "a fault inside gradmend, which `gradmend run` shows", is_ours=True)
         findings, notes = (list(map(self.run.in_originals, found)) for found in (report.findings, report.notes))
         is_ours = error is not None and "gradmend.compiler.errors." in "".join(traceback.format_exception(error))
-        return Diagnosis(findings, notes, report.steps, text, is_ours)
+        return Diagnosis(findings, notes, report.steps, text, is_ours, _refused(error))
 
 
 @dataclass(frozen=True)
@@ -104,7 +117,7 @@ class Measure(Job):
     extent: Extent
     nudge: Nudge | None
 
-    def perform(self) -> Measurement:
+    def perform(self, channel: Channel) -> Measurement:
         requests: list[Request] = []
         _on_each_framework(lambda meter: meter(requests, self.extent, self.nudge).install())
         error = self.run.execute()
@@ -115,10 +128,23 @@ class Measure(Job):
 class Recognise(Job):
     """The script has been patched to put `recognition.probe` on one function."""
 
-    def perform(self) -> recognition.Metric | None:
+    def perform(self, channel: Channel) -> recognition.Metric | None:
         _on_each_framework(lambda meter: meter([], Extent(4), None).install())
         self.run.execute()
         return next(iter(recognition.found), None)
+
+
+def _refused(error: BaseException | None) -> tuple[Path, ...]:
+    """The files that a failed write may have been about. A writer in C, such as PyTorch's, gives no file name."""
+    names: list[object] = []
+    for cause in filter(None, (error, error and error.__context__)):
+        frames = [frame for frame, _ in traceback.walk_tb(cause.__traceback__)]
+        if named := getattr(cause, "filename", None):
+            names += [named, getattr(cause, "filename2", None)]
+        elif frames and frames[-1].f_code.co_name != "<module>":
+            names += frames[-1].f_locals.values()
+    texts = (os.fsdecode(name) for name in names if isinstance(name, (str, bytes, Path)))
+    return tuple(dict.fromkeys(Path(os.path.realpath(text)) for text in texts if text and text.isprintable()))
 
 
 def _on_each_framework(action: Callable[[type[Meter]], None]) -> None:

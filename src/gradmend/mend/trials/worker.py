@@ -5,51 +5,72 @@ import faulthandler
 import gc
 import os
 import pickle
+import signal
 import sys
 from collections.abc import Generator
 from contextlib import suppress
 from importlib import import_module
 from importlib.machinery import PathFinder
+from itertools import takewhile
 from pathlib import Path
+from typing import BinaryIO, NoReturn
 
 from gradmend._usercode import is_user_file
 from gradmend.mend import support
-from gradmend.mend.trials import jobs
+from gradmend.mend.trials import jobs, trackers
+from gradmend.mend.trials.confinement import Confinement
 
 
-def serve(script: Path, log: Path) -> None:
-    """Reads the path of a job from each line of the input, and answers with a line once its result is beside it."""
+def serve(script: Path, log: Path, confinement: Confinement | None) -> NoReturn:
+    """Reads the path of a job from each line of the input, and answers with an empty line once it is done.
+
+    Until then, each line of the answer is the number of steps taken. An empty line of input ends it.
+    """
     orders, answers = open(os.dup(0), "rb"), open(os.dup(1), "wb", buffering=0)  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(output, 1)
     os.dup2(output, 2)
+    trackers.turn_off()
     can_fork = sys.platform == "linux" and _warm_up(script)
-    for order in orders:
+    for order in takewhile(bytes.strip, orders):
         job = Path(os.fsdecode(order.rstrip(b"\n")))
         can_fork = can_fork and _catch_up(job.with_suffix(".imports"))
-        if not can_fork or (child := os.fork()) == 0:
-            _perform(job)
+        if not can_fork:  # The process ends with this job, so the view of the imports can serve it.
+            _perform(job, answers, None)
+        if (child := os.fork()) == 0:
+            os.setpgid(0, 0)
+            _perform(job, answers, confinement)
+        os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+        with suppress(OSError):
+            os.killpg(child, signal.SIGKILL)  # whatever the script has started
         os.waitpid(child, 0)
         answers.write(b"\n")
+    os._exit(0)  # The frameworks take long to shut down.
 
 
-def _perform(path: Path) -> None:
+def _perform(path: Path, answers: BinaryIO, confinement: Confinement | None) -> NoReturn:
     """Runs one job and ends the process, without waiting for the script's threads or exit handlers."""
     process = os.getpid()
     try:
+        if confinement:
+            confinement.enter_trial()
         job: jobs.Job = pickle.loads(path.read_bytes())
         if job.seconds:
             faulthandler.dump_traceback_later(job.seconds, exit=True)
-        result = job.perform()
-        if os.getpid() == process:  # and not a child that the script forked
-            path.with_suffix(".imports").write_text("\n".join(sys.modules), encoding="utf-8")
-            path.with_suffix(".part").write_bytes(pickle.dumps(result))
-            path.with_suffix(".part").replace(path.with_suffix(".result"))
+
+        def finish(result: object) -> NoReturn:
+            if os.getpid() == process:  # and not a child that the script forked
+                path.with_suffix(".imports").write_text("\n".join(sys.modules), encoding="utf-8")
+                path.with_suffix(".part").write_bytes(pickle.dumps(result))
+                path.with_suffix(".part").replace(path.with_suffix(".result"))
+            os._exit(0)
+
+        finish(job.perform(jobs.Channel(lambda steps: answers.write(b"%d\n" % steps), finish)))
     except BaseException:
         sys.excepthook(*sys.exc_info())
-    finally:
         sys.stderr.flush()
+    finally:
         os._exit(0)
 
 
@@ -123,7 +144,3 @@ def _users_files(module: str, folder: Path) -> list[Path]:
         places = list(spec.submodule_search_locations or ()) if spec else []
         files += [Path(spec.origin)] if spec and spec.origin and is_user_file(spec.origin) else []
     return files
-
-
-if __name__ == "__main__":
-    serve(Path(sys.argv[1]), Path(sys.argv[2]))

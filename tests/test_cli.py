@@ -71,7 +71,7 @@ def test_ctrl_c_still_gives_the_report(tmp_path):
     ("words", "message"),
     [
         (["run", "absent.py"], "there is no file 'absent.py'"),
-        (["run", "--ignore", "typo", "train.py"], "'typo' is not a cause"),
+        (["run", "--ignore", "unsued", "train.py"], "'unsued' is not a cause"),
         (["run", "--json", "train.py", "train.py"], "would overwrite the script"),
         (["run", "--html", "absent/page.html", "train.py"], "cannot write"),
         (["explain", "typo"], "'typo' is not a cause"),
@@ -89,7 +89,7 @@ def test_a_script_whose_framework_is_missing_is_told_how_to_install_it(tmp_path)
     (tmp_path / "train.py").write_text(hide + "import tensorflow\n")
     status, _, stderr = call([*GRADMEND, "run", "train.py"], tmp_path)
     assert status == 1
-    assert "no framework is installed; try: pip install 'gradmend[tensorflow]'" in stderr
+    assert "no framework is installed; install tensorflow, torch or jax" in stderr
 
 
 def test_explain_and_the_docs_page_share_their_text(tmp_path):

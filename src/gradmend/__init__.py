@@ -43,5 +43,10 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module 'gradmend' has no attribute {name!r}")
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """What `%load_ext gradmend` calls."""
+    shell.register_magics(import_module("gradmend.notebooks.magic").GradmendMagics)
+
+
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]

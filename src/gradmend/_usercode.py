@@ -21,6 +21,21 @@ def is_user_file(filename: str) -> bool:
     return not path.startswith(_LIBRARY_ROOTS) and _PACKAGE_FOLDERS.isdisjoint(path.split(os.sep))
 
 
+def cell_file(notebook: os.PathLike[str], number: int) -> str:
+    """The file name under which a notebook's cell runs, so that every message with a file and line names the cell."""
+    return f"{os.fspath(notebook)}:cell {number}"
+
+
+def split_cell(filename: str) -> tuple[str, int | None]:
+    """The real file, and the number of the cell if the name is a cell's."""
+    notebook, _, number = filename.rpartition(":cell ")
+    return (notebook, int(number)) if is_notebook(notebook) and number.isdecimal() else (filename, None)
+
+
+def is_notebook(path: str | os.PathLike[str]) -> bool:
+    return os.fspath(path).lower().endswith(".ipynb")
+
+
 def _written_at(frame: FrameType) -> tuple[str, int] | None:
     """AutoGraph runs a rewritten copy of a function. The call that started it holds the map back to the source."""
     place = frame.f_code.co_filename, frame.f_lineno

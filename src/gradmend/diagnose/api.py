@@ -1,32 +1,25 @@
 """The diagnosis in a notebook and in a test."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from typing import Any
 
-from gradmend.diagnose import causes, text
-from gradmend.diagnose.report import Report
+from gradmend.diagnose import ignoring, settings
 from gradmend.diagnose.session import Session
+from gradmend.diagnose.watching import Watch
 
 
-@contextmanager
-def watch(*, ignore: Collection[str] = ()) -> Iterator[Report]:
-    """Check every gradient taken inside the block. The report is final once the block is left.
+def watch(*, ignore: Collection[str] = ()) -> Watch:
+    """Check every gradient taken inside `with watch() as report:`. The report is final once the block is left.
 
-    Each finding is printed to stderr as it is found. In a notebook the report displays as a page.
-    `ignore` names causes to leave out.
+    Without `with`, it watches until `stop()`, the next `watch()` or the end of the program. Each finding is printed to
+    stderr as it is found. In a notebook the report displays as a page.
+    `ignore` names causes and parameters to leave out.
     """
-    session = Session(ignore=causes.validated(ignore))
-    session.start()
-    error = None
-    try:
-        yield session.report
-    except BaseException as raised:
-        error = raised
-        raise
-    finally:
-        session.stop(error)
-        text.show(text.summary(session.report))
+    return Watch(_with_settings(ignore))
+
+
+def _with_settings(ignore: Collection[str]) -> frozenset[str]:
+    return settings.load().ignore | ignoring.validated(ignore)
 
 
 def assert_trainable(model: Any, x: Any, y: Any = None, *, loss: Any = None, ignore: Collection[str] = ()) -> None:
@@ -36,7 +29,7 @@ def assert_trainable(model: Any, x: Any, y: Any = None, *, loss: Any = None, ign
     projection of the output. Weights, optimizer, metrics and the model's random state are left as they were.
     """
     __tracebackhide__ = True
-    session = Session(ignore=causes.validated(ignore), echo=False, is_trial=True)
+    session = Session(ignore=_with_settings(ignore), echo=False, is_trial=True)
     session.start()
     error = None
     try:

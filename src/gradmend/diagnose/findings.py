@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from gradmend.diagnose import causes, source
+from gradmend.diagnose import causes, ignoring, source
 from gradmend.diagnose.flow import Cut
 from gradmend.diagnose.report import Finding, Report
 from gradmend.diagnose.search import Verdict
@@ -22,6 +22,8 @@ class Findings:
         """Findings that were shown, and have turned out to be wrong."""
 
     def add(self, verdict: Verdict, names: list[str], total: int, tentative: bool = False) -> None:
+        if names and not (names := ignoring.kept(names, self._ignore)):
+            return
         cut, key = verdict.cut, _key(verdict.cut)
         if key not in self._found:
             self._found[key] = self._make(verdict, self._report.findings)
@@ -56,6 +58,8 @@ class Findings:
         self._note(verdict, f"{what} leaves one term of the loss without a gradient", names)
 
     def _note(self, verdict: Verdict, message: str, names: list[str]) -> None:
+        if names and not (names := ignoring.kept(names, self._ignore)):
+            return
         key = _key(verdict.cut)
         if key not in self._noted and key not in self._found:
             self._noted.add(key)

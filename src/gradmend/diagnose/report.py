@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from gradmend._usercode import split_cell
 from gradmend.diagnose.flow import Position, Stack
 
 FORMAT = 1
@@ -42,7 +43,7 @@ class Finding:
     def to_json(self) -> dict[str, Any]:
         return {
             "cause": self.cause,
-            "file": self.file,
+            **(_file_and_cell(self.file) if self.file else {"file": None}),
             "line": self.line,
             "certainty": self.certainty,
             "variables": self.variables,
@@ -50,12 +51,18 @@ class Finding:
             "help": self.help,
             "op": self.op,
             "path": self.path,
-            "stack": [position._asdict() for position in self.stack],
+            "stack": [position._asdict() | _file_and_cell(position.file) for position in self.stack],
         }
 
 
-def in_source_order(finding: Finding) -> tuple[str, int]:
-    return finding.position.file, finding.position.line
+def _file_and_cell(name: str) -> dict[str, Any]:
+    file, cell = split_cell(name)
+    return {"file": file} if cell is None else {"file": file, "cell": cell}
+
+
+def in_source_order(finding: Finding) -> tuple[str, int, int]:
+    file, cell = split_cell(finding.position.file)
+    return file, cell or 0, finding.position.line
 
 
 @dataclass

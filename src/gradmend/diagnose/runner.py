@@ -7,15 +7,18 @@ import os
 import runpy
 import sys
 import threading
+import traceback
 import types
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from importlib.util import decode_source, find_spec
+from pathlib import Path
 from zipfile import is_zipfile
 
 from gradmend import frameworks
-from gradmend.diagnose import stacks, text
+from gradmend._usercode import is_notebook
+from gradmend.diagnose import ranks, stacks, text
 from gradmend.diagnose.report import Report
 from gradmend.diagnose.session import Session, StepsDone
 
@@ -28,10 +31,14 @@ class Outcome:
     status: int
     """The script's own exit status."""
     error: BaseException | None = None
+    is_final: bool = True
+    """False where a rank that is still running will report for this one."""
 
     @property
     def exit_status(self) -> int:
         """That of `gradmend run`."""
+        if not self.is_final:
+            return self.status
         if self.report.findings:
             return FINDINGS
         return self.status or (0 if self.report.complete else INCOMPLETE)
@@ -46,7 +53,7 @@ def run(
     ignore: Collection[str] = (),
     echo: bool = True,
 ) -> Outcome:
-    """Run a script, a module or `-` (stdin). This takes over `sys.argv`, `sys.path[0]` and `__main__`."""
+    """Run a script, a notebook, a module or `-` (stdin). This takes over `sys.argv`, `sys.path[0]` and `__main__`."""
     session = Session(steps=steps, ignore=ignore, echo=echo)
     session.report.script = target
     outcome = Outcome(session.report, 0)
@@ -68,8 +75,10 @@ def run(
     _flush_stdout()
     session.stop(outcome.error)
     stacks.start_below(None)
-    if echo:
-        _conclude(session.report)
+    whole = ranks.gathered(session.report, has_failed=outcome.status != 0)
+    outcome.report, outcome.is_final = whole or session.report, whole is not None
+    if echo and outcome.is_final:
+        _conclude(outcome.report)
     return outcome
 
 
@@ -86,6 +95,12 @@ def _execute(target: str, args: Sequence[str], module: bool) -> None:
         linecache.cache["<stdin>"] = (len(code), None, decode_source(code).splitlines(keepends=True), "<stdin>")
         main.__file__ = "<stdin>"
         exec(compile(code, "<stdin>", "exec", dont_inherit=True), vars(main))
+    elif is_notebook(target):
+        from gradmend.notebooks import execution
+
+        _set_path("")
+        sys.excepthook = traceback.print_exception  # Before Python 3.13, the built-in one shows only lines on disk.
+        execution.run(Path(target))
     elif os.path.isdir(target) or (os.path.isfile(target) and is_zipfile(target)):
         _set_path(os.path.abspath(target), always=True)
         runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
@@ -125,6 +140,7 @@ def _print_traceback(error: BaseException) -> None:
     own = os.path.dirname(os.path.dirname(__file__))
     hidden = (
         os.path.join(own, "diagnose"),
+        os.path.join(own, "notebooks"),
         *(os.path.join(own, "frameworks", n, "recording") for n in frameworks.names()),
     )
     entries, entry = [], error.__traceback__
@@ -152,5 +168,5 @@ def _is_installed(package: str) -> bool:
 
 def _conclude(report: Report) -> None:
     if not report.sources and not any(map(_is_installed, frameworks.names())):
-        text.show(text.warning("no framework is installed; try: pip install 'gradmend[tensorflow]'"))
+        text.show(text.warning("no framework is installed; install tensorflow, torch or jax into this environment"))
     text.show(text.summary(report))

@@ -1,10 +1,12 @@
 """The report as text. Lines are lists of (words, style), so the user's own text is never read as markup."""
 
+import linecache
 import os
 import sys
 import unicodedata
 from contextlib import suppress
 
+from gradmend.diagnose import ranks
 from gradmend.diagnose.report import Finding, Report
 
 Line = list[tuple[str, str]]
@@ -44,8 +46,14 @@ def where(found: Finding) -> str:
 def cell_name(file: str) -> str:
     """`Cell In[3]`, if IPython made up this file name for a cell."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    describe = getattr(getattr(shell, "compile", None), "format_code_name", None)
-    return " ".join(describe(file) or ()) if describe else ""
+    if hasattr(getattr(shell, "compile", None), "format_code_name"):
+        return " ".join(shell.compile.format_code_name(file) or ())  # type: ignore[union-attr]
+    if shell is None or file not in getattr(linecache, "_ipython_cache", ()):
+        return ""
+    # IPython 7, which Colab has, keeps no number with the name.
+    code, inputs = "".join(linecache.getlines(file)).strip(), shell.history_manager.input_hist_parsed
+    ran = (number for number in reversed(range(len(inputs))) if inputs[number].strip() == code)
+    return f"Cell In[{next(ran, len(inputs) - 1)}]"
 
 
 def _columns(found: Finding, code: str) -> tuple[int, int]:
@@ -110,7 +118,10 @@ def _join(lines: list[Line]) -> str:
 
 
 def show(lines: list[Line]) -> None:
-    """Write to stderr, in colour on a terminal."""
+    """Write to stderr, in colour on a terminal, unless another rank has."""
+    # A finding is known by its cause and place, since its figures differ from rank to rank.
+    if not ranks.is_first(_join(lines if len(lines) < 2 else [lines[0][:1], lines[1]])):
+        return
     with suppress(OSError, ValueError, AttributeError):  # the script may have closed or replaced it
         if not sys.stderr.isatty():
             print(_join(lines), file=sys.stderr, flush=True)

@@ -2,7 +2,7 @@
 
 import pkgutil
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 
@@ -34,14 +34,6 @@ def names() -> list[str]:
 
 def named(name: str) -> Cause:
     return _all()[name]
-
-
-def validated(chosen: Collection[str]) -> frozenset[str]:
-    chosen = [chosen] if isinstance(chosen, str) else chosen
-    for name in chosen:
-        if name not in _all() and name not in SLIPS:
-            raise ValueError(f"{name!r} is not a cause; the causes are {', '.join(names())}")
-    return frozenset(chosen)
 
 
 def headline(cut: Cut, variables: Sequence[str], total: int) -> str:

@@ -148,7 +148,7 @@ def machine_code_step(name, copies):
     kernel, arrays = load(name)
     arrays = [np.concatenate([a] * copies) if n == 0 or name == "softdtw" else a for n, a in enumerate(arrays)]
     graph, arrays, sizes = tracing.capture_graph(kernel, *arrays, batch=True)
-    function, weights = cpu.compile_graph(graph, np.float32), weights_for(name, arrays)
+    function, weights = cpu.compile_graph(graph), weights_for(name, arrays)
     inputs = [*map(np.asarray, sizes), *arrays]
 
     def step():

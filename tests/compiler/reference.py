@@ -20,7 +20,8 @@ def assert_scoped(block, defined):
 
 def evaluate(graph, arrays, extents):
     assert assert_scoped(graph.body, graph.sizes + graph.inputs).issuperset(graph.outputs)
-    values = dict(zip(graph.sizes + graph.inputs, map(np.asarray, [*extents, *arrays]), strict=True))
+    given = zip(graph.sizes + graph.inputs, [*extents, *arrays], strict=True)
+    values = {value: np.asarray(array, value.dtype) for value, array in given}
 
     def settled(item):
         if isinstance(item, tuple):
@@ -30,11 +31,14 @@ def evaluate(graph, arrays, extents):
     def run_op(op):
         params = {name: settled(item) for name, item in op.params.items()}
         operands = [values[operand] for operand in op.operands]
+        floats = {operand.dtype for operand in op.operands if operand.kind == "float"}
+        assert len(floats) < 2, f"{op.name} mixes precisions"
         for entry, size in zip(params.get("index", ()), operands[0].shape if operands else (), strict=False):
             start, step, count = entry if isinstance(entry, Span) else (entry, 1, 1)
             assert not count or (0 <= start < size and 0 <= start + step * (count - 1) < size), "unchecked index"
         for result, array in zip(op.results, compute(op.name, operands, params), strict=True):
             assert array.shape == settled(result.shape), f"{op.name} has the wrong shape"
+            assert array.dtype == result.dtype, f"{op.name} has the wrong dtype"
             values[result] = array
 
     def run(block):

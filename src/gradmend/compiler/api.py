@@ -15,7 +15,13 @@ from gradmend.compiler.routing.plan import NATIVE, RECORDED, TENSOR, Choice
 _ROUTES = (TENSOR, NATIVE, RECORDED)
 
 
-def differentiable(fn: Callable[..., Any] | None = None, *, output_shape: Any = None, route: str | None = None) -> Any:
+def differentiable(
+    fn: Callable[..., Any] | None = None,
+    *,
+    output_shape: Any = None,
+    route: str | None = None,
+    precision: str | None = None,
+) -> Any:
     """`fn`, written in plain Python and NumPy, as an op on any framework's tensors with an exact gradient.
 
     It decorates functions and methods, such as a layer's `call`; the helpers that they call need nothing.
@@ -23,18 +29,22 @@ def differentiable(fn: Callable[..., Any] | None = None, *, output_shape: Any = 
 
     `output_shape` is needed only where a staged graph runs the function as Python and cannot work out the shape of
     its result: give the shape, a list of shapes, or a function of the arguments' shapes. `route` insists on
-    "tensor", "native" or "recorded", and raises if the function cannot take it.
+    "tensor", "native" or "recorded", and raises if the function cannot take it. `precision="single"` lets
+    compiled code use float32 where Python and NumPy use float64.
     """
     if route is not None and route not in _ROUTES:
         raise ValueError(f"route must be one of {', '.join(map(repr, _ROUTES))}, not {route!r}")
+    if precision not in (None, "single"):
+        raise ValueError(f"precision must be 'single' or None, not {precision!r}")
+    again = functools.partial(differentiable, output_shape=output_shape, route=route, precision=precision)
     if fn is None:
-        return functools.partial(differentiable, output_shape=output_shape, route=route)
+        return again
     if isinstance(fn, (staticmethod, classmethod)):
-        return type(fn)(differentiable(fn.__func__, output_shape=output_shape, route=route))
+        return type(fn)(again(fn.__func__))
     if not callable(fn) or isinstance(fn, type):
         hint = ". Decorate the method that computes, such as `call`" if isinstance(fn, type) else ""
         raise TypeError(f"differentiable needs a function, not {fn!r}{hint}")
-    options = Options(fn, output_shape, route, Memory())
+    options = Options(fn, output_shape, route, precision, Memory())
 
     @functools.wraps(fn, updated=())
     def op(*args: Any, **kwargs: Any) -> Any:

@@ -44,6 +44,9 @@ class Backend(Protocol):
     def cast(self, tensor: Any, dtype: Any) -> Any:
         """To a NumPy dtype, or to the `.dtype` of another tensor."""
 
+    def has_64_bits(self) -> bool:
+        """Whether its tensors can be float64 and int64."""
+
     def host_barrier(self, tensors: Sequence[Any]) -> str | None:
         """Why the host cannot be called here and the way out (`jit_compile`, export), or None if it can."""
 

@@ -13,7 +13,7 @@ def is_true_product(matmul: Callable[..., Any], terms: int, units: int) -> bool:
     """Whether `matmul`, for any number of rows, compiles to one contraction of its arguments and nothing else."""
     inputs, kernel = np.zeros((2, terms), np.float32), np.zeros((terms, units), np.float32)
     try:
-        captured = capture(Request(matmul, (inputs, kernel), {}, inputs.dtype, [(0,), ()]), Facts())
+        captured = capture(Request(matmul, (inputs, kernel), {}, [(0,), ()]), Facts())
         captured.effects.undo()
         program = plan_for(captured.graph, [None] * len(captured.graph.sizes)).program
     except Exception:  # The general path runs it, and reports any fault.

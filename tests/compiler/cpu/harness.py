@@ -37,8 +37,7 @@ def normal(*shapes, seed=0, dtype=np.float64):
 def compiled(function, *arrays):
     """The host function, and its inputs."""
     graph, given, sizes = tracing.capture_graph(function, *arrays, batch=True)
-    dtype = next(array.dtype for array in arrays if array.dtype.kind == "f")
-    return cpu.compile_graph(graph, dtype), [*map(np.asarray, sizes), *given]
+    return cpu.compile_graph(graph), [*map(np.asarray, sizes), *given]
 
 
 def run(kernel, inputs):
@@ -55,8 +54,12 @@ def check(function, *arrays):
     assert_right(function, arrays, *value_and_gradient(function, *arrays))
 
 
+def single(array):
+    return array.astype(np.float32) if array.dtype.kind == "f" else array
+
+
 def scheduled(function, *arrays):
     """The forward and the backward pass as text, for a processor with 32 registers of 16 floats."""
-    graph, _, _ = tracing.capture_graph(function, *arrays, batch=True)
-    passes = pipeline.passes(Interface(graph, np.dtype(np.float32)))
+    graph, _, _ = tracing.capture_graph(function, *map(single, arrays), batch=True)
+    passes = pipeline.passes(Interface(graph))
     return [show(schedule(block, 16, 32)) for block in passes]

@@ -39,7 +39,7 @@ def test_an_index_made_from_nan_raises():
     def sampled(x):
         return sum(x[int(x[i])] for i in range(len(x)))
 
-    with pytest.raises((IndexError, ValueError)):
+    with pytest.raises(Unsupported):
         value_and_gradient(sampled, np.array([1.0, np.nan, 0.0]))
 
 
@@ -62,7 +62,7 @@ def test_an_input_of_another_shape_is_refused():
 def test_what_has_no_machine_code_is_unsupported():
     graph, _, _ = tracing.capture_graph(lambda x: np.linalg.svd(x)[1], *normal((3, 3)), batch=False)
     with pytest.raises(Unsupported, match="svd"):
-        cpu.compile_graph(graph, np.float64)
+        cpu.compile_graph(graph)
 
 
 def test_the_gradient_ignores_later_changes_to_inputs_and_outputs():

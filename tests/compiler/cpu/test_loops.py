@@ -175,7 +175,7 @@ def test_the_same_loops_compile_for_arm(triple):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     graph, _, _ = tracing.capture_graph(core("softdtw"), *normal((32, 128), (32, 128)))
-    code = pipeline.build(Interface(graph, np.dtype(np.float32)), machine.Target(triple, "generic", "+neon")).code
+    code = pipeline.build(Interface(graph), machine.Target(triple, "generic", "+neon")).code
     # The processor's number in an ELF header and in a Mach-O header.
     assert code[18:20] == b"\xb7\x00" or code[4:8] == b"\x0c\x00\x00\x01"
 

@@ -44,7 +44,7 @@ def test_values_and_gradients(function, eager_schedule):
 
 
 def scratch_arrays(text):
-    return re.findall(r"^\s*m\d+: float\[(.+)\]( kept)?$", text, re.MULTILINE)
+    return re.findall(r"^\s*m\d+: float\d+\[(.+)\]( kept)?$", text, re.MULTILINE)
 
 
 def test_a_chain_of_arrays_stores_none_of_them():
@@ -59,7 +59,7 @@ def test_a_long_recurrence_saves_its_state_and_not_its_temporaries():
 
 def test_a_clipped_window_has_a_fixed_size():
     forward, _ = scheduled(clipped_windows, *normal((50, 21), (2, 21)))
-    assert "float[5]" in forward
+    assert "float32[5]" in forward
 
 
 def test_indices_are_all_checked_before_a_later_loop_uses_them(eager_schedule):

@@ -5,8 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from gradmend.compiler.backends.cpu import kernel
-from tests.compiler.cpu.harness import compiled, normal, run
+from tests.compiler.cpu.harness import compiled, run
 
 
 def likelihood(log):
@@ -42,13 +41,3 @@ def test_a_gradient_that_overflows_on_its_way():
     _, pullback = function(inputs)
     inputs[-1][:] = 7
     np.testing.assert_allclose(pullback([np.float32(1)])[-1], steep(x.astype(float)) / x, rtol=1e-6)
-
-
-def test_infinities_that_are_meant_soon_stop_costing_a_second_run(monkeypatch):
-    (x,) = normal((40,), dtype=np.float32)
-    function, inputs = compiled(lambda x: np.where(x > 0, x, -np.inf), x)
-    runs, call = [], kernel.Kernel.__call__
-    monkeypatch.setattr(kernel.Kernel, "__call__", lambda *args: runs.append(args) or call(*args))
-    for _ in range(20):
-        np.testing.assert_array_equal(function(inputs)[0][0], np.where(x > 0, x, -np.inf))
-    assert len(runs) < 25

@@ -26,13 +26,13 @@ def gradient(framework, function, *arrays, mode="eager"):
 @everywhere
 def test_every_elementwise_primitive_has_numpys_value(framework):
     imported(framework)
-    ops = ops_for(framework, [], np.dtype(float))
+    ops = ops_for(framework, [])
     samples = {"float": ([-2.5, 0.3, 0.5, 1.0, 1.5], [0.7, -0.2, 2.0, 0.1, 3.0]), "int": ([-7, 0, 3, 8], [2, 3, 0, 5])}
     for name, rule in ELEMENTWISE.items():
         kinds = ["float"] * (name not in INTEGER_ONLY) + ["int"] * (name in FOR_INTEGERS)
         for kind in () if name == "where" or name.startswith("logical") else kinds:
             arrays = [np.array(sample) for sample in samples[kind][: len(rule.partials)]]
-            got = pointwise.apply(ops, name, kind, *(ops.constant(array, kind) for array in arrays))
+            got = pointwise.apply(ops, name, kind, *(ops.constant(array, array.dtype) for array in arrays))
             with np.errstate(all="ignore"):
                 np.testing.assert_allclose(np.asarray(got), rule.numpy(*arrays), rtol=1e-7, err_msg=name)
 

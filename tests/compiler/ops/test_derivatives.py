@@ -32,7 +32,7 @@ CASES = [
     ("fft", [CUBE], {}),
 ]
 for name, rule in ELEMENTWISE.items():
-    if any(rule.partials) and name not in ("where", "straight_through", "trigamma"):
+    if any(rule.partials) and not name.startswith(("where", "straight_through", "trigamma", "round_", "to_float32")):
         operands = [RNG.uniform(0.1, 0.9, shape) + (name == "arccosh") for shape in [(3, 1), (4,)]]
         CASES.append((name, operands[: len(rule.partials)], {}))
 

@@ -91,7 +91,7 @@ def test_an_unknown_batch_is_right(function, mode):
 
 
 def test_a_size_that_nothing_names_is_refused_in_time():
-    size = sizes.symbol(Value((), "int"))
+    size = sizes.symbol(Value((), np.dtype(np.int64)))
     with pytest.raises(Unsupported, match="too many times over"):
         for _ in range(20):
             size = size // 3 + size % 7

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from gradmend.compiler.ir.sizes import Dim
 
 if TYPE_CHECKING:
@@ -17,9 +15,6 @@ if TYPE_CHECKING:
 
 
 class Engine(ABC):
-    # What every float array reports as its dtype: that of the inputs.
-    float_dtype: np.dtype[Any]
-
     @abstractmethod
     def lift(self, value: Any) -> Array:
         """A real NumPy array, a number, a `Sym` or a framework's tensor as an `Array`."""
@@ -31,6 +26,10 @@ class Engine(ABC):
     @abstractmethod
     def size_of(self, scalar: Array) -> Dim:
         """An integer scalar, for use as a size or a position."""
+
+    @abstractmethod
+    def truncated(self, scalar: Array) -> Array:
+        """A float without its fraction, as an integer. Like `int`, it raises for NaN and infinity."""
 
     @abstractmethod
     def require(self, holds: Array, error: type[Exception], message: str) -> None:

@@ -13,13 +13,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from gradmend.compiler.errors import Site
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, values_in
-
-# `int` is 64 bits wide. `float` has the one precision that a route runs the whole graph in.
-Kind: TypeAlias = Literal["bool", "int", "float"]
+from gradmend.compiler.ir.types import DType, kind_of
 
 _serials = itertools.count(1)
 
@@ -27,11 +25,12 @@ _serials = itertools.count(1)
 class Value:
     """An array or a scalar. An integer scalar can be an atom of a `Sym`, with inclusive bounds."""
 
-    __slots__ = ("high", "is_buffer", "kind", "low", "order", "shape")
+    __slots__ = ("dtype", "high", "is_buffer", "kind", "low", "order", "shape")
 
-    def __init__(self, shape: Shape, kind: Kind, low: Dim | None = None, high: Dim | None = None) -> None:
+    def __init__(self, shape: Shape, dtype: DType, low: Dim | None = None, high: Dim | None = None) -> None:
         self.shape = shape
-        self.kind = kind
+        self.dtype = dtype
+        self.kind = kind_of(dtype)
         self.low = low
         self.high = high
         self.is_buffer = False

@@ -18,7 +18,7 @@ class Printer:
         return self.names.setdefault(value, f"%{len(self.names)}")
 
     def declare(self, value: Value) -> str:
-        return f"{self.name(value)}: {value.kind}[{', '.join(map(self.parameter, value.shape))}]"
+        return f"{self.name(value)}: {value.dtype}[{', '.join(map(self.parameter, value.shape))}]"
 
     def parameter(self, value: Any) -> str:
         if isinstance(value, Sym):

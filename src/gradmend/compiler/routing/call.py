@@ -21,7 +21,7 @@ from gradmend.compiler.errors import NotDifferentiableError, SlowRouteWarning, U
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.tracing import Captured, Facts, Output, Request, capture
 from gradmend.compiler.frontend.tracing.allowance import Allowance
-from gradmend.compiler.frontend.tracing.inputs import float_dtype_of, is_array, spec_of, widest_float
+from gradmend.compiler.frontend.tracing.inputs import is_array, result_model, spec_of
 from gradmend.compiler.ir.graph import Op
 from gradmend.compiler.routing import kernels
 from gradmend.compiler.routing.memory import Memory
@@ -41,6 +41,7 @@ class Options:
     function: Callable[..., Any]
     output_shape: Any
     route: str | None
+    precision: str | None
     memory: Memory
 
 
@@ -146,8 +147,8 @@ class Call:
         # Where the recorded route can stand in, a function that failed at some length is not tried at each call.
         if (failure := self.memory.failures.get(exact)) and not self.options.route and not self.is_staging:
             raise Unsupported(failure.reason, failure.site)
-        dtype = float_dtype_of(self.arrays) or np.dtype(np.float64)
-        request = Request(self.options.function, self.args, self.kwargs, dtype, symbolic, lambda: self.is_staging)
+        request = Request(self.options.function, self.args, self.kwargs, symbolic, lambda: self.is_staging)
+        request.is_single = self.options.precision == "single"
         is_barred = self.framework is not None and self.backend.host_barrier(self.tensors)
         request.allowance = Allowance(is_patient=bool(self.options.route or is_barred))
         try:
@@ -191,21 +192,13 @@ class Call:
         assert first is not None
         raise first
 
-    @cached_property
-    def _float_source(self) -> Any:
-        """The tensor whose float type the results take: the widest among the arguments, or else among the rest."""
-        return widest_float([each for each in self.arrays if not isinstance(each, np.ndarray)], self.tensors)
-
     def _setting(self, captured: Captured) -> Setting:
-        source = self._float_source
-        default = np.dtype(np.float64 if self.framework is None else np.float32)
-        dtype = (float_dtype_of(self.arrays) or default) if source is None else spec_of(source).dtype
         extents = tuple(roughly(spec_of(captured.sources[which]).shape[axis]) for which, axis in captured.extents)
-        setting = Setting(dtype, extents, forced=self.options.route, needs_fallback=captured.needs_fallback)
+        setting = Setting(extents, forced=self.options.route, needs_fallback=captured.needs_fallback)
         if self.framework is None:
             return setting
         barrier, on_accelerator = self.backend.host_barrier(self.tensors), self.backend.on_accelerator(self.tensors)
-        return setting._replace(barrier=barrier, on_accelerator=on_accelerator)
+        return setting._replace(barrier=barrier, on_accelerator=on_accelerator, has_64_bits=self.backend.has_64_bits())
 
     def _plan(self, captured: Captured, setting: Setting) -> Plan | None:
         graph = captured.graph
@@ -236,28 +229,24 @@ class Call:
                     "copy", f"copies its data to the host and back, because {Unsupported(choice.reason, choice.site)}"
                 )
             if plan.kernel is not None:
-                results = kernels.on_tensors(plan.kernel, captured, self, setting.float_dtype)
+                results = kernels.on_tensors(plan.kernel, captured, self)
             else:
                 extents = [self._extent(captured.sources[which], axis) for which, axis in captured.extents]
-                results = tensor.lower(plan.graph, extents, captured.sources, self.framework, setting.float_dtype)
-        return self._structured(captured, results, setting.float_dtype)
+                results = tensor.lower(plan.graph, extents, captured.sources, self.framework)
+        return self._structured(captured, results)
 
     def _extent(self, source: Any, axis: int) -> Any:
         size = spec_of(source).shape[axis]
         return self.backend.shape(self.backend.read(source))[axis] if size is None else size
 
-    def _structured(self, captured: Captured, results: Sequence[Any], float_dtype: np.dtype[Any]) -> Any:
-        source, remaining = self._float_source, iter(results)
+    def _structured(self, captured: Captured, results: Sequence[Any]) -> Any:
+        model, remaining = result_model(self.arrays, self.tensors, self.framework is not None), iter(results)
 
         def result_for(leaf: Any) -> Any:
             if not isinstance(leaf, Output):
                 return leaf
-            result, dtype = next(remaining), float_dtype if leaf.dtype.kind == "f" else leaf.dtype
-            if self.framework is None:
-                return np.asarray(result, dtype)[()]
-            if leaf.dtype.kind == "f" and source is not None:
-                dtype = self.backend.read(source).dtype
-            return result if result.dtype == dtype else self.backend.cast(result, dtype)
+            result, dtype = next(remaining), model.dtype if leaf.dtype.kind == "f" else leaf.dtype
+            return np.asarray(result, dtype)[()] if self.framework is None else self.backend.cast(result, dtype)
 
         return trees.mapped(result_for, captured.structure)
 

@@ -64,13 +64,12 @@ class _Host:
         return list(map(pullback(cotangents).__getitem__, self.places))
 
 
-def on_tensors(kernel: HostFunction, captured: Captured, call: Call, float_dtype: np.dtype[Any]) -> list[Any]:
+def on_tensors(kernel: HostFunction, captured: Captured, call: Call) -> list[Any]:
     graph, backend = captured.graph, call.backend
     known = {
         size: spec_of(captured.sources[which]).shape[axis]
         for size, (which, axis) in zip(graph.sizes, captured.extents, strict=True)
     }
-    dtypes = {"float": np.promote_types(float_dtype, np.float32), "int": np.dtype(np.int64), "bool": np.dtype(bool)}
 
     def static(dim: Any) -> int | None:
         if any(known[value] is None for value in sizes.values_in(dim)):
@@ -78,7 +77,7 @@ def on_tensors(kernel: HostFunction, captured: Captured, call: Call, float_dtype
         return int(sizes.evaluate(dim, known.__getitem__, sizes.TERMS))
 
     def type_of(output: Value) -> tuple[list[int | None], np.dtype[Any]]:
-        return list(map(static, output.shape)), dtypes[output.kind]
+        return list(map(static, output.shape)), output.dtype
 
     inputs = list(map(backend.read, call.tensors))
     return backend.host_call(_Host(kernel, captured, call), inputs, list(map(type_of, graph.outputs)))

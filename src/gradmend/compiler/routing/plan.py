@@ -6,8 +6,6 @@ import itertools
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gradmend.compiler.backend import HostFunction
 from gradmend.compiler.backends import cpu
 from gradmend.compiler.backends import framework as tensor
@@ -16,9 +14,10 @@ from gradmend.compiler.ir.graph import Graph, Loop, Node, Op, ops_in
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.ops.structural import HOST_ONLY
 from gradmend.compiler.ir.text import seal, show
+from gradmend.compiler.ir.types import FLOAT64
 from gradmend.compiler.routing.memory import Recent
 from gradmend.compiler.routing.segments import outlined
-from gradmend.compiler.routing.work import Meter, needs_double
+from gradmend.compiler.routing.work import Meter
 
 TENSOR, NATIVE, RECORDED = "tensor", "native", "recorded"
 # Above this many operations, a matrix product is worth a trip back to the framework's own.
@@ -29,7 +28,6 @@ _ALONGSIDE = "it runs with the machine code beside it"
 
 
 class Setting(NamedTuple):
-    float_dtype: np.dtype[Any]
     # Roughly, the value of each of the graph's sizes.
     extents: tuple[int, ...]
     # Why the host cannot be called, if so.
@@ -38,6 +36,8 @@ class Setting(NamedTuple):
     forced: str | None = None
     # The function catches errors or may outgrow its lists, so it must be possible to run it again as Python.
     needs_fallback: bool = False
+    # False for JAX as it is by default.
+    has_64_bits: bool = True
 
     @property
     def is_free(self) -> bool:
@@ -96,7 +96,9 @@ class Planner:
             self.choices[swollen] = Choice(swollen.site, "array", NATIVE, reason)
         if all(choice.route == TENSOR for choice in self.choices.values()):
             return Plan([*self.choices.values()] or [Choice(None, "function", TENSOR, "it is array code")], None, graph)
-        return self._whole(_ALONGSIDE) if all(map(self._may_join, graph.body)) else self._in_segments()
+        if all(map(self._may_join, graph.body)):
+            return self._whole(_ALONGSIDE)
+        return self._in_segments()
 
     def _for_nest(self, node: Any) -> Choice:
         setting, route = self.setting, TENSOR
@@ -122,6 +124,8 @@ class Planner:
         choice = self.choices.get(node)
         if choice and choice.route == NATIVE:
             return True
+        if not self.setting.has_64_bits and any(x.dtype == FLOAT64 for op in ops_in([node]) for x in op.results):
+            return _compiles(node)
         is_product = node.name == "contract" if isinstance(node, Op) else choice and _PRODUCT in choice.reason
         return self._suits_machine_code(node) and not (is_product and self.meter.work(node) > _HEAVY)
 
@@ -129,11 +133,10 @@ class Planner:
         return _compiles(node) and not self.meter.factorises_a_large_matrix(node)
 
     def _kernel(self, graph: Graph) -> HostFunction:
-        dtype = np.dtype(np.float64) if needs_double(graph) else self.setting.float_dtype
-        key = (show(graph), dtype)
+        key = show(graph)
         kernel: HostFunction | None = self.kernels.get(key)
         if kernel is None:
-            self.kernels.put(key, kernel := cpu.compile_graph(graph, dtype))
+            self.kernels.put(key, kernel := cpu.compile_graph(graph))
         return kernel
 
     def _move_to_host(self, nodes: list[Node], reason: str) -> None:

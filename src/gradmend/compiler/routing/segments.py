@@ -9,7 +9,7 @@ from gradmend.compiler.transforms.simplify import written_in
 
 
 def _snapshot(buffer: Value) -> Op:
-    return Op("load", (buffer,), (Value(buffer.shape, buffer.kind),), {"index": whole(buffer.shape)})
+    return Op("load", (buffer,), (Value(buffer.shape, buffer.dtype),), {"index": whole(buffer.shape)})
 
 
 def _filled(buffer: Value, contents: Value) -> Op:

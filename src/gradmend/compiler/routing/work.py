@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gradmend.compiler.ir import sizes
-from gradmend.compiler.ir.graph import Block, Graph, Loop, Node, Op, Value, blocks_of, ops_in, walk
+from gradmend.compiler.ir.graph import Graph, Loop, Node, Op, Value, blocks_of, ops_in
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.ops.structural import HOST_ONLY
 from gradmend.compiler.ir.sizes import Dim
@@ -18,9 +18,6 @@ _FACTORISATIONS = ("solve", "det", "slogdet", "cholesky")
 _TYPICAL_SIZE = 32
 _SWELLING, _SWOLLEN = 8, 500_000
 _LARGEST_FACTORISED = 96
-_SINGLE = np.finfo(np.float32)
-# A loop that waits for an error below this may never see one in single precision.
-_FINE_TOLERANCE = 1e-6
 
 
 def roughly(size: int | None) -> int:
@@ -77,17 +74,3 @@ def calls_host_on_constants(graph: Graph, sources: Sequence[Any]) -> bool:
             if op.name == "external" or not varying.isdisjoint(op.operands):
                 varying.update(op.results or op.operands[:1])
     return any(op.name in HOST_ONLY and varying.isdisjoint(op.operands) for op in ops)
-
-
-def _magnitudes(block: Block) -> Iterator[float]:
-    numbers = (op for op in ops_in(block) if op.name == "const" and op.result.kind == "float" and not op.result.shape)
-    return (magnitude for op in numbers if 0 < (magnitude := abs(float(op.params["value"]))) < math.inf)
-
-
-def needs_double(graph: Graph) -> bool:
-    """Whether the code was plainly written for NumPy's float64, whatever its inputs are."""
-    found = list(_magnitudes(graph.body))
-    if any(not _SINGLE.tiny <= magnitude <= _SINGLE.max for magnitude in found):
-        return True
-    stops_on_data = any(isinstance(node, Loop) and node.running is not None for node in walk(graph.body))
-    return stops_on_data and any(magnitude < _FINE_TOLERANCE for magnitude in found)

@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradmend.compiler.ir.graph import Block, Kind, Op, Span, Value, blocks_of, dims_in, whole
+from gradmend.compiler.ir.graph import Block, Op, Span, Value, blocks_of, dims_in, whole
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.ops.structural import result_types
 from gradmend.compiler.ir.sizes import Dim, Shape, at_most, product, symbol, values_in
 
-_DTYPES: dict[Kind, Any] = {"bool": bool, "int": np.int64, "float": np.float64}
 _NEUTRAL = {"sum": 0, "prod": 1, "any": False, "all": True, "max": -np.inf, "min": np.inf}
 
 
@@ -70,10 +69,10 @@ class _Spreader:
 
     def masked(self, full: _Full, other: Any) -> Value:
         """The twin, with `other` where the mask does not hold."""
-        value, kind = full.value, full.value.kind
+        value = full.value
         if not isinstance(other, Value):
-            other = np.sign(other).astype(np.int64) * (2**63 - 1) if kind == "int" and np.isinf(other) else other
-            other = self.emit("const", value=np.asarray(other, _DTYPES[kind]))
+            other = np.sign(other).astype(np.int64) * (2**63 - 1) if value.kind == "int" and np.isinf(other) else other
+            other = self.emit("const", value=np.asarray(other, value.dtype))
         shape = full.mask.shape + (1,) * (len(value.shape) - 1 - full.axis)
         return self.emit("where", self.emit("reshape", full.mask, shape=shape), value, other)
 

@@ -9,6 +9,7 @@ import numpy as np
 from gradmend.compiler.ir.graph import Block, Branch, Graph, Loop, Op, Span, Value, ops_in, reads, whole, written_by
 from gradmend.compiler.ir.ops.structural import region_shape
 from gradmend.compiler.ir.sizes import Dim, Sym, atoms, substitute, symbol
+from gradmend.compiler.ir.types import CASTS
 from gradmend.compiler.transforms.arms import merge_arms
 
 _NEVER_SHARED = {"alloc", "store", "scatter", "external"}
@@ -117,6 +118,8 @@ class _Sharing:
             op.operands = source.operands
         if source is not None and op.name == source.name == "concatenate" and op.params == source.params:
             op.operands = source.operands + op.operands[1:]
+        if source is not None and op.name == "to_float32" and source.name == "to_float64":
+            op.operands = source.operands
         if op.name == "alloc" and op.result not in self.written:
             op.name, op.result.is_buffer = "broadcast", False
         if op.name == "size":
@@ -130,6 +133,8 @@ class _Sharing:
         if op.name == "size":
             dim = op.params["dim"]
             return next((atom for atom in atoms(dim) if isinstance(atom, Value) and symbol(atom) == dim), None)
+        if op.name in CASTS.values() and op.operands[0].dtype == op.result.dtype:
+            return op.operands[0]
         if op.name not in ("broadcast", "reshape", "load") or op.operands[0].is_buffer:
             return None
         is_whole = op.name != "load" or op.params["index"] == whole(op.result.shape)

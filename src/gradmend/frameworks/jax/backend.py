@@ -23,6 +23,7 @@ Types = Sequence[tuple[Sequence[Any], np.dtype[Any]]]
 
 # Pullbacks kept for each staged op. A longer `scan` or `vmap` runs its earlier steps again.
 _KEPT_CALLS = 32
+NEEDS_X64 = "needs 64 bits, which JAX has only with `jax_enable_x64`"
 
 
 def is_traced(value: Any) -> bool:
@@ -57,6 +58,9 @@ class JaxBackend:
     def cast(self, tensor: Any, dtype: Any) -> Any:
         dtype = jax.dtypes.canonicalize_dtype(dtype)
         return tensor if tensor.dtype == dtype else tensor.astype(dtype)
+
+    def has_64_bits(self) -> bool:
+        return bool(jax.dtypes.canonicalize_dtype(np.float64) == np.float64)
 
     def host_barrier(self, tensors: Sequence[Any]) -> str | None:
         if any(jax.export.is_symbolic_dim(size) for tensor in tensors for size in tensor.shape):
@@ -152,6 +156,7 @@ class _HostOp:
         self.function = function
         self.outputs = outputs
         self.line = line
+        self.integer_type = {kind: jax.dtypes.canonicalize_dtype(np.dtype(f"{kind}8")) for kind in "iu"}
         self.cloakroom = Cloakroom(function, line, _KEPT_CALLS)
 
     def first_order(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -163,7 +168,11 @@ class _HostOp:
         return lambda *operands: sealed(*operands)
 
     def conformed(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
-        return arrays if self.outputs is None else conform(arrays, self.outputs)
+        arrays = arrays if self.outputs is None else conform(arrays, self.outputs)
+        for array in (each for each in arrays if each.dtype.kind in "iu"):
+            if not np.array_equal(array, array.astype(self.integer_type[array.dtype.kind])):
+                raise OverflowError(f"the op called at {self.line} returns an integer that {NEEDS_X64}")
+        return arrays
 
     def types(self, operands: Sequence[Any]) -> list[Any]:
         if not any(map(is_traced, operands)):

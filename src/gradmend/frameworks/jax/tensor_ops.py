@@ -16,13 +16,17 @@ from jax.scipy import special
 from gradmend.compiler.backends.framework.ops import Fused, Size, Step, Tensor
 from gradmend.compiler.backends.framework.reductions import WIDEST_INT
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.ir.graph import Kind
+from gradmend.compiler.ir.types import INT, DType
+from gradmend.frameworks.jax import assertions, wide
 from gradmend.frameworks.jax.backend import looked_at
 
 _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
+    "round_float16": lambda x: lax.optimization_barrier(x.astype(np.float16)).astype(x.dtype),
+    "round_bfloat16": lambda x: lax.reduce_precision(x, 8, 7),
     "trigamma": partial(special.polygamma, 1),
     **{name: getattr(special, name) for name in ("erf", "erfc", "ndtri", "gammaln", "digamma")},
 }
+_canonical = jax.dtypes.canonicalize_dtype
 
 
 def _fft(parts: Tensor) -> Tensor:
@@ -60,25 +64,24 @@ batching.primitive_batchers[_scaled] = _scale_batched
 
 
 class TensorOps:
-    def __init__(self, inputs: Sequence[Tensor], float_dtype: np.dtype[Any]) -> None:
-        wanted = {"bool": np.bool_, "int": np.int64, "float": float_dtype}
-        self.dtypes = {kind: jax.dtypes.canonicalize_dtype(dtype) for kind, dtype in wanted.items()}
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
         self.size_terms = {"floor_divide": operator.floordiv, "remainder": operator.mod}
         self.size_terms |= {"minimum": jax.core.min_dim, "maximum": jax.core.max_dim}
         self.chunk: int | None = 2**18 if jax.default_backend() == "cpu" else 2**25
 
-    def constant(self, array: np.ndarray, kind: Kind) -> Tensor:
-        dtype = self.dtypes[kind]
-        if kind == "int" and dtype != np.int64:
-            most = np.iinfo(dtype).max
-            array = np.where(abs(array) == WIDEST_INT, np.sign(array) * most, array)
-            if (abs(array) > most).any():
-                raise Unsupported("its integers need 64 bits, which JAX has only with `jax_enable_x64`")
+    def constant(self, array: np.ndarray, dtype: DType) -> Tensor:
+        held = _canonical(dtype)
+        if dtype == INT != held:
+            # The identities of `min` and `max`. Any other large integer brings 64 bits.
+            array = np.where(abs(array) == WIDEST_INT, np.sign(array) * np.iinfo(held).max, array)
         with np.errstate(over="ignore"):
-            return jnp.asarray(np.asarray(array, dtype))
+            return jnp.asarray(np.asarray(array, held))
 
-    def cast(self, x: Tensor, kind: Kind) -> Tensor:
-        return lax.convert_element_type(x, self.dtypes[kind])
+    def cast(self, x: Tensor, dtype: DType) -> Tensor:
+        return lax.convert_element_type(x, _canonical(dtype))
+
+    def dtype(self, x: Tensor) -> DType:
+        return np.dtype(x.dtype)
 
     def shape(self, x: Tensor) -> list[Size]:
         return list(x.shape)
@@ -92,10 +95,10 @@ class TensorOps:
         return int(known)
 
     def from_size(self, size: Size) -> Tensor:
-        return jnp.asarray(size, self.dtypes["int"])
+        return jnp.asarray(size, _canonical(INT))
 
     def iota(self, size: Size) -> Tensor:
-        return lax.iota(self.dtypes["int"], size)
+        return lax.iota(_canonical(INT), size)
 
     def broadcast(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
         return jnp.broadcast_to(x, tuple(shape))
@@ -185,7 +188,7 @@ class TensorOps:
         rows: list[Tensor],
         count: Size | None,
         stops: bool,
-        stacks: Sequence[Kind],
+        stacks: Sequence[DType],
     ) -> tuple[list[Tensor], list[Tensor]]:
         if count is None:
             return self._open_ended(step, carried), []
@@ -219,8 +222,12 @@ class TensorOps:
         return None
 
     def compiled(self, function: Callable[..., Any], cache: dict[Hashable, Any]) -> Callable[..., Any]:
-        staged: Callable[..., Any] = cache.setdefault(("jax", *self.dtypes.values()), jax.jit(function))
+        staged: Callable[..., Any] = cache.setdefault(("jax", _canonical(INT)), jax.jit(function))
         return staged
 
-    def asserted(self, checks: Sequence[tuple[Tensor, str]], outputs: list[Tensor]) -> None:
-        return None
+    def with_64_bits(self, function: Callable[..., Any], cache: dict[Hashable, Any]) -> Callable[..., Any]:
+        sealed: Callable[..., Any] = cache.setdefault("wide", wide.sealed(function))
+        return sealed
+
+    def asserted(self, checks: Sequence[tuple[Tensor, str]], outputs: list[Tensor]) -> list[Tensor]:
+        return assertions.behind(checks, outputs)

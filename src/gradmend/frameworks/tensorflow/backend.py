@@ -63,6 +63,9 @@ class TensorFlowBackend:
         dtype = tf.as_dtype(dtype)
         return tensor if tensor.dtype == dtype else tf.cast(tensor, dtype)
 
+    def has_64_bits(self) -> bool:
+        return True
+
     def host_barrier(self, tensors: Sequence[Any]) -> str | None:
         if under_xla():
             return "XLA cannot call the host; pass `jit_compile=False` to `model.compile` or `tf.function`"

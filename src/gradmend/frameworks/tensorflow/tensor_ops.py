@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from gradmend.compiler.backends.framework.ops import Fused, Size, Step, Tensor
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.ir.graph import Kind
+from gradmend.compiler.ir.types import INT, DType
 from gradmend.frameworks.tensorflow import linalg
 from gradmend.frameworks.tensorflow.backend import has_accelerator, under_xla
 from gradmend.frameworks.tensorflow.gradients import in_a_body, in_a_saved_body, probed, with_gradient
@@ -35,6 +35,8 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "gammaln": tf.math.lgamma,
     "trigamma": lambda x: tf.math.polygamma(tf.ones_like(x), x),
     "where": tf.where,
+    "round_float16": lambda x: tf.cast(tf.cast(x, tf.float16), x.dtype),
+    "round_bfloat16": lambda x: tf.cast(tf.cast(x, tf.bfloat16), x.dtype),
     **{f"arc{name}": getattr(tf.math, f"a{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     **{
         name: getattr(tf.bitwise, name)
@@ -57,17 +59,19 @@ def _crowded(operands: Sequence[Tensor]) -> bool:
 
 
 class TensorOps:
-    def __init__(self, inputs: Sequence[Tensor], float_dtype: np.dtype[Any]) -> None:
-        self.dtypes = {"bool": tf.bool, "int": tf.int64, "float": tf.as_dtype(float_dtype)}
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
         self.size_terms = {"floor_divide": tf.math.floordiv, "remainder": tf.math.floormod}
         self.size_terms |= {"minimum": tf.minimum, "maximum": tf.maximum}
         self.chunk = None if under_xla() else 2**24 if has_accelerator() else 2**20
 
-    def constant(self, array: np.ndarray, kind: Kind) -> Tensor:
-        return tf.constant(np.asarray(array, self.dtypes[kind].as_numpy_dtype))
+    def constant(self, array: np.ndarray, dtype: DType) -> Tensor:
+        return tf.constant(np.asarray(array, dtype))
 
-    def cast(self, x: Tensor, kind: Kind) -> Tensor:
-        return x if x.dtype == self.dtypes[kind] else tf.cast(x, self.dtypes[kind])
+    def cast(self, x: Tensor, dtype: DType) -> Tensor:
+        return x if x.dtype == dtype else tf.cast(x, dtype)
+
+    def dtype(self, x: Tensor) -> DType:
+        return np.dtype(x.dtype.as_numpy_dtype)
 
     def shape(self, x: Tensor) -> list[Size]:
         return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
@@ -81,7 +85,7 @@ class TensorOps:
         return tf.cast(size, tf.int64)
 
     def iota(self, size: Size) -> Tensor:
-        return tf.range(self.from_size(size)) if not isinstance(size, int) else self.constant(np.arange(size), "int")
+        return tf.range(self.from_size(size)) if not isinstance(size, int) else self.constant(np.arange(size), INT)
 
     def broadcast(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
         if x.dtype.is_floating and _must_be_constant(shape):
@@ -209,7 +213,7 @@ class TensorOps:
         rows: list[Tensor],
         count: Size | None,
         stops: bool,
-        stacks: Sequence[Kind],
+        stacks: Sequence[DType],
     ) -> tuple[list[Tensor], list[Tensor]]:
         if count is None and under_xla() and any(x.dtype.is_floating for x in carried):
             raise Unsupported("XLA can differentiate a loop only if its iterations are counted against a limit")
@@ -219,7 +223,7 @@ class TensorOps:
         if has_spare:
             rows = [tf.concat([x, tf.zeros([1, *self.shape(x)[1:]], x.dtype)], 0) for x in rows]
         arrays = [tf.TensorArray(x.dtype, room, element_shape=x.shape[1:]).unstack(x) for x in rows]
-        outputs = [tf.TensorArray(self.dtypes[kind], room) for kind in stacks]
+        outputs = [tf.TensorArray(tf.as_dtype(dtype), room) for dtype in stacks]
 
         def body(number: Tensor, state: list[Tensor], outputs: list[Any]) -> tuple[Any, ...]:
             after, made = step(self.from_size(number), state, [array.read(number) for array in arrays])

@@ -80,6 +80,9 @@ class TorchBackend:
     def cast(self, tensor: Any, dtype: Any) -> Any:
         return tensor.to(torch_dtype(dtype))
 
+    def has_64_bits(self) -> bool:
+        return True
+
     def host_barrier(self, tensors: Sequence[Any]) -> str | None:
         if torch.compiler.is_exporting() or torch.jit.is_tracing():
             return "an exported program cannot call Python; save the model's `state_dict()` instead"

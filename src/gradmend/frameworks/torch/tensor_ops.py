@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import count as forever
 from typing import Any
@@ -12,9 +13,9 @@ import torch
 from gradmend.compiler.backends.framework.ops import Fused, Size, Step, Tensor
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir import sizes
-from gradmend.compiler.ir.graph import Kind
+from gradmend.compiler.ir.types import INT, DType
 from gradmend.frameworks.torch import kernels
-from gradmend.frameworks.torch.backend import looked_at, torch_dtype
+from gradmend.frameworks.torch.backend import BACKEND, looked_at, torch_dtype
 
 Slopes = Sequence[Callable[..., Tensor] | None]
 
@@ -27,6 +28,8 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "trigamma": partial(torch.polygamma, 1),
     "left_shift": torch.bitwise_left_shift,
     "right_shift": torch.bitwise_right_shift,
+    "round_float16": lambda x: x.half().to(x.dtype),
+    "round_bfloat16": lambda x: x.bfloat16().to(x.dtype),
 }
 _REDUCERS = {"sum": torch.sum, "max": torch.amax, "min": torch.amin, "any": torch.any, "all": torch.all}
 _on_device: dict[Hashable, Tensor] = {}
@@ -80,26 +83,28 @@ class _WithSlopes(torch.autograd.Function):
 class TensorOps:
     size_terms = sizes.TERMS
 
-    def __init__(self, inputs: Sequence[Tensor], float_dtype: np.dtype[Any]) -> None:
-        self.dtypes = {"bool": torch.bool, "int": torch.int64, "float": torch_dtype(float_dtype)}
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
         self.device = next((x.device for x in inputs if x.device.type != "cpu"), torch.device("cpu"))
         self.chunk: int | None = 2**19 if self.device.type == "cpu" else 2**23
 
-    def constant(self, array: np.ndarray, kind: Kind) -> Tensor:
+    def constant(self, array: np.ndarray, dtype: DType) -> Tensor:
         if not array.ndim:
-            return torch.full((), array.item(), dtype=self.dtypes[kind], device=self.device)
+            return torch.full((), array.item(), dtype=torch_dtype(dtype), device=self.device)
         if self.device.type != "cuda" or not kernels.is_plain_eager():
-            return torch.tensor(array, dtype=self.dtypes[kind], device=self.device)
+            return torch.tensor(array, dtype=torch_dtype(dtype), device=self.device)
         # A copy to the device waits for everything queued there, so it is made once.
-        key = (id(array), self.dtypes[kind], self.device)
+        key = (id(array), torch_dtype(dtype), self.device)
         if key not in _on_device:
             with torch.inference_mode(False):
-                _on_device[key] = torch.tensor(array, dtype=self.dtypes[kind], device=self.device)
+                _on_device[key] = torch.tensor(array, dtype=torch_dtype(dtype), device=self.device)
             weakref.finalize(array, _on_device.pop, key, None)
         return _on_device[key]
 
-    def cast(self, x: Tensor, kind: Kind) -> Tensor:
-        return x.to(self.device, self.dtypes[kind])
+    def cast(self, x: Tensor, dtype: DType) -> Tensor:
+        return x.to(self.device, torch_dtype(dtype))
+
+    def dtype(self, x: Tensor) -> DType:
+        return BACKEND.spec(x).dtype
 
     def shape(self, x: Tensor) -> list[Size]:
         return list(x.shape)
@@ -111,7 +116,7 @@ class TensorOps:
         return int(known)
 
     def from_size(self, size: Size) -> Tensor:
-        return self.constant(np.asarray(size), "int")
+        return self.constant(np.asarray(size), INT)
 
     def iota(self, size: Size) -> Tensor:
         return torch.arange(size, device=self.device)
@@ -163,8 +168,8 @@ class TensorOps:
         return x.argsort(dim=-1, stable=True)
 
     def matmul(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
-        # Under autocast the product comes back in half precision.
-        return torch.matmul(a.mT if transpose_a else a, b.mT if transpose_b else b).to(a.dtype)
+        with torch.autocast(self.device.type, enabled=False) if torch._C._is_any_autocast_enabled() else nullcontext():
+            return torch.matmul(a.mT if transpose_a else a, b.mT if transpose_b else b)
 
     def stop_gradient(self, x: Tensor) -> Tensor:
         return x.detach()
@@ -187,7 +192,7 @@ class TensorOps:
         rows: list[Tensor],
         count: Size | None,
         stops: bool,
-        stacks: Sequence[Kind],
+        stacks: Sequence[DType],
     ) -> tuple[list[Tensor], list[Tensor]]:
         unbound, made = [x.unbind() for x in rows], []
         for number in forever() if count is None else range(count):

@@ -48,9 +48,8 @@ class Interface:
     The backward pass takes the same, then a cotangent for each output and a gradient for each input.
     """
 
-    def __init__(self, graph: Graph, float_dtype: np.dtype[Any]) -> None:
+    def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.dtypes = {"float": float_dtype, "int": np.dtype(np.int64), "bool": np.dtype(np.bool_)}
         self.given: list[Value] = [*graph.sizes, *graph.inputs]
         floats = [(place, value) for place, value in enumerate(self.given) if value.kind == "float"]
         self.differentiated = [place for place, value in floats if value not in graph.constant]
@@ -69,15 +68,14 @@ class Interface:
             raise Unsupported("the shape of a result depends on the data")
 
     def constants(self) -> list[np.ndarray]:
-        with np.errstate(over="ignore"):
-            arrays = [np.array(op.params["value"], self.dtypes[op.result.kind], order="C") for op in self.arrays]
-            return [*arrays, np.array([op.params["value"] for op in self.numbers], self.dtypes["float"])]
+        arrays = [np.array(op.params["value"], order="C") for op in self.arrays]
+        return [*arrays, np.array([op.params["value"] for op in self.numbers], np.float64)]
 
     def fingerprint(self) -> str:
         graph, outline = self.graph, _Outline()
         lines = [f"{outline.declare(value)} {value in graph.constant} {_least(value)}" for value in self.given]
         lines += outline.lines(graph.body)
-        lines += [*map(outline.name, graph.outputs), str(self.dtypes["float"]), str(len(graph.sizes))]
+        lines += [*map(outline.name, graph.outputs), str(len(graph.sizes))]
         return hashlib.sha256("\n".join(lines).encode()).hexdigest()
 
 

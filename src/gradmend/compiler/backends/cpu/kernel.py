@@ -44,7 +44,7 @@ class Compiled(NamedTuple):
 class _Pass:
     def __init__(self, kernel: "Kernel", name: str) -> None:
         self._compiled, self._interface = kernel.compiled, kernel.interface
-        self._callback = entry_point([_callout(op, kernel.interface) for op in kernel.interface.callouts])
+        self._callback = entry_point([_callout(op) for op in kernel.interface.callouts])
         self._callback_address = ctypes.cast(self._callback, ctypes.c_void_p).value
         self._library = kernel.library
         self._function = kernel.library.function(name, ctypes.c_char_p)
@@ -71,14 +71,14 @@ class Kernel:
         self.reads, self.writes = frozenset(compiled.reads), frozenset(compiled.writes)
         self._constants = interface.constants()
         self._constant_addresses = list(map(address_of, self._constants))
-        self._dtypes = [interface.dtypes[value.kind] for value in interface.given]
-        self._output_dtypes = [interface.dtypes[value.kind] for value in interface.graph.outputs]
+        self.dtypes = [value.dtype for value in interface.given]
+        self.output_dtypes = [value.dtype for value in interface.graph.outputs]
         self._integers = [place for place, value in enumerate(interface.given) if _is_integer(value)]
         self._output_shapes = lru_cache(_REMEMBERED_SHAPES)(partial(_output_shapes, interface))
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[list[np.ndarray], "KernelPullback"]:
         own, reads, arrays, held = self.forward.take(), self.reads, [], []
-        for place, (array, dtype) in enumerate(zip(inputs, self._dtypes, strict=True)):
+        for place, (array, dtype) in enumerate(zip(inputs, self.dtypes, strict=True)):
             # The caller may change its arrays before it asks for the gradient.
             is_unchanging = type(array) is Unchanging
             arrays.append(array.as_dtype(dtype) if is_unchanging else own.copy(place, array, dtype))
@@ -86,7 +86,7 @@ class Kernel:
         shapes = tuple([array.shape for array in arrays])
         output_shapes = self._output_shapes(shapes, *[int(arrays[place]) for place in self._integers])
         first = self.interface.first_output
-        outputs = list(map(own.result, itertools.count(first), output_shapes, self._output_dtypes))
+        outputs = list(map(own.result, itertools.count(first), output_shapes, self.output_dtypes))
         addresses = [*map(address_of, arrays), *self._constant_addresses, *map(address_of, outputs)]
         self.forward.run(own, own, addresses)
         addresses = [address if place in reads else 0 for place, address in enumerate(addresses)]
@@ -108,25 +108,25 @@ class KernelPullback:
 
     def __call__(self, cotangents: Sequence[np.ndarray]) -> list[np.ndarray | None]:
         kernel, interface = self.kernel, self.kernel.interface
-        real, own = interface.dtypes["float"], kernel.backward.take()
+        own = kernel.backward.take()
         seeds: list[np.ndarray | None] = []
-        for place, (shape, given) in enumerate(zip(self.output_shapes, cotangents, strict=True)):
-            place += interface.first_cotangent
+        triples = zip(self.output_shapes, kernel.output_dtypes, cotangents, strict=True)
+        for place, (shape, real, given) in enumerate(triples, interface.first_cotangent):
             seed = np.asarray(given) if np.shape(given) == shape else np.broadcast_to(given, shape)
             if place in kernel.writes or (place in kernel.reads and seed.dtype != real):
                 seeds.append(own.copy(place, seed, real))
             else:
                 seeds.append(_plain(seed, real) if place in kernel.reads else None)
         gradients = [
-            own.result(place, shape, real) if place in kernel.writes else None
-            for place, shape in enumerate(self.input_shapes, interface.first_gradient)
+            own.result(place, *form) if place in kernel.writes else None
+            for place, form in enumerate(zip(self.input_shapes, kernel.dtypes, strict=True), interface.first_gradient)
         ]
         more = [0 if array is None else address_of(array) for array in (*seeds, *gradients)]
         kernel.backward.run(own, self.kept, self.addresses + more)
         workspace.give_back(own)
         for place in interface.differentiated:
             if gradients[place] is None:
-                gradients[place] = np.zeros(self.input_shapes[place], real)
+                gradients[place] = np.zeros(self.input_shapes[place], kernel.dtypes[place])
         return gradients
 
     def __del__(self, give_back: Callable[[Workspace], None] = workspace.give_back) -> None:
@@ -138,8 +138,8 @@ def _plain(array: Any, dtype: np.dtype[Any]) -> np.ndarray:
     return plain if plain.flags.aligned else plain.copy()
 
 
-def _callout(op: Op, interface: Interface) -> Callout:
-    types = [(interface.dtypes[value.kind], len(value.shape)) for value in (*op.operands, *op.results)]
+def _callout(op: Op) -> Callout:
+    types = [(value.dtype, len(value.shape)) for value in (*op.operands, *op.results)]
     return Callout(op.name, op.params, types)
 
 

@@ -14,7 +14,7 @@ from gradmend.compiler.backends.loops.fills import privatise, without_needless_f
 from gradmend.compiler.backends.loops.fusion import fuse
 from gradmend.compiler.backends.loops.reverse.sweep import differentiate
 from gradmend.compiler.backends.loops.scalarise import scalarise
-from gradmend.compiler.backends.loops.schedule.plan import schedule
+from gradmend.compiler.backends.loops.schedule.plan import lane_dtype, schedule
 from gradmend.compiler.backends.loops.simplify import simplify
 from gradmend.compiler.backends.loops.statements import Alloc, Block, For, blocks_of, loaded_in, walk, written_in
 from gradmend.compiler.backends.loops.sums import find_updates, promote, select_without_branches
@@ -67,13 +67,12 @@ def passes(interface: Interface) -> tuple[Block, Block]:
 
 
 def build(interface: Interface, target: Target) -> Compiled:
-    real = interface.dtypes["float"]
-    width = target.vector_bytes // real.itemsize
     plain = passes(interface)
+    width = target.vector_bytes // lane_dtype([*plain[0], *plain[1]]).itemsize
     length = sum(_LINES_A_LOOP if isinstance(s, For) else _LINES_A_STATEMENT for block in plain for s in walk(block))
     for thrift in _THRIFTS if length <= LONG_MODULE else _THRIFTS[-1:]:
         forward, backward = (schedule(block, width, target.registers, thrift) for block in plain)
-        text, slots = emit(forward, backward, "float" if real.itemsize == 4 else "double", target, thrift > 1)
+        text, slots = emit(forward, backward, width, target, thrift > 1)
         if text.count("\n") <= LONG_MODULE:
             break
     uses_threads = any(isinstance(s, For) and s.threaded for s in walk([*forward, *backward]))

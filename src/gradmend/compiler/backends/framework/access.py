@@ -109,7 +109,7 @@ class _Layout:
 
 def read(space: Space, x: Lifted, entries: Sequence[Entry]) -> Lifted:
     if 0 in x.value.shape:
-        return space.number(0, x.kind)
+        return space.number(0, x.dtype)
     layout = _Layout(space, x, entries)
     if not layout.gathered:
         return space.labelled(layout.block(), layout.lanes())
@@ -157,7 +157,7 @@ def write(space: Space, x: Lifted, entries: Sequence[Entry], value: Lifted, mask
     claims = builder.load(claims, (Span(0, 1, layout.slots),))
     values = layout.laid_out(value, middle, True)
     if not at_most(1, count):
-        spare = builder.broadcast(builder.constant(0, x.kind), layout.shape(1))
+        spare = builder.broadcast(builder.constant(0, x.dtype), layout.shape(1))
         values = builder.concatenate([values, spare], layout.axis)
     chosen = builder.take(values, builder.each("maximum", claims, builder.size(0)), layout.axis)
     is_claimed = builder.each("less_equal", builder.size(0), claims)

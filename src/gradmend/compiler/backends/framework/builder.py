@@ -11,11 +11,11 @@ import numpy as np
 from gradmend.compiler.backends.framework import dialect
 from gradmend.compiler.backends.framework.moves import Folder
 from gradmend.compiler.errors import Site
-from gradmend.compiler.ir.graph import Graph, Index, Kind, Op, Span, Value, dims_in, whole
+from gradmend.compiler.ir.graph import Graph, Index, Op, Span, Value, dims_in, whole
 from gradmend.compiler.ir.ops.structural import broadcast_shape, region_shape
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most, values_in
+from gradmend.compiler.ir.types import INT, DType
 
-DTYPES: dict[Kind, type] = {"bool": np.bool_, "int": np.int64, "float": np.float64}
 # A larger constant is computed by the framework, to keep its graphs small.
 _LARGEST_CONSTANT = 2**20
 # The operand that changes nothing, and whether it may stand first.
@@ -75,7 +75,7 @@ class Builder:
             known = [array for array in map(self.known, operands) if array is not None]
             if len(known) == len(operands):
                 arrays = dialect.compute(name, known, params)
-                return tuple(self.constant(array, kind) for array, (_, kind) in zip(arrays, types, strict=True))
+                return tuple(self.constant(array, dtype) for array, (_, dtype) in zip(arrays, types, strict=True))
         depth = max((self._depths.get(value, 0) for value in (*operands, *atoms)), default=0)
         return self.add(Op(name, operands, tuple(Value(*each) for each in types), params, self.site), depth)
 
@@ -86,17 +86,17 @@ class Builder:
         op = self.made.get(value)
         return op if op is not None and op.name == name else None
 
-    def constant(self, values: Any, kind: Kind) -> Value:
-        array: np.ndarray = np.asarray(values, DTYPES[kind])
+    def constant(self, values: Any, dtype: DType) -> Value:
+        array: np.ndarray = np.asarray(values, dtype)
         if array.ndim and (not array.size or ((array == array.flat[0]).all() and not np.signbit(array).any())):
-            return self.broadcast(self.constant(array.flat[0] if array.size else 0, kind), array.shape)
-        key = (kind, array.shape, array.tobytes())
+            return self.broadcast(self.constant(array.flat[0] if array.size else 0, dtype), array.shape)
+        key = (dtype, array.shape, array.tobytes())
         if key not in self._seen:
-            self._seen[key] = self.add(Op("const", (), (Value(array.shape, kind),), {"value": array}), 0)
+            self._seen[key] = self.add(Op("const", (), (Value(array.shape, dtype),), {"value": array}), 0)
         return self._seen[key][0]
 
     def size(self, dim: Dim) -> Value:
-        return self.op("size", dim=dim) if isinstance(dim, Sym) else self.constant(dim, "int")
+        return self.op("size", dim=dim) if isinstance(dim, Sym) else self.constant(dim, INT)
 
     def unspread(self, value: Value) -> Value:
         return op.operands[0] if (op := self.source(value, "broadcast")) else value

@@ -46,7 +46,7 @@ def contract_around_nans(ops: Ops, spec: str, operands: Sequence[Tensor], shapes
     It spoils a whole row or column, so it can be left out of the one product and put back afterwards.
     """
     *words, wanted = spec.replace("->", ",").split(",")
-    zero, one, nan = (ops.constant(np.asarray(number), "float") for number in (0, 1, np.nan))
+    zero, one, nan = (pointwise.number_like(ops, operands[0], number) for number in (0, 1, np.nan))
     cleared, spoilt = [], []
     for x, word, shape in zip(operands, words, shapes, strict=True):
         is_nan = ops.elementwise("not_equal", x, x)

@@ -18,6 +18,7 @@ from gradmend.compiler.ir.graph import Graph, Op, Value, reads
 from gradmend.compiler.ir.ops import structural
 from gradmend.compiler.ir.ops.structural import Structural, Types
 from gradmend.compiler.ir.sizes import Shape
+from gradmend.compiler.ir.types import INT
 
 # Stands in for a size that is not known yet, where only an estimate is wanted.
 _TYPICAL_SIZE = 128
@@ -41,11 +42,11 @@ def _claims(index: np.ndarray, size: int) -> np.ndarray:
 
 EXTRA: dict[str, Structural] = {
     # `np.take`, with indices that are in range.
-    "take": Structural(lambda x, index, axis: [(x.shape[:axis] + index.shape + x.shape[axis + 1 :], x.kind)], np.take),
+    "take": Structural(lambda x, index, axis: [(x.shape[:axis] + index.shape + x.shape[axis + 1 :], x.dtype)], np.take),
     # Its reverse, for a vector of indices. Without `add`, none repeats.
-    "put": Structural(lambda x, values, index, axis, add: [(x.shape, x.kind)], _put),
+    "put": Structural(lambda x, values, index, axis, add: [(x.shape, x.dtype)], _put),
     # For each of `size` slots, the last place in a vector of indices that names it, or -1.
-    "claims": Structural(lambda index, size: [((size,), "int")], _claims),
+    "claims": Structural(lambda index, size: [((size,), INT)], _claims),
 }
 
 # These only move elements. So does a `where` with a constant condition.

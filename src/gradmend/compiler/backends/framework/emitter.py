@@ -18,6 +18,7 @@ from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Graph, Op, Span, Value
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.sizes import Dim, Shape
+from gradmend.compiler.ir.types import INT
 
 # Runs a `require`, `host` or `external`, which reach outside the program.
 Outside = Callable[["Emitter", Op, list[Tensor]], Sequence[Tensor]]
@@ -99,7 +100,7 @@ def reduce(ops: Ops, x: Tensor, how: str, axes: Sequence[int], is_float: bool) -
     rows = ops.reshape(permuted(ops, x, [*kept, *sorted(axes)]), [*(shape[axis] for axis in kept), length])
     first = ops.reshape(ops.argreduce(ops.stop_gradient(rows), how), [*(shape[axis] for axis in kept), 1])
     chosen = ops.elementwise("equal", ops.iota(length), first)
-    return ops.reduce(ops.elementwise("where", chosen, rows, ops.constant(np.zeros(()), "float")), "sum", [len(kept)])
+    return ops.reduce(ops.elementwise("where", chosen, rows, pointwise.number_like(ops, x, 0)), "sum", [len(kept)])
 
 
 def _contract(e: Emitter, op: Op, *pair: Tensor, spec: str) -> Tensor:
@@ -107,7 +108,7 @@ def _contract(e: Emitter, op: Op, *pair: Tensor, spec: str) -> Tensor:
     if op not in e.guards.drops.of_anything:
         return (contract_around_nans if op in e.guards.drops.of_nans else contract)(ops, spec, pair, shapes)
     # The gradient goes through a product of the finite elements alone, and is NaN where it meets any other.
-    zero, one, nan = (ops.constant(np.asarray(number), "float") for number in (0, 1, np.nan))
+    zero, one, nan = (ops.constant(np.asarray(number), op.result.dtype) for number in (0, 1, np.nan))
     value = contract(ops, spec, [*map(ops.stop_gradient, pair)], shapes)
     finite = contract(ops, spec, [ops.elementwise("where", pointwise.is_finite(ops, x), x, zero) for x in pair], shapes)
     scale = ops.elementwise("where", pointwise.is_finite(ops, value), one, nan)
@@ -125,10 +126,10 @@ def _loop(e: Emitter, op: Op, operands: list[Tensor]) -> list[Tensor]:
 
     steps = None if count is None else e.size(count)
     if isinstance(steps, int) and steps <= 0:
-        empty = (e.ops.broadcast(e.ops.constant(np.zeros(()), r.kind), e.shape(r.shape)) for r in op.results[carried:])
+        empty = (e.ops.broadcast(e.ops.constant(np.zeros(()), r.dtype), e.shape(r.shape)) for r in op.results[carried:])
         return [*operands[:carried], *empty]
     state, stacks = e.ops.loop(
-        step, operands[:carried], operands[carried:], steps, op.params["stops"], [r.kind for r in op.results[carried:]]
+        step, operands[:carried], operands[carried:], steps, op.params["stops"], [r.dtype for r in op.results[carried:]]
     )
     return [*state, *stacks]
 
@@ -163,7 +164,7 @@ def _fused(e: Emitter, op: Op, *operands: Tensor, body: Graph, how: str, axes: t
             given = dict(zip(cut, rows, strict=True))
             return state, [piece(*(given.get(n, part) for n, part in enumerate(parts)))]
 
-        (stack,) = ops.loop(step, [], [*map(as_rows, cut)], count, False, [op.result.kind])[1]
+        (stack,) = ops.loop(step, [], [*map(as_rows, cut)], count, False, [op.result.dtype])[1]
         if axis in axes:
             return reduce(ops, stack, how, [0], is_float)
         at = axis - sum(each < axis for each in axes)
@@ -186,7 +187,7 @@ def _chunking(shape: Shape, axes: Sequence[int], most: int | None) -> tuple[int 
 
 
 _SINGLE: dict[str, Callable[..., Any]] = {
-    "const": lambda e, op, value: e.ops.constant(value, op.result.kind),
+    "const": lambda e, op, value: e.ops.constant(value, op.result.dtype),
     "size": lambda e, op, dim: e.ops.from_size(e.size(dim)),
     "iota": lambda e, op, size: e.ops.iota(e.size(size)),
     "broadcast": lambda e, op, x, shape: e.ops.broadcast(x, e.shape(shape)),
@@ -222,4 +223,4 @@ _RESHAPING = {
 
 
 def _sortable(e: Emitter, op: Op, x: Tensor) -> Tensor:
-    return e.ops.cast(x, "int") if op.operands[0].kind == "bool" else e.ops.stop_gradient(x)
+    return e.ops.cast(x, INT) if op.operands[0].kind == "bool" else e.ops.stop_gradient(x)

@@ -18,7 +18,7 @@ def reduced(builder: Builder, x: Value, how: str, axes: tuple[int, ...]) -> Valu
         formula.body.outputs = [formula.term(factor(x, range(len(x.shape))))]
         largest = max(dialect.volume(operand.shape) for operand in formula.operands)
         if formula.body.outputs[0].shape == x.shape and 4 * largest <= dialect.volume(x.shape):
-            result = Value(tuple(dim for axis, dim in enumerate(x.shape) if axis not in axes), x.kind)
+            result = Value(tuple(dim for axis, dim in enumerate(x.shape) if axis not in axes), x.dtype)
             params = {"body": formula.body, "how": how, "axes": axes}
             return builder.add(Op("fused", tuple(formula.operands), (result,), params, builder.site))[0]
     return builder.op("reduce", x, how=how, axes=axes)
@@ -56,7 +56,7 @@ class _Formula:
 
     def _given(self, operand: Value) -> Value:
         self.operands.append(self.builder.gathered(operand))
-        self.body.inputs.append(Value(operand.shape, operand.kind))
+        self.body.inputs.append(Value(operand.shape, operand.dtype))
         return self.body.inputs[-1]
 
 

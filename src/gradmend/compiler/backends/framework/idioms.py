@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.backends.framework.builder import DTYPES
 from gradmend.compiler.backends.framework.reductions import COMBINERS, neutral
 from gradmend.compiler.ir.dependence import accesses
 from gradmend.compiler.ir.graph import Block, Branch, Graph, Index, Loop, Op, Span, Value, ops_in, whole
 from gradmend.compiler.ir.ops.structural import result_types
 from gradmend.compiler.ir.sizes import Dim, Term, atoms, symbol, values_in
+from gradmend.compiler.ir.types import BOOL, DType
 from gradmend.compiler.transforms.simplify import prune, written_in
 
 _HOWS = {name: how for how, name in COMBINERS.items()} | {"subtract": "sum", "divide": "prod"}
@@ -41,8 +41,8 @@ def _op(block: Block, name: str, *operands: Value, **params: Any) -> Value:
     return made
 
 
-def _number(block: Block, number: Any, kind: Any) -> Value:
-    return _op(block, "const", value=np.asarray(number, DTYPES[kind]))
+def _number(block: Block, number: Any, dtype: DType) -> Value:
+    return _op(block, "const", value=np.asarray(number, dtype))
 
 
 def _touches(block: Block, buffer: Value) -> list[Op]:
@@ -99,14 +99,14 @@ class _Rewriter:
             return _privatised(replace(loop, body=self.block(loop.body, contents)))
         # A failed check must end a `while`, which with clamped indices might never end by itself.
         body: Block = []
-        self.watchers.append(_op(body, "alloc", _number(body, True, "bool"), shape=()))
+        self.watchers.append(_op(body, "alloc", _number(body, True, BOOL), shape=()))
         body += self.block(loop.body, contents)
         body.append(Op("store", (loop.running, _op(body, "load", self.watchers.pop(), index=())), (), _ALL))
         return _privatised(replace(loop, body=body))
 
     def deferred(self, check: Op) -> Block:
         """A check inside a construct is noted, and raises after it."""
-        passed = _op(self.before, "alloc", _number(self.before, True, "bool"), shape=())
+        passed = _op(self.before, "alloc", _number(self.before, True, BOOL), shape=())
         self.after.append(replace(check, operands=(_op(self.after, "load", passed, index=()),)))
         block: Block = []
         (holds,) = check.operands
@@ -150,7 +150,7 @@ class _Rewriter:
             sides = [self.change(block, side, present, how, fuel // 2) for side in op.operands[1:]]
             if False in sides:
                 return False
-            nothing = _number(block, neutral(how, value.kind), value.kind)
+            nothing = _number(block, neutral(how, value.dtype), value.dtype)
             return _op(block, "where", op.operands[0], *(s if isinstance(s, Value) else nothing for s in sides))
         if _HOWS.get(op.name) != how or (value.kind == "bool") != (how in ("any", "all")):
             return False
@@ -162,7 +162,7 @@ class _Rewriter:
             if so_far and op.name == "subtract":
                 return _op(block, "negative", new)
             if so_far:
-                return _op(block, "divide", _number(block, 1, "float"), new) if op.name == "divide" else new
+                return _op(block, "divide", _number(block, 1, new.dtype), new) if op.name == "divide" else new
         return False
 
     def contests(self, block: Block) -> Block:
@@ -217,7 +217,7 @@ def _privatised(loop: Loop) -> Loop:
         if len(ops) > 1 and buffer is not loop.running and _fills(first, buffer):
             head: Block = []
             tail: Block = []
-            own = _op(head, "alloc", _number(head, 0, buffer.kind), shape=buffer.shape)
+            own = _op(head, "alloc", _number(head, 0, buffer.dtype), shape=buffer.shape)
             everything = {"index": whole(buffer.shape)}
             tail.append(Op("store", (buffer, _op(tail, "load", own, **everything)), (), everything))
             loop.body = [*head, *_renamed(loop.body, buffer, own), *tail]

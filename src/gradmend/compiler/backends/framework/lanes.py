@@ -7,8 +7,9 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from gradmend.compiler.backends.framework.builder import Builder
-from gradmend.compiler.ir.graph import Kind, Value
+from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Atom, Dim, Shape, Sym, Term, at_most, terms_of, values_in
+from gradmend.compiler.ir.types import BOOL, INT, DType, Kind
 
 
 class Lane(Value):
@@ -17,7 +18,7 @@ class Lane(Value):
     __slots__ = ("size",)
 
     def __init__(self, size: Dim) -> None:
-        super().__init__((), "int", 0, size - 1)
+        super().__init__((), INT, 0, size - 1)
         self.size = size
 
 
@@ -37,6 +38,10 @@ class Lifted(NamedTuple):
     @property
     def kind(self) -> Kind:
         return self.value.kind
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
 
 
 def in_order(lanes: Iterable[Lane]) -> Lanes:
@@ -59,8 +64,8 @@ class Space:
         # The integers inside sizes and positions that are neither lanes nor settled before the op runs.
         self.atoms: dict[Value, Lifted] = {}
 
-    def number(self, value: Any, kind: Kind) -> Lifted:
-        return Lifted(self.builder.constant(value, kind))
+    def number(self, value: Any, dtype: DType) -> Lifted:
+        return Lifted(self.builder.constant(value, dtype))
 
     def aligned(self, x: Lifted, lanes: Lanes, rank: int) -> Value:
         """`x` with an axis for each of `lanes` and `rank` more, of size 1 where it had none."""
@@ -86,7 +91,7 @@ class Space:
         return reduce(lambda a, b: self.each("logical_and", a, b), present) if present else None
 
     def masked(self, x: Lifted, mask: Lifted | None, otherwise: Any) -> Lifted:
-        return x if mask is None else self.each("where", mask, x, self.number(otherwise, x.kind))
+        return x if mask is None else self.each("where", mask, x, self.number(otherwise, x.dtype))
 
     def is_fixed(self, dim: Dim) -> bool:
         return not any(isinstance(value, Lane) or value in self.atoms for value in values_in(dim))
@@ -105,7 +110,7 @@ class Space:
         if self.is_fixed(dim):
             return Lifted(self.builder.size(dim))
         terms = [
-            reduce(lambda a, b: self.each("multiply", a, b), map(self._atom, monomial), self.number(scale, "int"))
+            reduce(lambda a, b: self.each("multiply", a, b), map(self._atom, monomial), self.number(scale, INT))
             for monomial, scale in terms_of(dim).items()
         ]
         return reduce(lambda a, b: self.each("add", a, b), sorted(terms, key=lambda term: len(term.lanes)))
@@ -119,7 +124,7 @@ class Space:
 
     def below(self, a: Dim, b: Dim) -> Lifted:
         if at_most(a + 1, b):
-            return self.number(True, "bool")
+            return self.number(True, BOOL)
         return self.each("less", self.integer(a), self.integer(b))
 
     def labelled(self, value: Value, lanes: Sequence[Lane]) -> Lifted:

@@ -22,6 +22,7 @@ from gradmend.compiler.ir.sizes import (
     upper_bound,
     values_in,
 )
+from gradmend.compiler.ir.types import BOOL, INT
 
 # A limit this large only stands for none, and nothing could be padded to it.
 _HUGE = 2**16
@@ -82,13 +83,13 @@ class Lengths:
         if not needy or (is_outermost and all(isinstance(node, Op) for node in needy)):
             return block
         if (most := self._most_by_origin(length)) is not None:
-            self._capped[length] = symbol(Value((), "int", None, most))
+            self._capped[length] = symbol(Value((), INT, None, most))
             return block
         bounds = ((check, self._bound(length, gaps)) for check, gaps in self._facts(block))
         if found := [(check, bound) for check, bound in bounds if bound is not None]:
             bound = reduce(minimum, (bound for _, bound in found))
-            self._capped[length] = symbol(Value((), "int", None, bound))
-            limit, holds = Value((), "int"), Value((), "bool")
+            self._capped[length] = symbol(Value((), INT, None, bound))
+            limit, holds = Value((), INT), Value((), BOOL)
             return [
                 Op("size", (), (limit,), {"dim": bound}),
                 Op("less_equal", (length, limit), (holds,), {}),
@@ -156,7 +157,7 @@ class Lengths:
 
     def _bound(self, length: Value, gaps: list[Dim]) -> Dim | None:
         """Where `gap >= 0`, `length <= length + gap`. A negative length is within any bound."""
-        counted = symbol(Value((), "int", 0))
+        counted = symbol(Value((), INT, 0))
         bounds = [self.most(counted + substitute(gap, {length: counted})) for gap in gaps]
         found = [bound for bound in bounds if bound is not None]
         return reduce(maximum, [0, *found]) if len(found) == len(bounds) else None

@@ -20,6 +20,7 @@ from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Op, Span, Value, whole
 from gradmend.compiler.ir.ops.structural import broadcast_shape
 from gradmend.compiler.ir.sizes import Dim, Shape, product, symbol
+from gradmend.compiler.ir.types import CASTS
 
 if TYPE_CHECKING:
     from gradmend.compiler.backends.framework.vectoriser import Vectoriser
@@ -112,13 +113,13 @@ def _read(v: Vectoriser, op: Op) -> Lifted:
 
 def _reduce(v: Vectoriser, op: Op) -> Lifted:
     how, axes = op.params["how"], op.params["axes"]
-    x = cleared(v, v.get(op.operands[0]), op.operands[0].shape, axes, reductions.neutral(how, op.result.kind))
+    x = cleared(v, v.get(op.operands[0]), op.operands[0].shape, axes, reductions.neutral(how, op.result.dtype))
     return Lifted(reductions.reduced(v.builder, x.value, how, tuple(len(x.lanes) + a for a in axes)), x.lanes)
 
 
 def _argreduce(v: Vectoriser, op: Op) -> Lifted:
     how, axis = op.params["how"], op.params["axis"]
-    x = cleared(v, v.get(op.operands[0]), op.operands[0].shape, (axis,), reductions.neutral(how, op.operands[0].kind))
+    x = cleared(v, v.get(op.operands[0]), op.operands[0].shape, (axis,), reductions.neutral(how, op.operands[0].dtype))
     rows = reductions.never_empty(v.builder, reductions.as_rows(v.builder, x.value, (len(x.lanes) + axis,)), how)
     return Lifted(v.builder.op("argreduce", rows, how=how, axis=len(rows.shape) - 1), x.lanes)
 
@@ -130,7 +131,7 @@ def _scan(v: Vectoriser, op: Op) -> Lifted:
 
 def _argsort(v: Vectoriser, op: Op) -> Lifted:
     (operand,) = op.operands
-    last = np.nan if operand.kind == "float" else reductions.neutral("min", operand.kind)
+    last = np.nan if operand.kind == "float" else reductions.neutral("min", operand.dtype)
     x = cleared(v, v.get(operand), operand.shape, (len(operand.shape) - 1,), last)
     return Lifted(v.builder.op("argsort", x.value), x.lanes)
 
@@ -163,7 +164,7 @@ def _contract(v: Vectoriser, op: Op) -> Lifted:
 
 def _expanded(builder: Builder, x: Value, columns: list[int]) -> Value:
     """A small determinant by its minors, which has a derivative where the matrix is singular too."""
-    total = builder.constant(not columns, "float")
+    total = builder.constant(not columns, x.dtype)
     for n, column in enumerate(columns):
         entry = builder.load(x, (*whole(x.shape[:-2]), x.shape[-1] - len(columns), column))
         term = builder.each("multiply", entry, _expanded(builder, x, columns[:n] + columns[n + 1 :]))
@@ -187,8 +188,8 @@ def _whole_matrices(v: Vectoriser, op: Op) -> list[Lifted]:
         # A branch not taken gets a matrix that every factorisation accepts, with distinct singular values.
         rows, columns = (v.builder.op("iota", size=size) for size in operands[0].shape[-2:])
         on_diagonal = v.builder.each("equal", v.builder.reshape(rows, (*rows.shape, 1)), columns)
-        steps = v.builder.each("to_float", v.builder.each("add", columns, v.builder.size(1)))
-        harmless = v.builder.each("where", on_diagonal, steps, v.builder.constant(0, "float"))
+        steps = v.builder.each(CASTS[operands[0].dtype], v.builder.each("add", columns, v.builder.size(1)))
+        harmless = v.builder.each("where", on_diagonal, steps, v.builder.constant(0, steps.dtype))
         operands = [
             v.space.each("where", v.mask, operands[0], Lifted(harmless)),
             *(v.space.masked(x, v.mask, 0) for x in operands[1:]),
@@ -200,7 +201,7 @@ def _whole_matrices(v: Vectoriser, op: Op) -> list[Lifted]:
 
 
 RULES: dict[str, Rule] = {
-    "const": lambda v, op: v.space.number(op.params["value"], op.result.kind),
+    "const": lambda v, op: v.space.number(op.params["value"], op.result.dtype),
     "size": lambda v, op: v.space.integer(v.dim(op.params["dim"])),
     "iota": lambda v, op: Lifted(v.builder.op("iota", size=v.physical(op.params["size"]))),
     "alloc": _broadcast,

@@ -1,45 +1,48 @@
 """One call of a captured graph on a framework's tensors."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from gradmend.compiler.backend import backend_for
-from gradmend.compiler.backends.framework.builder import DTYPES
-from gradmend.compiler.backends.framework.emitter import Emitter
+from gradmend.compiler.backends.framework import dialect
+from gradmend.compiler.backends.framework.emitter import Emitter, Outside
 from gradmend.compiler.backends.framework.ops import Size, Tensor, ops_for
 from gradmend.compiler.backends.framework.plan import plan_for
+from gradmend.compiler.backends.framework.pointwise import number_like
 from gradmend.compiler.backends.framework.vectoriser import CALLS
+from gradmend.compiler.backends.framework.widths import LARGEST_INT32
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.ir.graph import Graph, Op, ops_in
+from gradmend.compiler.ir.graph import Graph, Op, Value, ops_in
 from gradmend.compiler.ir.sizes import values_in
+from gradmend.compiler.ir.types import BOOL, FLOAT32, FLOAT64, INT, DType
+
+_TOO_LARGE = "an integer result needs 64 bits, which JAX has only with `jax_enable_x64`"
+_FITS = Op("require", (Value((), BOOL),), (), {"error": OverflowError, "message": _TOO_LARGE, "assumed": False})
 
 
-def lower(
-    graph: Graph, sizes: Sequence[Size], inputs: Sequence[Tensor], framework: str, float_dtype: np.dtype[Any]
-) -> list[Tensor]:
+def lower(graph: Graph, sizes: Sequence[Size], inputs: Sequence[Tensor], framework: str) -> list[Tensor]:
     """The graph's outputs as the framework's own ops. `Unsupported` says that this route cannot take it.
 
-    `sizes` are ints or scalar tensors, in the order of `graph.sizes`. Half precision is computed in float32.
+    `sizes` are ints or scalar tensors, in the order of `graph.sizes`.
     """
-    return _Lowering(graph, sizes, inputs, framework, np.dtype(float_dtype)).outputs()
+    return _Lowering(graph, sizes, inputs, framework).outputs()
 
 
 class _Lowering:
-    def __init__(
-        self, graph: Graph, sizes: Sequence[Size], inputs: Sequence[Tensor], framework: str, dtype: np.dtype[Any]
-    ) -> None:
+    def __init__(self, graph: Graph, sizes: Sequence[Size], inputs: Sequence[Tensor], framework: str) -> None:
         self.backend = backend_for(framework)
-        self.inputs = [self.backend.read(tensor) for tensor in inputs]
-        self.working = np.promote_types(dtype, np.float32)
-        # bfloat16 is reported as float16, so the inputs have to say which it is.
-        halves = (x.dtype for x in self.inputs if self.backend.spec(x).dtype == dtype)
-        self.half = next(halves, dtype) if dtype != self.working else None
-        self.ops = ops_for(framework, self.inputs, self.working)
+        self.is_narrow = not self.backend.has_64_bits()
+        keeps_digits = [self.is_narrow and isinstance(each, np.ndarray) and each.itemsize == 8 for each in inputs]
+        self.inputs = [
+            each if kept else self.backend.read(each) for each, kept in zip(inputs, keeps_digits, strict=True)
+        ]
+        self.ops = ops_for(framework, self.inputs)
         self.sizes = [int(size) if isinstance(size, int | np.integer) else self.ops.to_size(size) for size in sizes]
-        self.plan = plan_for(graph, [size if isinstance(size, int) else None for size in self.sizes])
+        self.plan = plan_for(graph, list(map(_static, self.sizes)))
+        self.is_narrow &= self.plan.needs_64_bits or any(keeps_digits)
         self.calls = [op for op in ops_in(graph.body) if op.name in CALLS]
         self.never = {op.result for op in ops_in(self.plan.program.body) if op.name == "const"}
         # The checks whose outcome is not known until staged code runs.
@@ -47,29 +50,92 @@ class _Lowering:
 
     def outputs(self) -> list[Tensor]:
         ops, plan = self.ops, self.plan
-        inputs = [ops.cast(x, value.kind) for x, value in zip(self.inputs, plan.program.inputs, strict=True)]
-        if plan.is_pure:
+        pairs = zip(self.inputs, plan.program.inputs, strict=True)
+        inputs = [x if isinstance(x, np.ndarray) else ops.cast(x, value.dtype) for x, value in pairs]
+        if self.is_narrow:
+            outputs = self.in_slices(inputs)
+        elif plan.is_pure:
             outputs, outcomes = ops.compiled(_pure(self), plan.compiled)(*inputs)
             for check, holds in zip(plan.checks, outcomes, strict=True):
                 self.check(check, holds)
         else:
-            emitter = Emitter(ops, plan.guards, self.outside)
-            emitter.sizes.update(zip(plan.program.sizes, self.sizes, strict=True))
-            outputs = emitter.run(plan.program, inputs)
+            outputs = self.emitter(self.outside).run(plan.program, inputs)
         floats = [n for n, value in enumerate(plan.program.outputs) if value.kind == "float"]
         outputs = self.connected(list(outputs), inputs, floats)
         if self.pending and (checked := ops.asserted(self.pending, outputs)) is not None:
             outputs = checked
         elif self.pending:
-            # Compiled code cannot raise, and must not pass for right either.
-            passed = reduce(lambda a, b: ops.elementwise("logical_and", a, b), (holds for holds, _ in self.pending))
-            poison = ops.elementwise("where", passed, *(ops.constant(np.asarray(x), "float") for x in (1, np.nan)))
-            outputs = [ops.elementwise("multiply", x, poison) if n in floats else x for n, x in enumerate(outputs)]
-        outputs = [ops.handed_over(x, n in plan.guards.shared_outputs) for n, x in enumerate(outputs)]
-        return [self.narrowed(x) if n in floats else x for n, x in enumerate(outputs)]
+            outputs = self.poisoned(outputs, floats)
+        return [ops.handed_over(x, n in plan.guards.shared_outputs) for n, x in enumerate(outputs)]
 
-    def narrowed(self, x: Tensor) -> Tensor:
-        return x if self.half is None else self.backend.cast(x, self.half)
+    def emitter(self, outside: Outside) -> Emitter:
+        emitter = Emitter(self.ops, self.plan.guards, outside)
+        emitter.sizes.update(zip(self.plan.program.sizes, self.sizes, strict=True))
+        return emitter
+
+    def poisoned(self, outputs: list[Tensor], floats: list[int]) -> list[Tensor]:
+        """Where compiled code cannot raise, a failed check must not pass for right either."""
+        if not floats:
+            raise Unsupported(f"compiled code cannot raise {self.pending[0][1]}, and no float result could show it")
+        ops = self.ops
+        passed = reduce(partial(ops.elementwise, "logical_and"), (holds for holds, _ in self.pending))
+
+        def poison(x: Tensor) -> Tensor:
+            factor = ops.elementwise("where", passed, number_like(ops, x, 1), number_like(ops, x, np.nan))
+            return ops.elementwise("multiply", x, factor)
+
+        return [poison(x) if n in floats else x for n, x in enumerate(outputs)]
+
+    def in_slices(self, inputs: list[Tensor]) -> list[Tensor]:
+        """For a framework of 32 bits. All that leads up to a call is one op, with 64 bits inside."""
+        program, emitter = self.plan.program, self.emitter(self.outside)
+        known = emitter.tensors
+        known.update(zip(program.inputs, inputs, strict=True))
+        ops, start = dialect.ops_of(program), 0
+        for stop in [*(n for n, op in enumerate(ops) if op.name in CALLS), len(ops)]:
+            checks = [op for op in ops[start:stop] if op.name == "require"]
+            handed = list(ops[stop].operands) if stop < len(ops) else program.outputs
+            if any(
+                op.name == "host" and x.dtype == FLOAT64 for op in ops[stop : stop + 1] for x in (*handed, *op.results)
+            ):
+                raise Unsupported("float64 values pass between machine code and a framework that has none")
+            later = {*program.outputs, *(value for op in ops[stop:] for value in dialect.needs(op))}
+            reused = [x for op in ops[start:stop] for x in op.results if x in later and x.dtype in (BOOL, FLOAT32)]
+            wanted = [*handed, *(op.operands[0] for op in checks), *reused]
+            found = dict(zip(wanted, self.slice_of(ops[:stop], known, wanted, len(handed)), strict=True))
+            known.update((value, found[value]) for value in reused)
+            for check in checks:
+                self.check(check, found[check.operands[0]])
+            if stop < len(ops):
+                results = self.outside(emitter, ops[stop], [found[value] for value in handed])
+                known.update(zip(ops[stop].results, results, strict=True))
+            start = stop + 1
+        return [found[value] for value in program.outputs]
+
+    def slice_of(self, ops: list[Op], known: dict[Value, Tensor], wanted: list[Value], handed: int) -> list[Tensor]:
+        """The `wanted` values, computed from the `known` ones. The first few are checked to fit in 32 bits."""
+        part = Graph(body=[op for op in ops if op.results and known.keys().isdisjoint(op.results)], outputs=wanted)
+        dialect.prune(part)
+        used = {*wanted, *(value for op in dialect.ops_of(part) for value in dialect.needs(op))}
+        part.inputs = [value for value in known if value in used]
+        tensor_ops, guards, sizes = self.ops, self.plan.guards, dict(self.emitter(self.outside).sizes)
+
+        def run(*tensors: Tensor) -> list[Tensor]:
+            inner = Emitter(tensor_ops, guards, lambda *_: [])
+            inner.sizes = sizes
+            results = inner.run(part, list(map(tensor_ops.cast, tensors, (value.dtype for value in part.inputs))))
+            limit, fits = tensor_ops.constant(np.asarray(LARGEST_INT32), INT), []
+            for value, x in zip(wanted[:handed], results, strict=False):
+                if value.kind == "int":
+                    within = tensor_ops.elementwise("less_equal", tensor_ops.elementwise("absolute", x), limit)
+                    fits.append(tensor_ops.reduce(within, "all", range(len(value.shape))))
+            return [*results, *fits]
+
+        cache = self.plan.compiled.setdefault(len(ops), {}) if None not in map(_static, self.sizes) else {}
+        results = list(self.ops.with_64_bits(run, cache)(*(known[value] for value in part.inputs)))
+        for holds in results[len(wanted) :]:
+            self.check(_FITS, holds)
+        return results[: len(wanted)]
 
     def connected(self, outputs: list[Tensor], inputs: list[Tensor], floats: list[int]) -> list[Tensor]:
         """Adds the sum of none of an input's elements, so that its gradient is zeros and not missing."""
@@ -97,24 +163,29 @@ class _Lowering:
             return []
         params = self.calls[op.params["number"]].params
         if op.name == "external":
-            given = [self.narrowed(x) if v.kind == "float" else x for x, v in zip(operands, op.operands, strict=True)]
-            results = params["call"](*given)
+            results = params["call"](*operands)
         else:
             own = set(op.results)
             types = [
                 (
                     [emitter.size(dim) if own.isdisjoint(values_in(dim)) else None for dim in result.shape],
-                    self.working if result.kind == "float" else np.dtype(DTYPES[result.kind]),
+                    result.dtype,
                 )
                 for result in op.results
             ]
             results = self.backend.host_call(params["function"], operands, types)
-        return [self.adopted(x, result.kind) for x, result in zip(results, op.results, strict=True)]
+        return [self.adopted(x, result.dtype) for x, result in zip(results, op.results, strict=True)]
 
-    def adopted(self, x: Any, kind: Any) -> Tensor:
+    def adopted(self, x: Any, dtype: DType) -> Tensor:
         return (
-            self.ops.constant(np.asarray(x), kind) if isinstance(x, int) else self.ops.cast(self.backend.read(x), kind)
+            self.ops.constant(np.asarray(x), dtype)
+            if isinstance(x, int)
+            else self.ops.cast(self.backend.read(x), dtype)
         )
+
+
+def _static(size: Size) -> int | None:
+    return size if isinstance(size, int) else None
 
 
 def _pure(call: _Lowering) -> Any:

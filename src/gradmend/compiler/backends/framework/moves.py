@@ -15,6 +15,7 @@ from gradmend.compiler.backends.framework import dialect
 from gradmend.compiler.ir.graph import Op, Span, Value
 from gradmend.compiler.ir.ops.structural import numpy_index
 from gradmend.compiler.ir.sizes import Dim, at_most
+from gradmend.compiler.ir.types import INT
 
 if TYPE_CHECKING:
     from gradmend.compiler.backends.framework.builder import Builder
@@ -141,10 +142,10 @@ class Folder:
         table = builder.reshape(source, (source.shape[0] if by_rows else 1, width))
         table = builder.load(table, (Span(row, 1, count), Span(0, 1, width)))  # type: ignore[arg-type]
         if (numbers < 0).any():
-            padding = builder.broadcast(builder.constant(fills, root.kind), (count, len(fills)))
+            padding = builder.broadcast(builder.constant(fills, root.dtype), (count, len(fills)))
             table = builder.concatenate([table, padding], 1)
             numbers = np.where(numbers < 0, width + _FILL - numbers, numbers)
-        return builder.reshape(builder.take(table, builder.constant(numbers, "int"), 1), root.shape)
+        return builder.reshape(builder.take(table, builder.constant(numbers, INT), 1), root.shape)
 
 
 def _flat(index: Sequence[Any]) -> tuple[Dim, ...]:

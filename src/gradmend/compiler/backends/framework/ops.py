@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gradmend import frameworks
-from gradmend.compiler.ir.graph import Kind, Op
+from gradmend.compiler.ir.graph import Op
+from gradmend.compiler.ir.types import DType
 
 Tensor = Any
 # An int, or the framework's own stand-in for a size that is not known yet.
@@ -26,16 +27,17 @@ class Fused(NamedTuple):
 
 
 class Ops(Protocol):
-    """One object serves one call, on the device of its inputs and in one precision."""
+    """One object serves one call, on the device of its inputs."""
 
     # "floor_divide", "remainder", "minimum" and "maximum" of sizes.
     size_terms: Mapping[str, Callable[[Size, Size], Size]]
     # How many elements of a fused reduction to hold at once, or None where a compiler fuses it anyway.
     chunk: int | None
 
-    def __init__(self, inputs: Sequence[Tensor], float_dtype: np.dtype[Any]) -> None: ...
-    def constant(self, array: np.ndarray, kind: Kind) -> Tensor: ...
-    def cast(self, x: Tensor, kind: Kind) -> Tensor: ...
+    def __init__(self, inputs: Sequence[Tensor]) -> None: ...
+    def constant(self, array: np.ndarray, dtype: DType) -> Tensor: ...
+    def cast(self, x: Tensor, dtype: DType) -> Tensor: ...
+    def dtype(self, x: Tensor) -> DType: ...
     def shape(self, x: Tensor) -> list[Size]: ...
     def to_size(self, x: Tensor | Size) -> Size: ...
     def from_size(self, size: Size) -> Tensor: ...
@@ -87,7 +89,7 @@ class Ops(Protocol):
         rows: list[Tensor],
         count: Size | None,
         stops: bool,
-        stacks: Sequence[Kind],
+        stacks: Sequence[DType],
     ) -> tuple[list[Tensor], list[Tensor]]:
         """The dialect's `loop`. It raises `Unsupported` where the framework could not differentiate it."""
 
@@ -100,10 +102,13 @@ class Ops(Protocol):
     def compiled(self, function: Callable[..., Any], cache: dict[Hashable, Any]) -> Callable[..., Any]:
         """A pure function of tensors, compiled once for `cache` where running it op by op is slow."""
 
+    def with_64_bits(self, function: Callable[..., Any], cache: dict[Hashable, Any]) -> Callable[..., Any]:
+        """Only where the backend lacks 64 bits: `compiled`, with 64 bits inside and for NumPy arguments."""
+
     def asserted(self, checks: Sequence[tuple[Tensor, str]], outputs: list[Tensor]) -> list[Tensor] | None:
         """`outputs`, behind ops that raise a check's message when it fails. None where staged code cannot raise."""
 
 
-def ops_for(framework: str, inputs: Sequence[Tensor], float_dtype: np.dtype[Any]) -> Ops:
-    ops: Ops = frameworks.load(framework, "tensor_ops").TensorOps(inputs, float_dtype)
+def ops_for(framework: str, inputs: Sequence[Tensor]) -> Ops:
+    ops: Ops = frameworks.load(framework, "tensor_ops").TensorOps(inputs)
     return ops

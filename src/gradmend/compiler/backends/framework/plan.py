@@ -9,6 +9,7 @@ from typing import Any
 from gradmend.compiler.backends.framework import dialect
 from gradmend.compiler.backends.framework.guards import Guards
 from gradmend.compiler.backends.framework.vectoriser import CALLS, vectorised
+from gradmend.compiler.backends.framework.widths import needs_64_bits
 from gradmend.compiler.ir.graph import Graph, Op, dims_in, walk
 from gradmend.compiler.ir.sizes import values_in
 from gradmend.compiler.ir.text import show
@@ -25,6 +26,7 @@ class Plan:
         self.checks = [op for op in ops if op.name == "require"]
         self.guards = Guards(program)
         self.is_pure = None not in sizes and not any(map(_needs_values, dialect.all_ops(program)))
+        self.needs_64_bits = needs_64_bits(program)
         # For the frameworks' compiled forms of the program.
         self.compiled: dict[Hashable, Any] = {}
 

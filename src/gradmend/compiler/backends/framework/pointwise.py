@@ -8,29 +8,29 @@ import numpy as np
 
 from gradmend.compiler.backends.framework.ops import Ops, Tensor
 from gradmend.compiler.backends.framework.terms import Namespace
-from gradmend.compiler.ir.graph import Kind
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
+from gradmend.compiler.ir.types import BOOL, CASTS, INT, Kind
 
 # Every framework gives these the table's derivative, and no NaN from a zero cotangent.
 _AS_THEY_ARE = {"add", "subtract", "negative", "where", "trigamma"}
 _FOR_BOOLS = {"where", "equal", "not_equal", "logical_and", "logical_or", "logical_not"}
-_CASTS: dict[str, Kind] = {"to_int": "int", "to_float": "float"}
+_CAST_TO = {name: dtype for dtype, name in CASTS.items()}
 
 
 def apply(ops: Ops, name: str, kind: Kind, *operands: Tensor, guarded: bool = True) -> Tensor:
     """`kind` is that of the last operand. A product need not be `guarded` if no zero cotangent can reach it."""
-    if name in _CASTS:
-        return ops.cast(ops.stop_gradient(operands[0]), _CASTS[name])
     if name == "to_bool":
-        return ops.elementwise("not_equal", operands[0], ops.constant(np.zeros(()), kind))
+        return ops.elementwise("not_equal", operands[0], number_like(ops, operands[0], 0))
+    if name in _CAST_TO:
+        return ops.cast(ops.stop_gradient(operands[0]) if name == "to_int" else operands[0], _CAST_TO[name])
     if name in ("stop_gradient", "straight_through") and (kind != "float" or name == "stop_gradient"):
         return ops.stop_gradient(operands[0])
     if kind == "bool" and name not in _FOR_BOOLS:
-        return ops.cast(apply(ops, name, "int", *(ops.cast(x, "int") for x in operands)), "bool")
+        return ops.cast(apply(ops, name, "int", *(ops.cast(x, INT) for x in operands)), BOOL)
     if kind == "int":
         return _on_integers(ops, name, *operands)
     rule = ELEMENTWISE[name]
-    if kind == "bool" or rule.kind == "bool" or name in _AS_THEY_ARE or (name == "multiply" and not guarded):
+    if kind == "bool" or rule.dtype is BOOL or name in _AS_THEY_ARE or (name == "multiply" and not guarded):
         return ops.elementwise(name, *operands)
     if not any(rule.partials):
         return ops.elementwise(name, *map(ops.stop_gradient, operands))
@@ -42,10 +42,12 @@ def apply(ops: Ops, name: str, kind: Kind, *operands: Tensor, guarded: bool = Tr
     return ops.with_slopes(value, [each and partial(_slope, ops, each) for each in rule.partials], *operands)
 
 
+def number_like(ops: Ops, x: Tensor, number: float) -> Tensor:
+    return ops.constant(np.asarray(number), ops.dtype(x))
+
+
 def is_finite(ops: Ops, x: Tensor) -> Tensor:
-    return ops.elementwise(
-        "less", ops.elementwise("absolute", ops.stop_gradient(x)), ops.constant(np.asarray(np.inf), "float")
-    )
+    return ops.elementwise("less", ops.elementwise("absolute", ops.stop_gradient(x)), number_like(ops, x, np.inf))
 
 
 def _first(ops: Ops, a: Tensor, b: Tensor) -> Tensor:
@@ -61,7 +63,7 @@ def _on_integers(ops: Ops, name: str, *operands: Tensor) -> Tensor:
         return ops.elementwise(name, *operands)
     if len(operands) == 1:
         return operands[0]
-    (a, b), (zero, one) = operands, (ops.constant(np.asarray(number), "int") for number in (0, 1))
+    (a, b), (zero, one) = operands, (ops.constant(np.asarray(number), INT) for number in (0, 1))
     if name == "power":
         return ops.elementwise(name, a, ops.elementwise("maximum", b, zero))
     by_zero = ops.elementwise("equal", b, zero)
@@ -74,4 +76,4 @@ def _slope(ops: Ops, rule: Callable[..., Any], *tensors: Tensor) -> Tensor:
     def primitive(name: str, *operands: Tensor) -> Tensor:
         return apply(ops, name, "bool" if name.startswith("logical") else "float", *operands)
 
-    return Namespace(primitive, lambda number: ops.constant(np.asarray(number), "float")).evaluate(rule, *tensors)
+    return Namespace(primitive, partial(number_like, ops, tensors[0])).evaluate(rule, *tensors)

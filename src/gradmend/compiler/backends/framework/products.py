@@ -10,26 +10,28 @@ from gradmend.compiler.backends.framework.dialect import volume
 from gradmend.compiler.backends.framework.factors import Factor, arranged, factor, underlying
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Shape, product
+from gradmend.compiler.ir.types import CASTS, INT, DType
 
 _MOST_TERMS = 100
 
 
 def total(builder: Builder, x: Value, axes: tuple[int, ...]) -> Value:
     """The sum of `x` along `axes`."""
-    summed = _Sum(builder, x.shape, frozenset(axes))
+    summed = _Sum(builder, x.shape, x.dtype, frozenset(axes))
     return summed.finished(summed.of(factor(x, range(len(x.shape)))), axes)
 
 
 def contracted(builder: Builder, factors: Sequence[Factor], shape: Shape, axes: tuple[int, ...]) -> Value:
     """The sum along `axes` of the factors' product, which has `shape`."""
-    summed = _Sum(builder, shape, frozenset(axes))
+    summed = _Sum(builder, shape, factors[0].value.dtype, frozenset(axes))
     return summed.finished(summed.contracted(list(factors)), axes)
 
 
 class _Sum:
-    def __init__(self, builder: Builder, shape: Shape, axes: frozenset[int]) -> None:
+    def __init__(self, builder: Builder, shape: Shape, dtype: DType, axes: frozenset[int]) -> None:
         self.builder = builder
         self.shape = shape
+        self.dtype = dtype
         self.axes = frozenset(axis for axis in axes if shape[axis] != 1)
         self.fuel = _MOST_TERMS
 
@@ -101,7 +103,7 @@ class _Sum:
         ]
 
     def number(self, value: float) -> Factor:
-        return Factor(self.builder.constant(value, "float"), ())
+        return Factor(self.builder.constant(value, self.dtype), ())
 
     def each(self, name: str, *operands: Factor) -> Factor:
         widest = max(operands, key=lambda each: self.volume(each.spans))
@@ -121,8 +123,10 @@ class _Sum:
         missing = self.axes.difference(*(each.spans for each in factors))
         if missing:
             count = self.builder.size(product(tuple(self.shape[axis] for axis in missing)))
-            is_float = factors[0].value.kind == "float"
-            factors = [*factors, Factor(self.builder.each("to_float", count) if is_float else count, ())]
+            factors = [
+                *factors,
+                Factor(count if self.dtype == INT else self.builder.each(CASTS[self.dtype], count), ()),
+            ]
         while True:
             factors = [self.reduced(x, "sum", x.spans - self.needed(factors, n)) for n, x in enumerate(factors)]
             if len(factors) == 1:

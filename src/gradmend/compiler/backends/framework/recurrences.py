@@ -18,6 +18,7 @@ from gradmend.compiler.ir.dependence import accesses, defined_in, place_of
 from gradmend.compiler.ir.graph import Block, Branch, Loop, Op, Value, ops_in, reads, walk, written_by
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.sizes import Dim, symbol
+from gradmend.compiler.ir.types import BOOL, INT
 
 if TYPE_CHECKING:
     from gradmend.compiler.backends.framework.vectoriser import Vectoriser
@@ -137,11 +138,11 @@ class _Recurrence:
         starts = [v.space.spread(v.get(buffer), v.homes[buffer][0]) for buffer in self.carried]
         flag = [self._any_goes_on(0)] if self.stops else []
         initial = [*flag, *(builder.gathered(start.value) for start in starts)]
-        index = Value((), "int")
-        carries = [Value(value.shape, value.kind) for value in initial]
-        slices = [Value(x.value.shape[1:], x.kind) for x in rows.values()]
+        index = Value((), INT)
+        carries = [Value(value.shape, value.dtype) for value in initial]
+        slices = [Value(x.value.shape[1:], x.dtype) for x in rows.values()]
         with builder.body([index, *carries, *slices]) as step:
-            atom = Value((), "int", 0, None if self.steps is None else self.steps - 1)
+            atom = Value((), INT, 0, None if self.steps is None else self.steps - 1)
             v.space.atoms[atom] = Lifted(index)
             v.bind(loop.index, symbol(atom))
             self._take_up(carries[len(flag) :], starts)
@@ -155,8 +156,8 @@ class _Recurrence:
             stored = [v.get(op.operands[1]) for op in self.late]
             going = [self._any_goes_on(symbol(atom) + 1)] if self.stops else []
             step.outputs = [*map(builder.gathered, [*going, *ends, *(x.value for x in stored)])]
-        results = [Value(value.shape, value.kind) for value in initial]
-        stacks = [Value((lane.size, *x.value.shape), x.kind) for x in stored]
+        results = [Value(value.shape, value.dtype) for value in initial]
+        stacks = [Value((lane.size, *x.value.shape), x.dtype) for x in stored]
         params = {"body": step, "count": self.steps, "carried": len(initial), "stops": self.stops, "reason": reason}
         operands = (*initial, *(builder.gathered(x.value) for x in rows.values()))
         builder.add(Op("loop", operands, (*results, *stacks), params, loop.site))
@@ -180,5 +181,5 @@ class _Recurrence:
 
     def _any_goes_on(self, step: Dim) -> Value:
         v = self.v
-        mask = v.space.both(v.mask, _goes_on(v, self.loop, step)) or v.space.number(True, "bool")
+        mask = v.space.both(v.mask, _goes_on(v, self.loop, step)) or v.space.number(True, BOOL)
         return access.collapsed(v.space, mask, "any", mask.lanes).value

@@ -6,8 +6,9 @@ import numpy as np
 
 from gradmend.compiler.backends.framework import fusion, products
 from gradmend.compiler.backends.framework.builder import Builder, along
-from gradmend.compiler.ir.graph import Kind, Span, Value
+from gradmend.compiler.ir.graph import Span, Value
 from gradmend.compiler.ir.sizes import at_most, product
+from gradmend.compiler.ir.types import BOOL, INT, DType
 
 COMBINERS = {
     "sum": "add",
@@ -22,10 +23,10 @@ WIDEST_INT = np.iinfo(np.int64).max
 _LONGEST_UNKNOWN_AXIS = 2**30
 
 
-def neutral(how: str, kind: Kind) -> Any:
+def neutral(how: str, dtype: DType) -> Any:
     if how in ("max", "min"):
-        top = {"float": np.inf, "int": WIDEST_INT, "bool": True}[kind]
-        return top if how == "min" else False if kind == "bool" else -top
+        top = {INT: WIDEST_INT, BOOL: True}.get(dtype, np.inf)
+        return top if how == "min" else False if dtype == BOOL else -top
     return how in ("prod", "all")
 
 
@@ -37,8 +38,8 @@ def reduced(builder: Builder, x: Value, how: str, axes: tuple[int, ...]) -> Valu
         return products.total(builder, x, axes)
     if all(x.shape[axis] == 1 for axis in axes):
         return builder.reshape(x, kept)
-    if builder.filling(x) == neutral(how, x.kind):
-        return builder.broadcast(builder.constant(neutral(how, x.kind), x.kind), kept)
+    if builder.filling(x) == neutral(how, x.dtype):
+        return builder.broadcast(builder.constant(neutral(how, x.dtype), x.dtype), kept)
     if how in ("any", "all") or (how != "prod" and all(at_most(1, x.shape[axis]) for axis in axes)):
         return fusion.reduced(builder, x, how, axes)
     rows = never_empty(builder, as_rows(builder, x, axes), how)
@@ -55,7 +56,7 @@ def as_rows(builder: Builder, x: Value, axes: tuple[int, ...]) -> Value:
 def never_empty(builder: Builder, rows: Value, how: str) -> Value:
     if at_most(1, rows.shape[-1]):
         return rows
-    spare = builder.broadcast(builder.constant(neutral(how, rows.kind), rows.kind), (*rows.shape[:-1], 1))
+    spare = builder.broadcast(builder.constant(neutral(how, rows.dtype), rows.dtype), (*rows.shape[:-1], 1))
     return builder.concatenate([rows, spare], len(rows.shape) - 1)
 
 

@@ -41,7 +41,8 @@ _SPELLINGS = {
     "right_shift": "{0} >> {1}",
     "to_bool": "~({0} == 0)",
     "to_int": "{0}.to(tl.int64)",
-    "to_float": "{0}.to(FLOAT)",
+    "to_float32": "{0}.to(FLOAT)",
+    "to_float64": "{0}.to(FLOAT)",
     "stop_gradient": "{0}",
     "straight_through": "{0}",
     "take": "tl.load({0} + {1})",
@@ -97,8 +98,11 @@ class Shape(NamedTuple):
 
 
 def shape_of(fused: Op) -> Shape | None:
-    """None if an operand runs along rows, columns and the reduced axis, or Triton lacks one of the ops."""
+    """None if an operand runs along rows, columns and the reduced axis, Triton lacks an op, or precisions mix."""
     body, tables = fused.params["body"], tables_of(fused)
+    values = (*body.inputs, *(op.result for op in dialect.ops_of(body)))
+    if len({value.dtype for value in values if value.kind == "float"}) > 1:
+        return None
     for op in dialect.ops_of(body):
         if op.name not in _SPELLINGS and (op.name not in _DERIVED or op.result.kind != "float"):
             return None

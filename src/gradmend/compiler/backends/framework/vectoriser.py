@@ -16,6 +16,7 @@ from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Block, Branch, Graph, Loop, Op, Value, ops_in, whole, written_by
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, symbol, values_in
+from gradmend.compiler.ir.types import BOOL, INT
 
 CALLS = ("host", "external")
 
@@ -26,10 +27,10 @@ def vectorised(graph: Graph, known: Sequence[int | None]) -> Graph:
     program = v.builder.scopes[0]
     least, v.premises = _least_sizes(graph)
     for size, number in zip(graph.sizes, known, strict=True):
-        program.sizes.append(Value((), "int", least[size]))
+        program.sizes.append(Value((), INT, least[size]))
         v.bind(size, symbol(program.sizes[-1]) if number is None else number)
     for value in graph.inputs:
-        program.inputs.append(Value(v.shape(value), value.kind))
+        program.inputs.append(Value(v.shape(value), value.dtype))
         v.values[value] = Lifted(program.inputs[-1])
         if value.kind == "int" and not value.shape:
             v.name_integer(value)
@@ -91,7 +92,7 @@ class Vectoriser:
         if known is not None:
             self.dims[value] = known
         else:
-            atom = Value((), "int")
+            atom = Value((), INT)
             self.dims[value], self.space.atoms[atom] = symbol(atom), x
 
     def get(self, value: Value) -> Lifted:
@@ -184,7 +185,7 @@ class Vectoriser:
         # A contest under a guard leaves its result to the code after it.
         self.values.update(
             {
-                r: self.space.number(False, "bool")
+                r: self.space.number(False, BOOL)
                 for op in branch.then
                 if isinstance(op, Op) and op.name == "store"
                 for r in op.results
@@ -207,7 +208,7 @@ class Vectoriser:
         elif op.name in CALLS:
             self.call(op)
         elif self.is_proven(op):
-            self.values[op.result] = self.space.number(True, "bool")
+            self.values[op.result] = self.space.number(True, BOOL)
         else:
             results = (lifting.elementwise if op.name in ELEMENTWISE else lifting.RULES[op.name])(self, op)
             self.values.update(zip(op.results, results if isinstance(results, list) else [results], strict=True))
@@ -229,10 +230,10 @@ class Vectoriser:
     def call(self, op: Op) -> None:
         """A call keeps its number in place of its function, so that the program can serve other captures."""
         operands = tuple(map(self.exact, op.operands))
-        given = {size: Value((), "int", 0) for size in _sizes_given_by(op)}
+        given = {size: Value((), INT, 0) for size in _sizes_given_by(op)}
         for size, new in given.items():
             self.bind(size, symbol(new))
-        results = tuple(given.get(result) or Value(self.shape(result), result.kind) for result in op.results)
+        results = tuple(given.get(result) or Value(self.shape(result), result.dtype) for result in op.results)
         self.builder.add(Op(op.name, operands, results, {"number": self.calls.index(op)}, op.site))
         for old, new in zip(op.results, results, strict=True):
             if old not in given:

@@ -68,7 +68,7 @@ def _alone(node: Loop | Branch, graph: Graph) -> Graph:
         elif value in graph.sizes or (op is not None and op.name in ("host", "external") and _is_integer(value)):
             part.sizes.append(value)
         else:
-            part.inputs.append(Value(value.shape, value.kind) if value.is_buffer else value)
+            part.inputs.append(Value(value.shape, value.dtype) if value.is_buffer else value)
             if value.is_buffer:
                 head.append(Op("alloc", (part.inputs[-1],), (value,), {"shape": value.shape}))
 
@@ -81,7 +81,7 @@ def _alone(node: Loop | Branch, graph: Graph) -> Graph:
         provide(value)
     later = {*graph.outputs, *free_values(graph.body[len(before) + 1 :])}
     buffers = [buffer for buffer in free_values([node]) if buffer in written_in([node]) & later]
-    part.outputs = [Value(buffer.shape, buffer.kind) for buffer in buffers]
+    part.outputs = [Value(buffer.shape, buffer.dtype) for buffer in buffers]
     loads = [Op("load", (b,), (out,), {"index": whole(b.shape)}) for b, out in zip(buffers, part.outputs, strict=True)]
     part.body = [*head, *checks, node, *loads]
     return part

@@ -13,6 +13,7 @@ from gradmend.compiler.backends.framework.lifting import region
 from gradmend.compiler.backends.framework.schedule import how_of
 from gradmend.compiler.ir.graph import Op
 from gradmend.compiler.ir.sizes import Dim, at_most, product, symbol
+from gradmend.compiler.ir.types import BOOL, INT
 
 if TYPE_CHECKING:
     from gradmend.compiler.backends.framework.vectoriser import Vectoriser
@@ -39,7 +40,7 @@ def perform(v: Vectoriser, op: Op) -> None:
         value, mask = _last(space, value, mask, shared)
     elif op.name == "scatter":
         # Adding to booleans sets those that any true value names.
-        value, mask = _last(space, space.number(True, "bool"), space.both(mask, value), shared)
+        value, mask = _last(space, space.number(True, BOOL), space.both(mask, value), shared)
     elif op.params.get("compares"):
         value, v.values[op.result] = _contest(
             space, op, access.read(space, x, entries), value, space.both(mask, v.mask), shared
@@ -47,7 +48,7 @@ def perform(v: Vectoriser, op: Op) -> None:
         mask = _anywhere(space, mask, shared)
     else:
         last = op.params.get("last", False)
-        value = access.collapsed(space, space.masked(value, mask, reductions.neutral(how, x.kind)), how, shared, last)
+        value = access.collapsed(space, space.masked(value, mask, reductions.neutral(how, x.dtype)), how, shared, last)
         pair = access.read(space, x, entries), value
         value, mask = space.each(reductions.COMBINERS[how], *pair[:: -1 if last else 1]), _anywhere(space, mask, shared)
     x = space.spread(x, in_order({*x.lanes, *set(value.lanes).intersection(own)}))
@@ -81,16 +82,16 @@ def _contest(
     def beats(a: Lifted, b: Lifted) -> Lifted:
         return space.each("less_equal" if last else "less", *(b, a)[:: 1 if how == "max" else -1])
 
-    wins = space.both(beats(new, old), mask) or space.number(True, "bool")
+    wins = space.both(beats(new, old), mask) or space.number(True, BOOL)
     if not shared:
         return space.each("where", wins, new, old), wins
     is_number = space.each("equal", new, new) if new.kind == "float" else None
-    entered = space.masked(new, space.both(is_number, mask), reductions.neutral(how, new.kind))
+    entered = space.masked(new, space.both(is_number, mask), reductions.neutral(how, new.dtype))
     best = access.collapsed(space, entered, how, shared, last)
     wins = space.each("logical_and", wins, space.each("equal", new, best))
     turn: Dim = sum(symbol(lane) * product(sizes_of(shared[n + 1 :])) for n, lane in enumerate(shared))
     order = "max" if last else "min"
-    turns = space.masked(space.integer(turn), wins, reductions.neutral(order, "int"))
+    turns = space.masked(space.integer(turn), wins, reductions.neutral(order, INT))
     is_final = space.each("equal", turns, access.collapsed(space, turns, order, shared))
     # Only a tie with an infinite start needs to know whether anything was entered at all.
     improved = access.collapsed(space, wins, "any", shared) if last else beats(best, old)

@@ -8,7 +8,7 @@ from typing import Any
 from gradmend.compiler.backends.cpu.failures import NO_PIVOT, NOT_POSITIVE_DEFINITE, SINGULAR
 from gradmend.compiler.backends.loops.arrays import Lazy, copied, held_in, settled
 from gradmend.compiler.backends.loops.builder import Builder
-from gradmend.compiler.backends.loops.statements import Memory, Position
+from gradmend.compiler.backends.loops.statements import Memory, Position, literal
 from gradmend.compiler.ir.sizes import Dim
 
 _LARGEST_BY_COFACTORS = 4
@@ -22,7 +22,7 @@ def _less_products(b: Builder, start: Any, count: Dim, factors: Callable[[Dim], 
 
 
 def _pivot(b: Builder, matrix: Memory, column: Dim, if_singular: int) -> Dim:
-    largest, winner = b.cell(-1.0), b.cell(column)
+    largest, winner = b.cell(literal(-1, matrix.dtype)), b.cell(column)
     with b.loop(matrix.shape[0] - column) as below:
         size = b.op("absolute", b.load(matrix, (column + below, column)))
         with b.when(b.op("less", b.load(largest), size)):
@@ -38,10 +38,10 @@ def _eliminate(b: Builder, if_singular: int, matrix: Memory, *sides: Memory) -> 
 
     Gives the sign of the rows' permutation.
     """
-    size, sign = matrix.shape[0], b.cell(1.0)
+    size, sign = matrix.shape[0], b.cell(one := literal(1, matrix.dtype))
     with b.loop(size) as k:
         pivot = _pivot(b, matrix, k, if_singular)
-        b.store(sign, (), b.op("multiply", b.load(sign), b.op("where", b.op("equal", pivot, k), 1.0, -1.0)))
+        b.store(sign, (), b.op("multiply", b.load(sign), b.op("where", b.op("equal", pivot, k), one, -1.0)))
         for memory in (matrix, *sides):
             with b.loop(memory.shape[1]) as column:
                 upper, lower = b.load(memory, (k, column)), b.load(memory, (pivot, column))
@@ -62,7 +62,7 @@ def _one_matrix(b: Builder, x: Lazy, batch: Position) -> Memory:
 
 
 def _solve(b: Builder, a: Lazy, right: Lazy) -> Lazy:
-    result = b.alloc(Memory("float", right.shape))
+    result = b.alloc(Memory(a.dtype, right.shape))
     size, columns = right.shape[-2:]
     with b.loops(right.shape[:-2]) as batch:
         matrix, sides = _one_matrix(b, a, batch), _one_matrix(b, right, batch)
@@ -79,7 +79,7 @@ def _solve(b: Builder, a: Lazy, right: Lazy) -> Lazy:
 
 
 def _cholesky(b: Builder, x: Lazy) -> Lazy:
-    lower = b.alloc(Memory("float", x.shape))
+    lower = b.alloc(Memory(x.dtype, x.shape))
     b.clear(lower)
     with b.loops(x.shape[:-1]) as (*batch, i):
 
@@ -96,10 +96,10 @@ def _cholesky(b: Builder, x: Lazy) -> Lazy:
 
 
 def _slogdet(b: Builder, x: Lazy) -> tuple[Lazy, Lazy]:
-    signs, logs = (b.alloc(Memory("float", x.shape[:-2])) for _ in range(2))
+    signs, logs = (b.alloc(Memory(x.dtype, x.shape[:-2])) for _ in range(2))
     with b.loops(x.shape[:-2]) as batch:
         matrix = _one_matrix(b, x, batch)
-        sign, total = b.cell(_eliminate(b, NO_PIVOT, matrix)), b.cell(0.0)
+        sign, total = b.cell(_eliminate(b, NO_PIVOT, matrix)), b.cell(literal(0, x.dtype))
         with b.loop(x.shape[-1]) as k:
             pivot = b.load(matrix, (k, k))
             b.store(sign, (), b.op("multiply", b.load(sign), b.op("sign", pivot)))
@@ -117,14 +117,14 @@ def _det(b: Builder, x: Lazy) -> Lazy:
     x = settled(b, x) if x.cost else x
 
     def minor(batch: Position, columns: list[int]) -> Any:
-        total = 0.0 if columns else 1.0
+        total = literal(not columns, x.dtype)
         for n, column in enumerate(columns):
             rest = minor(batch, columns[:n] + columns[n + 1 :])
             term = b.op("multiply", x.at((*batch, x.shape[-1] - len(columns), column)), rest)
             total = b.op("subtract" if n % 2 else "add", total, term) if n else term
         return total
 
-    return settled(b, Lazy(x.shape[:-2], "float", lambda batch: minor(batch, list(range(x.shape[-1])))))
+    return settled(b, Lazy(x.shape[:-2], x.dtype, lambda batch: minor(batch, list(range(x.shape[-1])))))
 
 
 ALGORITHMS: dict[str, Callable[..., Any]] = {

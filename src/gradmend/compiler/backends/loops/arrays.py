@@ -8,16 +8,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gradmend.compiler.backends.cpu.failures import EMPTY_REDUCTION
-from gradmend.compiler.backends.loops.builder import ZERO, Builder
-from gradmend.compiler.backends.loops.statements import If, Memory, Position, Scalar
-from gradmend.compiler.ir.graph import Index, Kind, Span
+from gradmend.compiler.backends.loops.builder import Builder
+from gradmend.compiler.backends.loops.statements import If, Memory, Position, Scalar, literal, typed
+from gradmend.compiler.ir.graph import Index, Span
 from gradmend.compiler.ir.sizes import Dim, Shape, floor_divide, product, remainder
+from gradmend.compiler.ir.types import BOOL, INT, DType
 
 
 @dataclass(frozen=True)
 class Lazy:
     shape: Shape
-    kind: Kind
+    dtype: DType
     # Emits the code for one element.
     at: Callable[[Position], Any]
     # The buffers that it reads, which must not change while it is in use.
@@ -36,16 +37,16 @@ class Lazy:
         return replace(self, shape=shape, at=at, source=None)
 
 
-def uniform(scalar: Scalar, kind: Kind, shape: Shape = ()) -> Lazy:
-    return Lazy(shape, kind, lambda _: scalar)
+def uniform(scalar: Scalar, dtype: DType, shape: Shape = ()) -> Lazy:
+    return Lazy(shape, dtype, lambda _: scalar)
 
 
 def held_in(b: Builder, memory: Memory) -> Lazy:
-    return Lazy(memory.shape, memory.kind, lambda at: b.load(memory, at))
+    return Lazy(memory.shape, memory.dtype, lambda at: b.load(memory, at))
 
 
 def copied(b: Builder, x: Lazy) -> Memory:
-    memory = b.alloc(Memory(x.kind, x.shape))
+    memory = b.alloc(Memory(x.dtype, x.shape))
     b.fill(memory, x.at)
     return memory
 
@@ -53,7 +54,7 @@ def copied(b: Builder, x: Lazy) -> Memory:
 def settled(b: Builder, x: Lazy) -> Lazy:
     """The present values, worked out once."""
     if all(size == 1 for size in x.shape):
-        return uniform(x.at((0,) * len(x.shape)), x.kind, x.shape)
+        return uniform(x.at((0,) * len(x.shape)), x.dtype, x.shape)
     return held_in(b, copied(b, x))
 
 
@@ -62,9 +63,9 @@ def reused(b: Builder, x: Lazy, shape: Shape) -> Lazy:
     return settled(b, x) if x.cost and product(x.shape) != product(shape) else x
 
 
-def combined(shape: Shape, kind: Kind, at: Callable[[Position], Any], parts: Sequence[Lazy], cost: int) -> Lazy:
+def combined(shape: Shape, dtype: DType, at: Callable[[Position], Any], parts: Sequence[Lazy], cost: int) -> Lazy:
     reads = frozenset().union(*(part.reads for part in parts))
-    return Lazy(shape, kind, at, reads, cost + sum(part.cost for part in parts))
+    return Lazy(shape, dtype, at, reads, cost + sum(part.cost for part in parts))
 
 
 def located(index: Index, at: Position) -> Position:
@@ -82,8 +83,8 @@ def _without(shape: Shape, axes: Sequence[int]) -> Shape:
     return tuple(size for axis, size in enumerate(shape) if axis not in axes)
 
 
-def _each(b: Builder, shape: Shape, kind: Kind, element: Callable[[Position], Any]) -> Lazy:
-    return settled(b, Lazy(shape, kind, element))
+def _each(b: Builder, shape: Shape, dtype: DType, element: Callable[[Position], Any]) -> Lazy:
+    return settled(b, Lazy(shape, dtype, element))
 
 
 def _broadcast(b: Builder, x: Lazy, shape: Shape) -> Lazy:
@@ -111,7 +112,7 @@ def _groups(new: Shape, old: Shape) -> list[tuple[range, range]]:
 def _reshape(b: Builder, x: Lazy, shape: Shape) -> Lazy:
     x = x.source or x
     if 0 in shape or 0 in x.shape:
-        return uniform(ZERO[x.kind], x.kind, shape)
+        return uniform(literal(0, x.dtype), x.dtype, shape)
     groups = _groups(shape, x.shape)
 
     def element(at: Position) -> Any:
@@ -132,7 +133,7 @@ def _reshape(b: Builder, x: Lazy, shape: Shape) -> Lazy:
 def _concatenate(b: Builder, *parts: Lazy, axis: int) -> Lazy:
     shape = list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
-    memory = b.alloc(Memory(parts[0].kind, tuple(shape)))
+    memory = b.alloc(Memory(parts[0].dtype, tuple(shape)))
     offset: Dim = 0
     for part in parts:
         with b.loops(part.shape) as at:
@@ -149,7 +150,7 @@ def lazily_concatenated(b: Builder, *parts: Lazy, axis: int) -> Lazy:
         first, *others = rest
         if not others:
             return first.at(at)
-        found = b.cell(ZERO[first.kind])
+        found = b.cell(literal(0, first.dtype))
         with b.aside() as then:
             b.store(found, (), first.at(at))
         with b.aside() as otherwise:
@@ -157,17 +158,17 @@ def lazily_concatenated(b: Builder, *parts: Lazy, axis: int) -> Lazy:
         b.emit(If(b.op("less", at[axis], first.shape[axis]), then, otherwise))
         return b.load(found)
 
-    return combined(shape, parts[0].kind, element, parts, 0)
+    return combined(shape, parts[0].dtype, element, parts, 0)
 
 
-def _first_extreme(b: Builder, shape: Shape, kind: Kind, element: Callable[[Position], Any], how: str) -> Position:
+def _first_extreme(b: Builder, shape: Shape, dtype: DType, element: Callable[[Position], Any], how: str) -> Position:
     """Found apart from the value, so that the gradient has one element to visit. NaN wins, as in NumPy."""
     b.check(b.op("less", 0, product(shape)), EMPTY_REDUCTION)
-    worst = {"float": math.inf, "int": 2**63 - 1, "bool": 1}[kind]
-    best = b.cell(worst if how == "min" else -worst - (kind == "int"))
+    worst = {BOOL: 1, INT: 2**63 - 1}.get(dtype, math.inf)
+    best = b.cell(typed(worst if how == "min" else -worst - (dtype == INT), dtype))
     winners = [b.cell(0, narrow=isinstance(size, int) and size < 2**31) for size in shape]
     with b.loops(shape) as at:
-        candidate, so_far = b.op("to_int", element(at)) if kind == "bool" else element(at), b.load(best)
+        candidate, so_far = b.op("to_int", element(at)) if dtype == BOOL else element(at), b.load(best)
         loses = b.op("less_equal", *((candidate, so_far) if how == "max" else (so_far, candidate)))
         with b.when(b.op("logical_and", b.op("logical_not", loses), b.op("equal", so_far, so_far))):
             b.store(best, (), candidate)
@@ -186,16 +187,16 @@ _STEPS = {
 }
 
 
-def _folded(b: Builder, shape: Shape, kind: Kind, element: Callable[[Position], Any], how: str) -> Any:
+def _folded(b: Builder, shape: Shape, dtype: DType, element: Callable[[Position], Any], how: str) -> Any:
     if how in ("max", "min"):
-        return element(_first_extreme(b, shape, kind, element, how))
-    if kind == "bool":
+        return element(_first_extreme(b, shape, dtype, element, how))
+    if dtype == BOOL:
         # A count, unlike a chain of `and` or `or`, can be taken in any order.
         wants_all = how in ("prod", "all")
         odd = (lambda at: b.op("logical_not", element(at))) if wants_all else element
-        count = _folded(b, shape, "int", lambda at: b.op("to_int", odd(at)), "sum")
+        count = _folded(b, shape, INT, lambda at: b.op("to_int", odd(at)), "sum")
         return b.op("equal" if wants_all else "not_equal", count, 0)
-    total = b.cell(b.op(f"to_{kind}", how == "prod"))
+    total = b.cell(literal(how == "prod", dtype))
     with b.loops(shape) as at:
         if how == "sum":
             b.store(total, (), element(at), add=True)
@@ -211,22 +212,22 @@ def _reduce(b: Builder, x: Lazy, how: str, axes: tuple[int, ...]) -> Lazy:
     inner = tuple(x.shape[axis] for axis in axes)
 
     def element(outer: Position) -> Any:
-        return _folded(b, inner, x.kind, lambda at: x.at(_merged(outer, at, axes)), how)
+        return _folded(b, inner, x.dtype, lambda at: x.at(_merged(outer, at, axes)), how)
 
-    return _each(b, _without(x.shape, axes), x.kind, element)
+    return _each(b, _without(x.shape, axes), x.dtype, element)
 
 
 def _argreduce(b: Builder, x: Lazy, how: str, axis: int) -> Lazy:
     def element(outer: Position) -> Any:
-        return _first_extreme(b, (x.shape[axis],), x.kind, lambda at: x.at(_merged(outer, at, (axis,))), how)[0]
+        return _first_extreme(b, (x.shape[axis],), x.dtype, lambda at: x.at(_merged(outer, at, (axis,))), how)[0]
 
-    return _each(b, _without(x.shape, (axis,)), "int", element)
+    return _each(b, _without(x.shape, (axis,)), INT, element)
 
 
 def _scan(b: Builder, x: Lazy, how: str, axis: int) -> Lazy:
-    memory = b.alloc(Memory(x.kind, x.shape))
+    memory = b.alloc(Memory(x.dtype, x.shape))
     with b.loops(_without(x.shape, (axis,))) as outer:
-        running = b.cell(b.op(f"to_{x.kind}", how == "prod"))
+        running = b.cell(literal(how == "prod", x.dtype))
         with b.loop(x.shape[axis]) as step:
             at = _merged(outer, (step,), (axis,))
             element = x.at(at)
@@ -250,14 +251,14 @@ def _contract(b: Builder, left: Lazy, right: Lazy, spec: str) -> Lazy:
         return b.op("multiply", *factors)
 
     def element(outer: Position) -> Any:
-        return _folded(b, tuple(sizes[c] for c in summed), left.kind, lambda inner: term(outer, inner), "sum")
+        return _folded(b, tuple(sizes[c] for c in summed), left.dtype, lambda inner: term(outer, inner), "sum")
 
-    return _each(b, tuple(sizes[letter] for letter in wanted), left.kind, element)
+    return _each(b, tuple(sizes[letter] for letter in wanted), left.dtype, element)
 
 
 ARRAY_RULES: dict[str, Callable[..., Lazy]] = {
-    "size": lambda b, dim: uniform(dim, "int"),
-    "iota": lambda b, size: Lazy((size,), "int", lambda at: at[0]),
+    "size": lambda b, dim: uniform(dim, INT),
+    "iota": lambda b, size: Lazy((size,), INT, lambda at: at[0]),
     "broadcast": _broadcast,
     "reshape": _reshape,
     "transpose": _transpose,

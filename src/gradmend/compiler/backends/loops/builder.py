@@ -21,16 +21,17 @@ from gradmend.compiler.backends.loops.statements import (
     Scalar,
     Statement,
     Store,
-    kind_of,
+    dtype_of,
+    literal,
     loop_index,
+    typed,
     use,
 )
 from gradmend.compiler.ir import sizes
-from gradmend.compiler.ir.graph import Kind, Value
-from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
+from gradmend.compiler.ir.graph import Value
+from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE, result_dtype
 from gradmend.compiler.ir.sizes import Dim, Shape, at_most, symbol, terms_of
-
-ZERO: dict[Kind, Scalar] = {"bool": False, "int": 0, "float": 0.0}
+from gradmend.compiler.ir.types import BOOL, CASTS, FLOAT32, INT, DType
 
 _ON_BOOLS = {
     "add": "logical_or",
@@ -75,7 +76,6 @@ _INTEGER_RULES: dict[str, Callable[..., Any]] = {
     "less_equal": _ordered,
     "equal": _equal,
     "not_equal": lambda a, b: None if (same := _equal(a, b)) is None else not same,
-    "to_float": lambda a: float(a) if isinstance(a, int) and abs(a) < 2**24 else None,
 }
 
 # Floats are folded only where the result is exact in either precision.
@@ -89,13 +89,13 @@ _RULES: dict[str, Callable[..., Any]] = {
     "negative": lambda a: -a if isinstance(a, float) else None,
     "stop_gradient": lambda a: a if isinstance(a, float) else None,
     "to_int": lambda a: int(a) if isinstance(a, bool) else None,
-    "to_float": lambda a: float(a) if isinstance(a, bool) else None,
+    **dict.fromkeys(("to_float32", "to_float64"), lambda a: float(a) if isinstance(a, (int, float)) else None),
 }
 
 
 def _is_modest(scalar: Any) -> bool:
     """Hashes and other long integer sums would swell as polynomials, or wrap round."""
-    if scalar is None or kind_of(scalar) != "int":
+    if scalar is None or dtype_of(scalar) != INT:
         return True
     if sizes.intricacy(scalar) > sizes.INTRICATE:
         return False
@@ -106,22 +106,31 @@ def _is_modest(scalar: Any) -> bool:
 class Builder:
     def __init__(self) -> None:
         self.block: Block = []
+        # The float32 that each float64 was converted from.
+        self._widened: dict[Scalar, Scalar] = {}
 
     def emit(self, statement: Statement) -> None:
         self.block.append(statement)
 
     def op(self, name: str, *args: Any) -> Any:
-        kind = kind_of(args[-1])
-        if kind == "bool":
+        dtype = dtype_of(*args)
+        args = tuple(typed(arg, dtype) for arg in args)
+        if dtype == BOOL:
             name = _ON_BOOLS.get(name, name)
-        if name == f"to_{kind}" or (kind != "float" and name in _SAME_ON_INTEGERS):
+        if name == CASTS[dtype] or (dtype.kind != "f" and name in _SAME_ON_INTEGERS):
             return args[0]
-        rule = _INTEGER_RULES.get(name) if kind == "int" else None
+        if name == "to_float32" and isinstance(args[0], Value) and args[0] in self._widened:
+            return self._widened[args[0]]
+        rule = _INTEGER_RULES.get(name) if dtype == INT else None
         rule = rule or _RULES.get(name)
         folded = rule(*args) if rule else self._rewritten(name, *args)
+        wanted = result_dtype(name, dtype) if name in ELEMENTWISE else dtype
         if folded is not None and _is_modest(folded):
-            return folded
-        return self._let(name, args, (name in ELEMENTWISE and ELEMENTWISE[name].kind) or kind)
+            return typed(folded, wanted)
+        result = self._let(name, args, wanted)
+        if name == "to_float64" and dtype == FLOAT32:
+            self._widened[result] = args[0]
+        return result
 
     def _rewritten(self, name: str, *args: Any) -> Any:
         if name == "power" and isinstance(args[1], (int, float)):
@@ -138,7 +147,7 @@ class Builder:
         if exponent == 0.5:
             return self.op("sqrt", base)
         if exponent == 0:
-            return type(exponent)(1)
+            return literal(1, dtype_of(base))
         if exponent in (-0.5, -1, -2) and isinstance(exponent, float):
             return self.op("divide", 1.0, self._power(base, -exponent))
         if exponent not in range(1, 17):
@@ -149,8 +158,8 @@ class Builder:
         square = self.op("multiply", half, half)
         return self.op("multiply", square, base) if exponent % 2 else square
 
-    def _let(self, name: str, args: tuple[Scalar, ...], kind: Kind) -> Scalar:
-        out = Value((), kind)
+    def _let(self, name: str, args: tuple[Scalar, ...], dtype: DType) -> Scalar:
+        out = Value((), dtype)
         self.emit(Let(out, name, args))
         return use(out)
 
@@ -159,24 +168,24 @@ class Builder:
         return memory
 
     def cell(self, value: Scalar, narrow: bool = False) -> Memory:
-        memory = self.alloc(Memory(kind_of(value), narrow=narrow))
+        memory = self.alloc(Memory(dtype_of(value), narrow=narrow))
         self.store(memory, (), value)
         return memory
 
     def load(self, memory: Memory, at: Position = (), low: int | None = None) -> Any:
-        out = Value((), memory.kind, low)
+        out = Value((), memory.dtype, low)
         self.emit(Load(out, memory, at))
         return use(out)
 
     def store(self, memory: Memory, at: Position, value: Scalar, add: bool = False) -> None:
-        self.emit(Store(memory, at, value, add))
+        self.emit(Store(memory, at, typed(value, memory.dtype), add))
 
     def check(self, holds: Scalar, code: int) -> None:
         if holds is not True:
             self.emit(Check(holds, code))
 
-    def call(self, number: int, operand: Memory, types: Sequence[tuple[Shape, Kind]]) -> tuple[Memory, ...]:
-        results = tuple(self.alloc(Memory(kind, shape)) for shape, kind in types)
+    def call(self, number: int, operand: Memory, types: Sequence[tuple[Shape, DType]]) -> tuple[Memory, ...]:
+        results = tuple(self.alloc(Memory(dtype, shape)) for shape, dtype in types)
         self.emit(Call(number, operand, results))
         return results
 
@@ -185,7 +194,7 @@ class Builder:
             self.store(memory, at, element(at))
 
     def clear(self, memory: Memory) -> None:
-        self.fill(memory, lambda _: ZERO[memory.kind])
+        self.fill(memory, lambda _: literal(0, memory.dtype))
 
     @contextmanager
     def aside(self) -> Iterator[Block]:

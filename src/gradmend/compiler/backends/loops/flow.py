@@ -27,7 +27,7 @@ from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 Holder: TypeAlias = "Value | Memory"
 Edge: TypeAlias = "tuple[Holder, Holder]"
 
-_JUMPING = {"floor", "ceil", "rint", "sign", "remainder", "floor_divide", "arctan2"}
+_JUMPING = {"floor", "ceil", "rint", "sign", "remainder", "floor_divide", "arctan2", "round_float16", "round_bfloat16"}
 
 
 def gradient_edges(block: Block) -> Iterator[Edge]:

@@ -24,17 +24,39 @@ from gradmend.compiler.backends.loops.arrays import (
 )
 from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.sorting import argsort, zeros_first
-from gradmend.compiler.backends.loops.statements import Block, If, Load, Memory, Position, made_in, values_of, walk
+from gradmend.compiler.backends.loops.statements import (
+    Block,
+    If,
+    Load,
+    Memory,
+    Position,
+    literal,
+    made_in,
+    values_of,
+    walk,
+)
 from gradmend.compiler.ir import graph as ir
 from gradmend.compiler.ir.graph import Branch, Index, Loop, Op, Span, Value, whole
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.ops.structural import HOST_ONLY, broadcast_shape, region_shape
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most, substitute
+from gradmend.compiler.ir.types import BOOL, CASTS, FLOAT64, INT
 
 _RULES = ARRAY_RULES | ALGORITHMS
 _OWN_RULES = ("const", "alloc", "load", "store", "gather", "scatter", "require", "argsort", *HOST_ONLY)
 _NO_CODE = ("trigamma",)
-_CHEAP = {"add", "subtract", "multiply", "negative", "absolute", "less", "less_equal", "equal", "to_float", "where"}
+_CHEAP = {
+    "add",
+    "subtract",
+    "multiply",
+    "negative",
+    "absolute",
+    "less",
+    "less_equal",
+    "equal",
+    "where",
+    *CASTS.values(),
+}
 # An array that costs more than this for each element is stored rather than worked out again for a second use.
 _REPEATABLE = 2
 _LONGEST_CHAIN = 100
@@ -105,23 +127,25 @@ class _Scalariser:
             self._receive(value, place)
         for place, op in enumerate(interface.arrays, len(interface.given)):
             self._receive(op.result, place)
-        numbers = self.b.alloc(Memory("float", (len(interface.numbers),), interface.first_output - 1))
+        numbers = self.b.alloc(Memory(FLOAT64, (len(interface.numbers),), interface.first_output - 1))
         for place, op in enumerate(interface.numbers):
-            self._define(op.result, uniform(self.b.load(numbers, (place,)), "float"))
+            self._define(
+                op.result, uniform(self.b.op(CASTS[op.result.dtype], self.b.load(numbers, (place,))), op.result.dtype)
+            )
         self._block(graph.body, [out for n, out in enumerate(graph.outputs) if n not in self.returned.values()])
         for n, out in enumerate(graph.outputs):
             if n not in self.returned.values():
-                memory = self.b.alloc(Memory(out.kind, self._sized(out.shape), interface.first_output + n))
+                memory = self.b.alloc(Memory(out.dtype, self._sized(out.shape), interface.first_output + n))
                 self.b.fill(memory, self.arrays[out].at)
         return self.b.block
 
     def _receive(self, value: Value, place: int) -> None:
-        memory = self.b.alloc(Memory(value.kind, self._sized(value.shape), place))
+        memory = self.b.alloc(Memory(value.dtype, self._sized(value.shape), place))
         if value.shape:
             self._define(value, held_in(self.b, memory))
         else:
             low = 0 if value in self.interface.graph.sizes and value.low is not None and at_most(0, value.low) else None
-            self._define(value, uniform(self.b.load(memory, (), low), value.kind))
+            self._define(value, uniform(self.b.load(memory, (), low), value.dtype))
 
     def _define(self, value: Value, array: Lazy) -> None:
         self.arrays[value] = array
@@ -170,7 +194,7 @@ class _Scalariser:
     def _node(self, node: ir.Node) -> Lazy | tuple[Lazy, ...] | None:
         if isinstance(node, Loop):
             with self.b.loop(self._sized(node.count), self.buffers[node.running] if node.running else None) as index:
-                self._define(node.index, uniform(index, "int"))
+                self._define(node.index, uniform(index, INT))
                 self._block(node.body, [])
             return None
         if isinstance(node, Branch):
@@ -187,7 +211,7 @@ class _Scalariser:
         if node in self.sampled:
             return lazily_concatenated(self.b, *operands, **params)
         if node.name in HOST_ONLY:
-            types = [(self._sized(result.shape), result.kind) for result in node.results]
+            types = [(self._sized(result.shape), result.dtype) for result in node.results]
             results = self.b.call(self.interface.callouts.index(node), copied(self.b, *operands), types)
             return tuple(held_in(self.b, memory) for memory in results)
         if node.name in _RULES:
@@ -206,15 +230,15 @@ class _Scalariser:
             scalars = {key: x.spread(at) for key, x in distinct.items()}
             return self.b.op(op.name, *(scalars[id(x)] for x in operands))
 
-        return combined(shape, op.result.kind, element, list(distinct.values()), 1 if op.name in _CHEAP else 3)
+        return combined(shape, op.result.dtype, element, list(distinct.values()), 1 if op.name in _CHEAP else 3)
 
     def _const(self, op: Op, value: Any) -> Lazy | None:
-        return uniform(value.item(), op.result.kind) if is_literal(value) else None
+        return uniform(literal(value.item(), op.result.dtype), op.result.dtype) if is_literal(value) else None
 
     def _alloc(self, op: Op, x: Lazy, shape: Shape) -> None:
         x = reused(self.b, x, shape)
         argument = self.interface.first_output + self.returned[op.result] if op.result in self.returned else None
-        memory = self.buffers[op.result] = self.b.alloc(Memory(x.kind, shape, argument))
+        memory = self.buffers[op.result] = self.b.alloc(Memory(x.dtype, shape, argument))
         self.b.fill(memory, x.spread)
         self.arrays[op.result] = replace(held_in(self.b, memory), reads=frozenset([memory]))
 
@@ -244,7 +268,7 @@ class _Scalariser:
         def element(at: Position) -> Any:
             return source.at((*(index.spread(at[: len(picked)]) for index in picks), *at[len(picked) :]))
 
-        return combined(shape, x.kind, element, [source, *picks], 1)
+        return combined(shape, x.dtype, element, [source, *picks], 1)
 
     def _scatter(self, op: Op, target: Lazy, x: Lazy, *indices: Lazy, add: bool) -> None:
         memory = self.buffers[op.operands[0]]
@@ -252,9 +276,9 @@ class _Scalariser:
             picked = tuple(index.spread(outer) for index in indices)
             with self.b.loops(target.shape[len(indices) :]) as inner:
                 value = x.spread(outer + inner)
-                if add and x.kind == "bool":
+                if add and x.dtype == BOOL:
                     value = self.b.op("logical_or", self.b.load(memory, picked + inner), value)
-                self.b.store(memory, picked + inner, value, add and x.kind != "bool")
+                self.b.store(memory, picked + inner, value, add and x.dtype != BOOL)
 
     def _argsort(self, op: Op, x: Lazy) -> Lazy:
         if op.operands[0] in self.flags:

@@ -33,6 +33,7 @@ from gradmend.compiler.backends.loops.statements import (
     made_in,
     needs,
     rewrite,
+    typed,
     use,
     values_of,
     walk,
@@ -40,8 +41,9 @@ from gradmend.compiler.backends.loops.statements import (
     written_by,
     written_in,
 )
-from gradmend.compiler.ir.graph import Kind, Value
+from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Dim, Sym, at_most, substitute, symbol
+from gradmend.compiler.ir.types import DType
 
 # A loop is unrolled if its count and its unrolled length are within one of these pairs.
 _UNROLLED = ((4, 800), (7, 100))
@@ -94,13 +96,13 @@ class Copier(Builder):
         self.depth[statement.out] = level
         return use(statement.out)
 
-    def _let(self, name: str, args: tuple[Scalar, ...], kind: Kind) -> Scalar:
-        key = (name, *(repr(arg) if isinstance(arg, (int, float)) else arg for arg in args))
+    def _let(self, name: str, args: tuple[Scalar, ...], dtype: DType) -> Scalar:
+        key = (name, dtype, *(repr(arg) if isinstance(arg, (int, float)) else arg for arg in args))
         for frame in self.frames:
             if key in frame.computed:
                 return frame.computed[key]
         level = self._hoisted(self._deepest(*args))
-        result = self.frames[level].computed[key] = self._place(Let(Value((), kind), name, args), level)
+        result = self.frames[level].computed[key] = self._place(Let(Value((), dtype), name, args), level)
         return result
 
     def load(self, memory: Memory, at: Position = (), low: int | None = None) -> Any:
@@ -110,13 +112,13 @@ class Copier(Builder):
         level = self._hoisted(max(self.depth[memory], self._deepest(*at)), memory)
         if level < len(self.frames) - 1 and not in_range(memory, at):
             level = len(self.frames) - 1
-        result = self._place(Load(Value((), memory.kind, low), memory, at), level)
+        result = self._place(Load(Value((), memory.dtype, low), memory, at), level)
         for frame in self.frames[level:]:
             frame.contents[memory] = {**frame.contents.get(memory, {}), at: result}
         return result
 
     def store(self, memory: Memory, at: Position, value: Scalar, add: bool = False) -> None:
-        contents = self.frames[-1].contents
+        value, contents = typed(value, memory.dtype), self.frames[-1].contents
         known = contents.get(memory, {})
         if add and value == 0:
             return

@@ -9,6 +9,7 @@ from gradmend.compiler.backends.loops.arrays import Lazy, copied, held_in, settl
 from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.statements import If, Memory
 from gradmend.compiler.ir.sizes import Dim, at_most, product
+from gradmend.compiler.ir.types import INT
 
 _LONGEST_RANKED = 100
 # From this many keys on, NumPy's SIMD sort repays the call.
@@ -24,7 +25,7 @@ def _sort_by_ranks(b: Builder, keys: Lazy, result: Memory) -> None:
     """Counts what comes before each element. That is more comparisons than merging, but they vectorise."""
     count = keys.shape[-1]
     with b.loops(keys.shape[:-1]) as row:
-        ranks = b.alloc(Memory("int", (count,), narrow=True))
+        ranks = b.alloc(Memory(INT, (count,), narrow=True))
         with b.loop(count) as place:
             own, rank = keys.at((*row, place)), b.cell(0, narrow=True)
             with b.loop(count) as other:
@@ -56,7 +57,7 @@ def _merge(b: Builder, key: Callable[[Dim], Any], order: Memory, merged: Memory,
 def _sort_by_merging(b: Builder, keys: Lazy, result: Memory) -> None:
     count = keys.shape[-1]
     with b.loops(keys.shape[:-1]) as row:
-        order, merged = (b.alloc(Memory("int", (count,))) for _ in range(2))
+        order, merged = (b.alloc(Memory(INT, (count,))) for _ in range(2))
         b.fill(order, lambda at: at[0])
         run, unsorted = b.cell(1), b.cell(b.op("less", 1, count))
         with b.loop(None, unsorted):
@@ -71,14 +72,14 @@ def _sort_by_merging(b: Builder, keys: Lazy, result: Memory) -> None:
 
 
 def argsort(b: Builder, x: Lazy, callout: int) -> Lazy:
-    keys, result = copied(b, x), b.alloc(Memory("int", x.shape))
+    keys, result = copied(b, x), b.alloc(Memory(INT, x.shape))
     if at_most(x.shape[-1], _LONGEST_RANKED):
         _sort_by_ranks(b, held_in(b, keys), result)
         return held_in(b, result)
     with b.aside() as merging:
         _sort_by_merging(b, held_in(b, keys), result)
     with b.aside() as calling:
-        (order,) = b.call(callout, copied(b, held_in(b, keys)), [(x.shape, "int")])
+        (order,) = b.call(callout, copied(b, held_in(b, keys)), [(x.shape, INT)])
         b.fill(result, lambda at: b.load(order, at))
     b.emit(If(b.op("less", product(x.shape), _FEWEST_CALLED_OUT), merging, calling))
     return held_in(b, result)
@@ -86,7 +87,7 @@ def argsort(b: Builder, x: Lazy, callout: int) -> Lazy:
 
 def zeros_first(b: Builder, x: Lazy) -> Lazy:
     """For keys that are all 0 or 1, as when the positions of a mask are wanted."""
-    keys, result = settled(b, x), b.alloc(Memory("int", x.shape))
+    keys, result = settled(b, x), b.alloc(Memory(INT, x.shape))
     with b.loops(x.shape[:-1]) as row:
         ones = b.cell(0)
         with b.loop(x.shape[-1]) as place:

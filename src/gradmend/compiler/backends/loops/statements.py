@@ -11,7 +11,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from gradmend.compiler.ir.graph import Kind, Value
+import numpy as np
+
+from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import (
     Dim,
     Shape,
@@ -24,16 +26,21 @@ from gradmend.compiler.ir.sizes import (
     terms_of,
     values_in,
 )
+from gradmend.compiler.ir.types import BOOL, FLOAT32, FLOAT64, INT, DType, Kind, kind_of
 
 Scalar: TypeAlias = "Value | Sym | int | float | bool"
 Position: TypeAlias = "tuple[Dim, ...]"
+
+
+class Single(float):
+    """A float32 literal. A plain `float` is a float64, unless it meets a float32 operand."""
 
 
 @dataclass(eq=False)
 class Memory:
     """An array in C order that overlaps no other. A local one with no axes is called a cell."""
 
-    kind: Kind
+    dtype: DType
     shape: Shape = ()
     # Its place among the arrays that the caller passes.
     argument: int | None = None
@@ -43,6 +50,10 @@ class Memory:
     narrow: bool = False
     # No more of its updates may become adding stores, because a replay has to round as the forward pass did.
     keeps_order: bool = False
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.dtype)
 
     @property
     def is_local(self) -> bool:
@@ -139,10 +150,27 @@ Statement: TypeAlias = "Let | Alloc | Grow | Load | Store | Check | Call | For |
 Block: TypeAlias = "list[Statement]"
 
 
-def kind_of(scalar: Scalar) -> Kind:
-    if isinstance(scalar, Value):
-        return scalar.kind
-    return "bool" if isinstance(scalar, bool) else "float" if isinstance(scalar, float) else "int"
+def dtype_of(*scalars: Scalar) -> DType:
+    """That of the last one. Floats of both precisions never meet, so one float32 settles it for the literals."""
+    last = scalars[-1]
+    if isinstance(last, Value):
+        return last.dtype
+    if not isinstance(last, float):
+        return BOOL if isinstance(last, bool) else INT
+    is_single = any(isinstance(each, Single) or (isinstance(each, Value) and each.dtype == FLOAT32) for each in scalars)
+    return FLOAT32 if is_single else FLOAT64
+
+
+def literal(number: float, dtype: DType) -> Scalar:
+    if dtype == FLOAT32:
+        with np.errstate(over="ignore"):
+            return Single(np.float32(number))
+    return float(number) if dtype == FLOAT64 else bool(number) if dtype == BOOL else int(number)
+
+
+def typed(scalar: Scalar, dtype: DType) -> Scalar:
+    """`scalar`, in that precision if it is a float literal."""
+    return literal(scalar, dtype) if isinstance(scalar, float) else scalar
 
 
 def use(value: Value) -> Scalar:
@@ -155,7 +183,7 @@ def as_dim(scalar: Scalar) -> Dim:
 
 
 def loop_index(count: Dim | None) -> Value:
-    return Value((), "int", 0, None if count is None else count - 1)
+    return Value((), INT, 0, None if count is None else count - 1)
 
 
 def flat_position(memory: Memory, at: Position) -> Dim:

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from gradmend.compiler.backends.loops.builder import ZERO, Builder
+from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.simplify import distinct, in_range, prune
 from gradmend.compiler.backends.loops.statements import (
     Block,
@@ -20,6 +20,7 @@ from gradmend.compiler.backends.loops.statements import (
     Scalar,
     Statement,
     Store,
+    literal,
     made_in,
     rewrite,
     use,
@@ -78,7 +79,7 @@ class _Updates:
         if old.kind != "float" or not isinstance(value, Value):
             return None
         if value is old:
-            return 0.0
+            return literal(0, old.dtype)
         let = self.lets.get(value)
         if let is None or not depth:
             return None
@@ -157,7 +158,7 @@ def promote(block: Block) -> Block:
     b = Builder()
     for statement in block:
         elements = _fixed_elements(statement) if isinstance(statement, For) else {}
-        cells = {key: b.cell(ZERO[key[0].kind] if adds else b.load(*key)) for key, adds in elements.items()}
+        cells = {key: b.cell(literal(0, key[0].dtype) if adds else b.load(*key)) for key, adds in elements.items()}
 
         def redirect(s: Statement, cells: dict[tuple[Memory, Position], Memory] = cells) -> Block | None:
             if isinstance(s, (Load, Store)) and (s.memory, s.at) in cells:

@@ -37,7 +37,7 @@ def show(block: Block) -> str:
                     yield f"{indent}{name(out)} = {op}({name(args)})"
                 case Alloc(m):
                     role = f" argument {m.argument}" if m.argument is not None else " kept" * (m.kept is not None)
-                    yield f"{indent}{name(m)}: {m.kind}[{name(m.shape)}]{role}"
+                    yield f"{indent}{name(m)}: {m.dtype}[{name(m.shape)}]{role}"
                 case Grow(memory, rows):
                     yield f"{indent}grow {name(memory)} to {name(rows)}"
                 case Load(out, memory, at):

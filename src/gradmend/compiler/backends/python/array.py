@@ -25,18 +25,18 @@ from gradmend.compiler.frontend.array import Array
 from gradmend.compiler.frontend.engine import engine
 from gradmend.compiler.ir.ops.structural import STRUCTURAL
 from gradmend.compiler.ir.sizes import Dim, Shape
+from gradmend.compiler.ir.types import held_as
 
 WAY_OUT = (
     "Write the step in NumPy, or wrap the function: gradmend.opaque(fn, gradient=...), with a rule of your own, "
     '"finite-difference", "straight-through" or "zero".'
 )
-_WIDE = {"f": np.dtype(np.float64), "i": np.dtype(np.int64), "u": np.dtype(np.int64), "b": np.dtype(bool)}
 _POSITIONS = frozenset({int, np.int64, np.int32, np.intp})
 
 
-def widened(values: np.ndarray) -> np.ndarray:
+def held(values: np.ndarray) -> np.ndarray:
     """In the dtype that primitives compute in. Not a copy if it has that already."""
-    return values.astype(_WIDE[values.dtype.kind], copy=False)
+    return values.astype(held_as(values.dtype), copy=False)
 
 
 def offset_in(memory: np.ndarray, view: np.ndarray) -> int:
@@ -61,9 +61,9 @@ class Recorded(scalars.Arithmetic):
     @classmethod
     def _fresh(cls, tape: Tape, values: np.ndarray, differentiated: bool = False) -> Recorded:
         """An array that takes `values` for its own memory."""
-        dtype = tape.float_dtype if values.dtype.kind == "f" else values.dtype
+        dtype = values.dtype
         slot = tape.new_slot() if differentiated else 0
-        values = widened(values)
+        values = held(values)
         if not values.shape:
             return cls(tape, values.item(), slot, dtype, False)
         if not (values.flags.forc and values.flags.writeable):
@@ -101,9 +101,12 @@ class Recorded(scalars.Arithmetic):
         """Whether the memory is that of a real array, which the user may hold too."""
         return self._view is not None and self._block.shared and self._view.dtype == self._block.memory.dtype
 
+    def _boxed(self) -> np.ndarray:
+        return np.array(self._number, held_as(self.dtype) if type(self._number) is float else None)
+
     def _values(self) -> np.ndarray:
         """The present values, not to be changed."""
-        return np.asarray(self._number) if self._view is None else widened(self._view)
+        return self._boxed() if self._view is None else held(self._view)
 
     def _plain(self) -> Any:
         """The values as the undecorated function would hold them. It takes no account of the gradient."""
@@ -123,13 +126,13 @@ class Recorded(scalars.Arithmetic):
 
     def _loan(self) -> Loan:
         if self._view is None:
-            return [np.asarray(self._number)]
+            return [self._boxed()]
         return self._block.lend(self._view, self._offset, self._tape.epoch)
 
     def _in_memory(self) -> np.ndarray:
         """The view. A scalar moves into a block of its own when it is first viewed or written."""
         if self._view is None:
-            self._view, self._offset = np.array(self._number), 0
+            self._view, self._offset = self._boxed(), 0
             self._block = Block(self._view)
             if self._slot:
                 self._block.slot = self._tape.new_slot()
@@ -174,9 +177,6 @@ class Recorded(scalars.Arithmetic):
 
     def _packed(self) -> Recorded:
         return self if self._view is None or self._view.flags.c_contiguous else self._copied()
-
-    def _given_dtype(self) -> np.dtype[Any] | None:
-        return None if self._view is None else self._block.given_dtype
 
     def _copied(self) -> Recorded:
         if self._view is None:
@@ -237,7 +237,7 @@ class Recorded(scalars.Arithmetic):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         index = key if type(key) is tuple else (key,)
-        position = self._position(index) if len(index) == len(self.shape) and self.dtype.kind == "f" else None
+        position = self._position(index) if len(index) == len(self.shape) and scalars.is_native(self.dtype) else None
         number, source, _ = scalars.operand(value, self._tape)
         if position is None or number is None:
             return super().__setitem__(key, value)

@@ -231,7 +231,7 @@ PULLBACKS: dict[str, Rule] = {
 def reads_values(name: str, params: dict[str, Any]) -> bool:
     """Whether the pullback needs more of the operands and results than their shapes."""
     linear = ("add", "subtract", "negative", "alloc", "broadcast", "reshape", "transpose", "concatenate", "fft")
-    return name not in linear and params.get("how") != "sum"
+    return name not in (*linear, "to_float32", "to_float64") and params.get("how") != "sum"
 
 
 def pullback(

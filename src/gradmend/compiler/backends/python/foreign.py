@@ -37,19 +37,16 @@ _OF_A_MASK = ("distance_transform_edt", "distance_transform_cdt", "distance_tran
 _PARSERS = ("numpy", "pandas", "decimal", "fractions", "re")
 _DISCRETE = (int, np.integer, np.bool_, str, slice, range, set, np.dtype, type, type(None))
 _KEEP_NOTHING = (type, np.ufunc, np.generic, np.random.Generator, np.random.RandomState, random.Random)
-_WIDE = {"f": np.float64, "c": np.complex128}
 
 
 def call_pure(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A function of the library, on arguments that are not differentiated. Its results may be views of them."""
-    handed: list[np.ndarray] = []
     traced: list[Recorded] = []
 
     def hand(leaf: Any) -> Any:
         value = hooks.see(leaf)
         real = recorder.expose(value, kept=False) if type(value) is Recorded else value
         if type(real) is np.ndarray:
-            handed.append(real)
             traced.extend(arrays_in(value))
         return real
 
@@ -57,9 +54,6 @@ def call_pure(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: 
         if not is_numeric(result):
             _watch(recorder, function, result, traced)
             return result
-        wide = _WIDE.get(result.dtype.kind, result.dtype)
-        if wide != result.dtype and not any(np.may_share_memory(result, real) for real in handed):
-            result = result.astype(wide)
         return recorder.adopt(result, outside=False)
 
     args, kwargs = trees.mapped(hand, (args, kwargs))
@@ -79,7 +73,7 @@ def call(
     error = error or next((leaf._error for leaf in seen if type(leaf) is Sealed), None)
     operands = [array._home() for array in arrays_in(seen) if array._differentiated]
     blind = bool(error or operands)
-    handover = _Handover(recorder, function, blind)
+    handover = _Handover(recorder, blind)
     result = function(*map(handover.given, args), **{name: handover.given(value) for name, value in kwargs.items()})
     recorder.tape.epoch += 1
     # A temporary file wraps the methods of its stream.
@@ -178,11 +172,9 @@ def _no_derivative(function: Any, reason: str) -> Exception:
 class _Handover:
     """The real arguments of one call, and what the call changed in those that are copies."""
 
-    def __init__(self, recorder: Recorder, function: Any, blind: bool) -> None:
+    def __init__(self, recorder: Recorder, blind: bool) -> None:
         self._recorder = recorder
         self._blind = blind
-        # NumPy and SciPy take any precision. Other code may insist on the dtype that the user's array reports.
-        self._any_precision = origins.package_of(function) in ("numpy", "scipy")
         self._copies: list[tuple[Any, np.ndarray, np.ndarray]] = []
         self.exposed: list[Recorded] = []
         self._lists: list[tuple[list[Any], list[Any], list[Any]]] = []
@@ -201,7 +193,7 @@ class _Handover:
             return self._callback(value)
         if type(value) not in (Recorded, library.Complex):
             return plain(value)
-        if type(value) is Recorded and not self._blind and (self._any_precision or not _is_widened(value)):
+        if type(value) is Recorded and not self._blind and not _is_widened(value):
             self.exposed.append(value)
             return self._recorder.expose(value, kept=True)
         copy = plain(value)

@@ -22,6 +22,7 @@ from gradmend.compiler.backends.python.record import Gap, Invocation, Record
 from gradmend.compiler.backends.python.surroundings import Pinned
 from gradmend.compiler.errors import NotDifferentiableError
 from gradmend.compiler.frontend import origins
+from gradmend.compiler.ir.types import FLOAT64
 
 Sampler = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
 # CPU seconds that a probe's `while` loops may take, and past which one probe of fixed shapes is enough.
@@ -102,14 +103,14 @@ def _random_state_kept() -> Iterator[None]:
         random.setstate(of_python)
 
 
-def _probes(invocation: Invocation, float_dtype: np.dtype[Any], wanted: int) -> list[tuple[Record, Any]]:
+def _probes(invocation: Invocation, wanted: int) -> list[tuple[Record, Any]]:
     """Each run with its failure, if any, until `wanted` have succeeded."""
     runs: list[tuple[Record, Any]] = []
     for trial, (unknown, draw) in enumerate(_trials(invocation)):
         if trial >= len(_TRIALS) and any(failure is None for _, failure in runs):
             break
         record, started = (
-            Record(invocation, _made_up(trial, unknown, draw), float_dtype, patience=_PATIENCE),
+            Record(invocation, _made_up(trial, unknown, draw), patience=_PATIENCE),
             time.thread_time(),
         )
         try:
@@ -131,8 +132,8 @@ def _probes(invocation: Invocation, float_dtype: np.dtype[Any], wanted: int) -> 
     return runs
 
 
-def plan(invocation: Invocation, float_dtype: np.dtype[Any], output_shape: Any) -> Plan:
-    runs = _probes(invocation, float_dtype, 2 if output_shape is None else 1)
+def plan(invocation: Invocation, output_shape: Any) -> Plan:
+    runs = _probes(invocation, 2 if output_shape is None else 1)
     good = [record for record, failure in runs if failure is None]
     pinned: Pinned = {}
     spoilt: dict[int, Exception] = {}
@@ -146,12 +147,10 @@ def plan(invocation: Invocation, float_dtype: np.dtype[Any], output_shape: Any) 
     found += tensors_in([list(values.values()) for _, values in pinned.values()])
     tensors = list({id(each): each for each in found if _can_enter(each, framework)}.values())
     if output_shape is not None:
-        return Plan(
-            *declared(invocation, output_shape, float_dtype, good[0] if good else None), tensors, pinned, spoilt
-        )
+        return Plan(*declared(invocation, output_shape, good[0] if good else None), tensors, pinned, spoilt)
     if not good:
         raise _unprobed(invocation, runs[0][1])
-    return Plan(good[0].structure, _agreed(invocation, good, float_dtype), tensors, pinned, spoilt)
+    return Plan(good[0].structure, _agreed(invocation, good), tensors, pinned, spoilt)
 
 
 def _can_enter(tensor: Any, framework: str | None) -> bool:
@@ -171,7 +170,7 @@ def _unprobed(invocation: Invocation, failure: BaseException) -> Exception:
     return error
 
 
-def _agreed(invocation: Invocation, records: list[Record], float_dtype: np.dtype[Any]) -> list[Spec]:
+def _agreed(invocation: Invocation, records: list[Record]) -> list[Spec]:
     if len({tuple(output.ndim for output in record.outputs) for record in records}) > 1:
         raise NotDifferentiableError(
             f"{user_line()}: the number or the rank of the arrays that `{origins.name_of(invocation.function)}` "
@@ -183,7 +182,7 @@ def _agreed(invocation: Invocation, records: list[Record], float_dtype: np.dtype
         sizes = zip(*(output.shape for output in outputs), strict=True)
         shape = tuple(seen[0] if varied and len(set(seen)) == 1 else None for seen in sizes)
         is_float = any(out.dtype.kind == "f" for out in outputs) or all(each.bare_zeros[place] for each in records)
-        specs.append(Spec(shape, float_dtype if is_float else np.result_type(*outputs)))
+        specs.append(Spec(shape, FLOAT64 if is_float else np.result_type(*outputs)))
     return specs
 
 
@@ -202,12 +201,10 @@ def declared_shapes(invocation: Invocation, output_shape: Any) -> tuple[bool, li
         ) from None
 
 
-def declared(
-    invocation: Invocation, output_shape: Any, float_dtype: np.dtype[Any], record: Record | None
-) -> tuple[Any, list[Spec]]:
+def declared(invocation: Invocation, output_shape: Any, record: Record | None) -> tuple[Any, list[Spec]]:
     """The result's structure and types. Without a `record` to read them from, they are floats in a tuple."""
     several, shapes = declared_shapes(invocation, output_shape)
     if record is None or len(record.outputs) != len(shapes):
-        return (Gap,) * len(shapes) if several else Gap, [Spec(shape, float_dtype) for shape in shapes]
-    dtypes = [spec.dtype for spec in _agreed(invocation, [record], float_dtype)]
+        return (Gap,) * len(shapes) if several else Gap, [Spec(shape, FLOAT64) for shape in shapes]
+    dtypes = [spec.dtype for spec in _agreed(invocation, [record])]
     return record.structure, list(map(Spec, shapes, dtypes))

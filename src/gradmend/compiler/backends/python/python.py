@@ -28,9 +28,7 @@ def _float(value: Any = 0.0, /) -> Any:
     if type(value) is not Recorded or not value._differentiated:
         return float(plain(value))
     float(value._plain())  # NumPy's own error, for an array that is no single number.
-    scalar: Any = value._copied() if not value.shape else value.reshape(-1)[0]
-    scalar.weak = True
-    return scalar
+    return value.item()
 
 
 def _complex(real: Any = 0.0, imag: Any = None) -> Any:

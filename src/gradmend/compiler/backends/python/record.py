@@ -43,7 +43,6 @@ class Record:
         self,
         invocation: Invocation,
         fetch: Callable[[Any], np.ndarray],
-        float_dtype: np.dtype[Any],
         *,
         sources: Sequence[np.ndarray] = (),
         pinned: Pinned | None = None,
@@ -51,7 +50,7 @@ class Record:
     ) -> None:
         self.invocation = invocation
         self.surroundings = Surroundings(origins.followed_with(invocation.function), pinned, patience)
-        self.recorder = Recorder(float_dtype, fetch, calls.resolve, self.surroundings)
+        self.recorder = Recorder(fetch, calls.resolve, self.surroundings)
         for source in sources:
             self.recorder.stand_ins[id(source)] = (source, self.recorder.tensor(source))
         self.structure: Any = None
@@ -112,7 +111,7 @@ class Record:
             value = self.recorder.lift(value)
         if type(value) is not Recorded:
             return self._other_output(value)
-        self.outputs.append(np.array(value._values(), np.float64 if value.kind == "float" else value.dtype))
+        self.outputs.append(np.array(value._values(), value.dtype if value.kind != "float" else np.float64))
         self.bare_zeros.append(type(leaf) is int and leaf == 0)
         self._homes.append(value._home())
         return Gap

@@ -13,7 +13,7 @@ from gradmend import frameworks
 from gradmend._usercode import user_line
 from gradmend.compiler import trees
 from gradmend.compiler.backends.python import derivatives
-from gradmend.compiler.backends.python.array import Recorded, offset_in, widened
+from gradmend.compiler.backends.python.array import Recorded, offset_in
 from gradmend.compiler.backends.python.blame import Blame
 from gradmend.compiler.backends.python.files import Files
 from gradmend.compiler.backends.python.surroundings import Surroundings
@@ -22,14 +22,16 @@ from gradmend.compiler.backends.python.text import Spelt
 from gradmend.compiler.errors import NotDifferentiableError
 from gradmend.compiler.frontend import library
 from gradmend.compiler.frontend.array import Array
+from gradmend.compiler.frontend.dtypes import HALF_INPUT
 from gradmend.compiler.frontend.engine import Engine, engine
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.ops.structural import compute
 from gradmend.compiler.ir.sizes import Dim
+from gradmend.compiler.ir.types import BOOL, FLOAT64, INT
 
 Pullback = Callable[[list[np.ndarray]], Sequence[np.ndarray | None]]
 _FLAT = frozenset(name for name, rule in ELEMENTWISE.items() if not any(rule.partials))
-_NUMBERS = {bool: np.dtype(bool), int: np.dtype(np.int64)}
+_NUMBERS = {bool: BOOL, int: INT, float: FLOAT64}
 
 
 def is_numeric(value: Any) -> bool:
@@ -42,13 +44,11 @@ class Recorder(Engine):
 
     def __init__(
         self,
-        float_dtype: np.dtype[Any],
         fetch: Callable[[Any], np.ndarray],
         resolve: Callable[[Recorder, Any], Callable[..., Any]],
         surroundings: Surroundings,
     ) -> None:
-        self.float_dtype = float_dtype
-        self.tape = Tape(float_dtype)
+        self.tape = Tape()
         self.surroundings = surroundings
         # Each tensor that was met, by identity, with its array and where its gradient is read.
         self.tensors: dict[int, tuple[Any, Recorded, Home]] = {}
@@ -86,8 +86,8 @@ class Recorder(Engine):
         kind = type(value)
         if kind is Recorded:
             return value if value._tape is self.tape else Recorded._fresh(self.tape, np.array(value._leaving()))
-        if kind is float or kind in _NUMBERS:
-            return Recorded(self.tape, value, 0, _NUMBERS.get(kind, self.float_dtype), True)
+        if kind in _NUMBERS:
+            return Recorded(self.tape, value, 0, _NUMBERS[kind], True)
         if is_numeric(value) and id(_root(value)) in self._blocks:
             return self._adopt(value, self._block_of(value))
         if is_numeric(value) or isinstance(value, (np.generic, int, float)):
@@ -102,8 +102,7 @@ class Recorder(Engine):
             if values.dtype.kind not in "biuf":
                 raise self.refuse(f"a tensor of dtype {values.dtype} cannot enter a differentiable function.")
             array = Recorded._fresh(self.tape, values, values.dtype.kind == "f")
-            if array.shape:
-                array._block.given_dtype = values.dtype
+            array.dtype = HALF_INPUT if values.dtype == HALF_INPUT else values.dtype
             self.tensors[id(tensor)] = (tensor, array, array._home())
         return self.tensors[id(tensor)][1]
 
@@ -135,9 +134,8 @@ class Recorder(Engine):
         return block
 
     def _adopt(self, real: np.ndarray, block: Block) -> Recorded:
-        dtype = self.float_dtype if real.dtype.kind == "f" else real.dtype
         offset = 0 if real is block.memory else offset_in(block.memory, real)
-        array = Recorded._over(self.tape, block, np.asarray(real), offset, dtype)
+        array = Recorded._over(self.tape, block, np.asarray(real), offset, real.dtype)
         array._is_ndarray, array.is_boxed = True, not real.shape
         return array
 
@@ -149,7 +147,7 @@ class Recorder(Engine):
 
     def expose(self, array: Recorded, kept: bool) -> Any:
         """The real memory of an array that is not differentiated. `kept` says that the receiver may hold on to it."""
-        if array._view is None or (array.kind == "int" and array._view.dtype != array.dtype):
+        if array._view is None or array._view.dtype != array.dtype:
             return array._plain()
         block = array._block
         if block.loans:
@@ -204,6 +202,9 @@ class Recorder(Engine):
     def size_of(self, scalar: Array) -> Dim:
         return int(self.lift(scalar))
 
+    def truncated(self, scalar: Array) -> Array:
+        return self.lift(int(self.lift(scalar)))
+
     def require(self, holds: Array, error: type[Exception], message: str) -> None:
         if not self.lift(holds)._values().all():
             raise error(message)
@@ -238,10 +239,15 @@ def plain(value: Any) -> Any:
 
 def _pullback(name: str, held: list[Loan], homes: list[Home], params: dict[str, Any]) -> Pullback:
     def pullback(cotangents: list[np.ndarray]) -> Sequence[np.ndarray | None]:
-        values, wanted = [widened(loan[0]) for loan in held], [bool(home) for home in homes]
+        values, wanted = [_widened(loan[0]) for loan in held], [bool(home) for home in homes]
         return derivatives.pullback(name, cotangents, values[len(homes) :], values[: len(homes)], params, wanted)
 
     return pullback
+
+
+def _widened(values: np.ndarray) -> np.ndarray:
+    """Gradients are computed in double precision."""
+    return values.astype(FLOAT64, copy=False) if values.dtype.kind == "f" else values
 
 
 _NOTHING = np.zeros(1)

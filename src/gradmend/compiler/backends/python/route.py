@@ -15,9 +15,8 @@ from gradmend.compiler.backends.python.recorder import current, is_numeric
 from gradmend.compiler.backends.python.surroundings import Pinned
 from gradmend.compiler.errors import NotDifferentiableError, Unsupported
 from gradmend.compiler.frontend import origins
-from gradmend.compiler.frontend.tracing.inputs import float_dtype_of, widest_float
-
-_FLOAT64 = np.dtype(np.float64)
+from gradmend.compiler.frontend.tracing.inputs import is_array, result_model, spec_of
+from gradmend.compiler.ir.types import FLOAT64, held_as
 
 
 class _Staged(BaseException):
@@ -40,7 +39,7 @@ def run(
     invocation = Invocation(function, args, kwargs)
     if tensors := invocation.tensors():
         _backend(tensors)
-    record = Record(invocation, _concrete, _float_dtype(invocation) or _FLOAT64)
+    record = Record(invocation, _concrete)
     try:
         for tensor in tensors:
             record.recorder.tensor(tensor)
@@ -76,18 +75,15 @@ def _backend(tensors: Sequence[Any]) -> Backend:
     return backend
 
 
-def _float_dtype(invocation: Invocation) -> np.dtype[Any] | None:
-    arrays = filter(is_numeric, trees.leaves((tuple(invocation.args), invocation.kwargs)))
-    return float_dtype_of([*invocation.tensors(), *arrays])
+def _model(invocation: Invocation, tensors: Sequence[Any]) -> Any:
+    """An array with the dtype that float results take."""
+    return result_model(list(filter(is_array, trees.leaves((tuple(invocation.args), invocation.kwargs)))), tensors)
 
 
 def _result_dtype(invocation: Invocation, tensors: Sequence[Any]) -> tuple[np.dtype[Any], Any]:
     """The dtype that the host returns, and the framework's own, which may be bfloat16."""
-    backend, source = _backend(tensors), widest_float(invocation.tensors(), tensors)
-    if source is not None:
-        return np.promote_types(probe.spec_of(source).dtype, np.float32), backend.read(source).dtype
-    dtype = _float_dtype(invocation) or np.dtype(np.float32)
-    return dtype, dtype
+    model = _model(invocation, tensors)
+    return held_as(spec_of(model).dtype), model.dtype
 
 
 def _eager(record: Record, output_shape: Any) -> Any:
@@ -95,7 +91,7 @@ def _eager(record: Record, output_shape: Any) -> Any:
     if output_shape is not None:
         _verify(record, probe.declared_shapes(invocation, output_shape)[1], user_line(), declared=True)
     if not tensors:
-        results = record.results(record.recorder.float_dtype)
+        results = record.results(_model(invocation, []).dtype)
         return trees.refilled(record.structure, is_gap, [result[()] for result in results])
     host_dtype, dtype = _result_dtype(invocation, tensors)
     results = record.results(host_dtype)
@@ -113,16 +109,15 @@ def _staged(invocation: Invocation, output_shape: Any, reads_only_arguments: boo
     given = (tuple(invocation.args), invocation.kwargs)
     args, kwargs = trees.mapped(lambda a: copies.setdefault(id(a), a.copy("K")) if is_numeric(a) else a, given)
     invocation = Invocation(invocation.function, args, kwargs)
-    seen_dtype = _float_dtype(invocation) or _FLOAT64
     if reads_only_arguments and output_shape is not None:
         tensors = list({id(tensor): tensor for tensor in invocation.tensors()}.values())
-        plan = probe.Plan(*probe.declared(invocation, output_shape, seen_dtype, None), tensors, {}, {})
+        plan = probe.Plan(*probe.declared(invocation, output_shape, None), tensors, {}, {})
     else:
-        plan = probe.plan(invocation, seen_dtype, output_shape)
+        plan = probe.plan(invocation, output_shape)
     host_dtype, dtype = _result_dtype(invocation, plan.tensors)
     specs = [Spec(shape, host_dtype if kind.kind == "f" else kind) for shape, kind in plan.outputs]
     host = _Host(invocation, plan.tensors, user_line(), plan.pinned, plan.spoilt)
-    host.promise(specs, seen_dtype, declared=output_shape is not None)
+    host.promise(specs, declared=output_shape is not None)
     return _op(host, plan._replace(outputs=specs), dtype)
 
 
@@ -178,11 +173,10 @@ class _Host:
         self._pinned = pinned
         self._guarded = guarded
         self._promised: list[Spec] | None = None
-        self._float_dtype: np.dtype[Any] | None = None
         self._declared = False
 
-    def promise(self, outputs: list[Spec], float_dtype: np.dtype[Any], declared: bool) -> None:
-        self._promised, self._float_dtype, self._declared = outputs, float_dtype, declared
+    def promise(self, outputs: list[Spec], declared: bool) -> None:
+        self._promised, self._declared = outputs, declared
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], Pullback]:
         values = {id(tensor): np.asarray(array) for tensor, array in zip(self._tensors, inputs, strict=True)}
@@ -195,19 +189,13 @@ class _Host:
                 )
             return values[id(tensor)]
 
-        dtype = self._float_dtype or self._dtype_of(values)
         sources = [tensor for tensor in self._tensors if isinstance(tensor, np.ndarray)]
-        record = Record(self._invocation, fetch, dtype, sources=sources, pinned=self._pinned)
+        record = Record(self._invocation, fetch, sources=sources, pinned=self._pinned)
         record.run()
         for key in record.spoilt.keys() - self._guarded:
             raise record.spoilt[key]
-        results = record.results(dtype) if self._promised is None else self._as_promised(record, self._promised)
+        results = record.results(FLOAT64) if self._promised is None else self._as_promised(record, self._promised)
         return results, lambda cotangents: record.gradients(cotangents, self._tensors)
-
-    def _dtype_of(self, values: dict[int, np.ndarray]) -> np.dtype[Any]:
-        leaves = trees.leaves((tuple(self._invocation.args), self._invocation.kwargs))
-        of_arguments = float_dtype_of([values[id(leaf)] for leaf in leaves if id(leaf) in values])
-        return of_arguments or float_dtype_of(list(values.values())) or _FLOAT64
 
     def _as_promised(self, record: Record, specs: list[Spec]) -> list[np.ndarray]:
         _verify(record, [spec.shape for spec in specs], self._line, self._declared)

@@ -9,30 +9,45 @@ import math
 import operator
 from abc import abstractmethod
 from collections.abc import Callable
+from ctypes import c_float
 from typing import Any
 
 import numpy as np
 
 from gradmend.compiler.backends.python.tape import Tape
 from gradmend.compiler.frontend.array import Array
+from gradmend.compiler.ir.types import BOOL, FLOAT32, FLOAT64, DType
 
 # Two numbers in; the result and its slope against each out.
 Rule = Callable[[float, float], tuple[float, float, float]]
-_BOOL = np.dtype(bool)
-_NUMPY_NUMBERS = frozenset({np.float64, np.float32, np.int64})
-_UNUSUAL = (None, 0, False)
+_NUMPY_NUMBERS = {np.float64: FLOAT64, np.float32: FLOAT32, np.int64: FLOAT64}
+_UNUSUAL = (None, 0, None)
 
 
-def operand(value: Any, tape: Tape) -> tuple[Any, int, bool]:
-    """The number, slot and weakness of a scalar. The number is None for anything else."""
+def is_native(dtype: DType) -> bool:
+    return dtype is FLOAT32 or dtype is FLOAT64
+
+
+def operand(value: Any, tape: Tape) -> tuple[Any, int, DType | None]:
+    """The number and slot of a scalar, and its float dtype unless it is Python's. The number is None for all else."""
     kind = type(value)
     if kind is float or kind is int:
-        return value, 0, True
+        return value, 0, None
     if kind in _NUMPY_NUMBERS:
-        return float(value), 0, False
-    if kind.__base__ is Arithmetic and value._tape is tape:
-        return value._number, value._slot, value.weak
+        return float(value), 0, _NUMPY_NUMBERS[kind]
+    if kind.__base__ is Arithmetic and value._tape is tape and is_native(value.dtype):
+        return value._number, value._slot, None if value.weak else value.dtype
     return _UNUSUAL
+
+
+def _promoted(first: Arithmetic, b: float, dtype: DType | None) -> tuple[float, float, DType | None]:
+    """Both numbers in the precision of the result, and its dtype unless it is a Python number."""
+    a = first._number
+    if first.weak:
+        return c_float(a).value if dtype is FLOAT32 else a, b, dtype
+    if dtype is None:
+        return a, c_float(b).value if first.dtype is FLOAT32 else b, first.dtype
+    return a, b, dtype if dtype is first.dtype else FLOAT64
 
 
 def _power(a: float, b: float) -> tuple[float, float, float]:
@@ -44,11 +59,12 @@ def _binary(name: str, rule: Rule) -> Callable[[Arithmetic, Any], Any]:
     in_place = name.startswith("__i")
 
     def method(self: Arithmetic, other: Any) -> Any:
-        a, tape = self._number, self._tape
-        if type(a) is float:
-            b, other_slot, weak = operand(other, tape)
+        tape = self._tape
+        if type(self._number) is float and is_native(self.dtype):
+            b, other_slot, dtype = operand(other, tape)
             if b is not None:
                 try:
+                    a, b, dtype = _promoted(self, b, dtype)
                     y, da, db = rule(a, b)
                 except (ArithmeticError, ValueError):
                     return getattr(Array, name)(self, other)
@@ -56,7 +72,9 @@ def _binary(name: str, rule: Rule) -> Callable[[Arithmetic, Any], Any]:
                 if self._slot or other_slot:
                     slot = tape.slots = tape.slots + 1
                     tape.steps.append((None, slot, self._slot, da, other_slot, db))
-                return type(self)(tape, y, slot, tape.float_dtype, weak and self.weak)
+                if dtype is FLOAT32:
+                    return type(self)(tape, c_float(y).value, slot, FLOAT32, False)
+                return type(self)(tape, y, slot, FLOAT64, dtype is None)
         return self._in_place(name, other) if in_place else getattr(Array, name)(self, other)
 
     return method
@@ -64,10 +82,11 @@ def _binary(name: str, rule: Rule) -> Callable[[Arithmetic, Any], Any]:
 
 def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[Arithmetic, Any], Any]:
     def method(self: Arithmetic, other: Any) -> Any:
-        if type(self._number) is float:
-            b, _, weak = operand(other, self._tape)
+        if type(self._number) is float and is_native(self.dtype):
+            b, _, dtype = operand(other, self._tape)
             if b is not None:
-                return type(self)(self._tape, compare(self._number, b), 0, _BOOL, weak and self.weak)
+                a, b, dtype = _promoted(self, b, dtype)
+                return type(self)(self._tape, compare(a, b), 0, BOOL, dtype is None)
         return getattr(Array, f"__{compare.__name__}__")(self, other)
 
     return method
@@ -112,7 +131,7 @@ class Arithmetic(Array):
         if self._slot:
             slot = tape.slots = tape.slots + 1
             tape.steps.append((None, slot, self._slot, slope, 0, 0.0))
-        return type(self)(tape, y, slot, self.dtype, weak)
+        return type(self)(tape, y, slot, FLOAT64 if weak else self.dtype, weak)
 
     def __neg__(self) -> Any:
         return self._mapped(-self._number, -1.0, self.weak) if type(self._number) is float else super().__neg__()
@@ -167,10 +186,12 @@ def with_shortcut(function: Callable[..., Any], general: Callable[..., Any]) -> 
     value, slope, weak = _SHORTCUTS[id(function)]
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and not kwargs and type(args[0]).__base__ is Arithmetic and type(args[0]._number) is float:
+        x = args[0] if len(args) == 1 and not kwargs else None
+        if isinstance(x, Arithmetic) and type(x._number) is float and is_native(x.dtype):
             try:
-                y = value(args[0]._number)
-                return args[0]._mapped(y, slope(args[0]._number, y), weak)
+                y = value(x._number)
+                rounded = c_float(y).value if x.dtype is FLOAT32 and not weak else y
+                return x._mapped(rounded, slope(x._number, y), weak)
             except (ArithmeticError, ValueError):
                 pass
         return general(*args, **kwargs)

@@ -51,7 +51,7 @@ Home: TypeAlias = Place | int
 class Block:
     """The memory that an array shares with its views."""
 
-    __slots__ = ("__weakref__", "epoch", "given_dtype", "loans", "memory", "overlaps", "shared", "slot")
+    __slots__ = ("__weakref__", "epoch", "loans", "memory", "overlaps", "shared", "slot")
 
     def __init__(self, memory: np.ndarray, shared: bool = False) -> None:
         self.memory = memory
@@ -59,7 +59,6 @@ class Block:
         # Code that is not traced can reach the memory, and so change it unseen.
         self.shared = shared
         self.overlaps = False
-        self.given_dtype: np.dtype[Any] | None = None
         self.loans: dict[Any, Loan] = {}
         self.epoch = 0
 
@@ -81,8 +80,7 @@ class Block:
 class Tape:
     """A step is `(reverse, *arguments)`, or `(None, out, a, da, b, db)` for arithmetic on the slots of scalars."""
 
-    def __init__(self, float_dtype: np.dtype[Any]) -> None:
-        self.float_dtype = float_dtype
+    def __init__(self) -> None:
         self.steps: list[tuple[Any, ...]] = []
         self.slots = 0
         # Counts the calls of foreign code.

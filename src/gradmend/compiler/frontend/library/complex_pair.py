@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.frontend.array import Array, bind
+from gradmend.compiler.frontend.array import Array, bind, to_float
+from gradmend.compiler.frontend.dtypes import common_type, real_type
 from gradmend.compiler.frontend.engine import engine
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.ir.sizes import Dim, Shape
@@ -19,9 +20,10 @@ class Complex(Surface):
     kind = "complex"
 
     def __init__(self, real: Array, imag: Array) -> None:
-        self.parts = (real, imag)
+        self.dtype = np.result_type(common_type([x.dtype for x in (real, imag) if not x.weak], "f"), np.complex64)
+        part = real_type(self.dtype)
+        self.parts = tuple(x if x.dtype == part and not x.weak else to_float(x, part) for x in (real, imag))
         self.shape = real.shape
-        self.dtype = np.result_type(real.dtype, np.complex64)
 
     def __repr__(self) -> str:
         return f"Complex{self.parts!r}"
@@ -69,4 +71,5 @@ def imaginary_part(x: Any) -> Any:
     if isinstance(x, Complex):
         return x.parts[1]
     zero = engine().lift(x.dtype.type(0))
+    zero.weak = x.weak
     return bind("broadcast", zero, shape=x.shape) if x.shape else zero

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.frontend.array import Array, bind
+from gradmend.compiler.frontend.array import bind
 from gradmend.compiler.frontend.library import arithmetic, rounding
 from gradmend.compiler.frontend.library.axes import aligned, as_dim, as_shape, permuted, reshaped
 from gradmend.compiler.frontend.library.complex_pair import Complex
@@ -44,21 +44,12 @@ def _holds_numbers(dtype: Any) -> bool:
         return True
 
 
-def _changes_precision(x: Traced, dtype: Any) -> bool:
-    """Only an input's true precision is known. `x.dtype` is the op's, so that one always means "as it is"."""
-    if not isinstance(x, Array) or x.kind != "float" or not isinstance(dtype, (type, str, np.dtype)):
-        return False
-    given = x._given_dtype()
-    return given is not None and str(dtype) != "bfloat16" and np.dtype(dtype) not in (given, x.dtype)
-
-
 def _converted(x: Any, dtype: Any) -> Traced:
     """`x` as a NumPy array, which is `x` itself if that is one with the right dtype."""
     x = asarray(x)
     x = vars(x).get("before_detach", x)
     result = x if dtype is None else cast(x, dtype)
-    is_new = result.weak or result.immutable or (result is x and _changes_precision(x, dtype))
-    return copy(result) if is_new else result
+    return copy(result) if result.weak or result.immutable else result
 
 
 @numpy("array")

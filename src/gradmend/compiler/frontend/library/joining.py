@@ -35,6 +35,7 @@ from gradmend.compiler.frontend.library.values import (
     needed,
     promoted,
     require,
+    strong,
     typed,
 )
 from gradmend.compiler.frontend.surface import Surface
@@ -92,9 +93,7 @@ def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Traced:
     if _is_stacked(arrays):
         result = copy(moveaxis(arrays, 0, axis))
         return result if dtype is None else cast(result, dtype)
-    parts = list(arrays)
-    parts = promoted(*parts)[0] if parts and all(rank_of(part) == 0 for part in parts) and dtype is None else parts
-    return concatenate([expand_dims(part, axis) for part in parts], axis, dtype=dtype)
+    return concatenate([expand_dims(strong(asarray(part)), axis) for part in arrays], axis, dtype=dtype)
 
 
 @numpy()

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gradmend.compiler.frontend.dtypes import common_type
 from gradmend.compiler.frontend.library import shapes
 from gradmend.compiler.frontend.library.axes import as_dim, flattened, rank_of, reshaped
 from gradmend.compiler.frontend.library.creation import as_numpy, iota
@@ -12,7 +13,7 @@ from gradmend.compiler.frontend.library.indexing import assign
 from gradmend.compiler.frontend.library.joining import resize
 from gradmend.compiler.frontend.library.registry import PROPERTIES, method
 from gradmend.compiler.frontend.library.scalar_math import scalar
-from gradmend.compiler.frontend.library.values import INT, Traced, asarray, cast, copy, weakly
+from gradmend.compiler.frontend.library.values import Traced, asarray, cast, copy, weakly
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.ir.sizes import Sym, at_most, product
 
@@ -22,10 +23,14 @@ def packed(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments
 
 
+def as_python_number(x: Traced) -> Traced:
+    return weakly(copy(cast(x, common_type((), x.dtype.kind))))
+
+
 @method()
 def item(x: Traced, *position: Any) -> Traced:
     one = x[position] if len(position) > 1 else x.flat[position[0]] if position else scalar(x)
-    return weakly(copy(cast(one, INT) if one.kind == "int" else one))
+    return as_python_number(one)
 
 
 @method()

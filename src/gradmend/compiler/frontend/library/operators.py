@@ -9,7 +9,15 @@ from gradmend import frameworks
 from gradmend.compiler.frontend.library import rounding
 from gradmend.compiler.frontend.library.indexing import deliver
 from gradmend.compiler.frontend.library.ufuncs import UFUNCS
-from gradmend.compiler.frontend.library.values import INT, Traced, as_kind, asarray, cast, fresh, known, require, weakly
+from gradmend.compiler.frontend.library.values import (
+    Traced,
+    as_kind,
+    as_python_int,
+    asarray,
+    known,
+    require,
+    weakly,
+)
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.ir.sizes import Sym
 
@@ -68,5 +76,5 @@ def unary(name: str, x: Traced) -> Traced:
 
 def rounded(x: Traced, ndigits: Any) -> Traced:
     if ndigits is None:
-        return weakly(fresh(cast(rounding.round_(x), INT), x))
+        return as_python_int(rounding.round_(x))
     return weakly(rounding.round_(x, ndigits), x.weak)

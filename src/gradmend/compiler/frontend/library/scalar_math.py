@@ -15,11 +15,11 @@ from gradmend.compiler.frontend.library.values import (
     INT,
     Traced,
     agreed,
-    as_kind,
+    as_python_int,
     asarray,
     cast,
+    doubles,
     inexact,
-    known,
     pair,
     primitive,
     require,
@@ -27,6 +27,7 @@ from gradmend.compiler.frontend.library.values import (
 )
 
 math, cmath = Namespace("math"), Namespace("cmath")
+_LARGEST_EXPONENT = 709.782712893384
 
 
 def scalar(x: Any) -> Traced:
@@ -40,7 +41,7 @@ def _real(x: Any) -> Traced:
     x = scalar(x)
     if isinstance(x, Complex):
         raise TypeError("must be real number, not complex")
-    return inexact(x)
+    return doubles(x)
 
 
 def _checked(function: Implementation, outside: Callable[..., Traced] | None = None) -> Implementation:
@@ -56,13 +57,11 @@ def _checked(function: Implementation, outside: Callable[..., Traced] | None = N
 
 
 def _integral(function: Implementation) -> Implementation:
-    return lambda x: weakly(cast(function(scalar(x)), INT))
+    return lambda x: as_python_int(function(scalar(x)))
 
 
 def _exp(x: Traced) -> Traced:
-    # Compiled code gives infinity here, which spares its loops a test on each exponential.
-    if known((x > 709.782712893384) & (x < real_math.inf)):
-        raise OverflowError("math range error")
+    require(~((x > _LARGEST_EXPONENT) & (x < real_math.inf)), OverflowError, "math range error")
     return transcendental.exp(x)
 
 
@@ -93,7 +92,7 @@ def _items(values: Any) -> Traced:
 
 
 def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Traced:
-    a, b = scalar(a), scalar(b)
+    a, b = doubles(scalar(a)), doubles(scalar(b))
     gap = abs(a - b)
     allowed = arithmetic.maximum(rel_tol * arithmetic.maximum(abs(a), abs(b)), abs_tol)
     return weakly((a == b) | ((gap <= allowed) & arithmetic.isfinite(gap)))
@@ -105,7 +104,7 @@ def _frexp(x: Any) -> tuple[Traced, Traced]:
 
 
 def _of_complex(function: Implementation) -> Implementation:
-    return lambda z: weakly(function(as_kind(scalar(z), "c")))
+    return lambda z: weakly(function(cast(scalar(z), complex)))
 
 
 _SAME = "sin cos tan sinh cosh tanh expm1 exp2 cbrt fabs copysign degrees radians isnan isinf isfinite ldexp"
@@ -149,8 +148,8 @@ math.update(
         "floor": _integral(rounding.floor),
         "ceil": _integral(rounding.ceil),
         "trunc": _integral(rounding.trunc),
-        "dist": lambda p, q: weakly(arithmetic.root_of_squares(sum_(inexact(_items(p) - _items(q)) ** 2))),
-        "fsum": lambda values: weakly(sum_(inexact(_items(values)))),
+        "dist": lambda p, q: weakly(arithmetic.root_of_squares(sum_((doubles(_items(p)) - doubles(_items(q))) ** 2))),
+        "fsum": lambda values: weakly(sum_(doubles(_items(values)))),
         "sumprod": lambda p, q: weakly(sum_(_items(p) * _items(q))),
         "prod": lambda values, *, start=1: _product(values, start),
         "isclose": _isclose,
@@ -171,9 +170,11 @@ cmath.update(
     {
         "log": lambda z, base=None: _complex_log(z) if base is None else _complex_log(z) / _complex_log(base),
         "phase": _phase,
-        "polar": lambda z: (weakly(arithmetic.absolute(inexact(scalar(z)))), _phase(z)),
+        "polar": lambda z: (weakly(arithmetic.absolute(doubles(scalar(z)))), _phase(z)),
         "rect": _checked(lambda r, phi: pair(r * transcendental.cos(phi), r * transcendental.sin(phi))),
         "isclose": _isclose,
     }
 )
-Namespace("builtins").update({"complex": lambda real=0.0, imag=0.0: weakly(scalar(real) + scalar(imag) * 1j)})
+Namespace("builtins").update(
+    {"complex": lambda real=0.0, imag=0.0: weakly(doubles(scalar(real)) + doubles(scalar(imag)) * 1j)}
+)

@@ -23,7 +23,6 @@ from gradmend.compiler.frontend.library.joining import concatenate, resize, stac
 from gradmend.compiler.frontend.library.registry import method, numpy, only
 from gradmend.compiler.frontend.library.shapes import at_least, broadcast_arrays, moveaxis
 from gradmend.compiler.frontend.library.values import (
-    BOOL,
     INT,
     Traced,
     as_kind,
@@ -39,6 +38,7 @@ from gradmend.compiler.frontend.library.values import (
     select,
 )
 from gradmend.compiler.ir.sizes import Dim, pinned, product
+from gradmend.compiler.ir.types import BOOL
 
 
 @method()

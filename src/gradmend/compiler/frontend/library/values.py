@@ -7,19 +7,21 @@ import numpy as np
 
 from gradmend import frameworks
 from gradmend.compiler.errors import NeedsValue, Unsupported
-from gradmend.compiler.frontend.array import Array, bind
+from gradmend.compiler.frontend.array import Array, bind, to_float
+from gradmend.compiler.frontend.dtypes import BFLOAT16, common_type, real_type
 from gradmend.compiler.frontend.engine import engine
 from gradmend.compiler.frontend.library.complex_pair import Complex
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most
+from gradmend.compiler.ir.types import FLOAT64, INT
 
 # An `Array` or a `Complex`. Their methods come from tables, which a type checker cannot follow.
 Traced: TypeAlias = Any
 
-BOOL, INT, UINT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.uint64)
+UINT = np.dtype(np.uint64)
 _PYTHON_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}
 _PYTHON_TYPES: dict[str, Any] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
-_CONVERSIONS = {"b": "to_bool", "i": "to_int", "u": "to_int", "f": "to_float"}
+_CONVERSIONS = {"b": "to_bool", "i": "to_int", "u": "to_int", "f": "to_float64"}
 
 
 def is_plain(x: Any) -> bool:
@@ -108,22 +110,18 @@ def sampled(x: Any, purpose: str) -> np.ndarray:
     return needed(detached(x), purpose) if values is None else values
 
 
-def complex_dtype() -> np.dtype[Any]:
-    return np.result_type(engine().float_dtype, np.complex64)
-
-
 def as_dtype(spec: Any) -> np.dtype[Any]:
-    """The dtype that stands for `spec`, which may be a framework's. All floats are the engine's float."""
+    """The dtype that stands for `spec`, which may be a framework's."""
     if not isinstance(spec, np.dtype):
         module = type(spec).__module__.partition(".")[0]
         if module in frameworks.names() and not isinstance(spec, type):
             spec = getattr(spec, "name", None) or str(spec).rpartition(".")[2]
-        spec = np.dtype("float16" if isinstance(spec, str) and spec == "bfloat16" else spec)
-    if spec.kind == "f" or spec.name == "bfloat16":
-        return engine().float_dtype
-    if spec.kind not in "biuc":
+        spec = BFLOAT16 if isinstance(spec, str) and spec == "bfloat16" else np.dtype(spec)
+    if spec.name == "bfloat16":
+        return BFLOAT16
+    if spec.kind not in "biufc" or real_type(spec).itemsize > 8:
         raise Unsupported(f"arrays of dtype {spec} are not supported")
-    return complex_dtype() if spec.kind == "c" else spec
+    return spec if spec.isnative else spec.newbyteorder("=")
 
 
 def typed(fresh: Array, dtype: np.dtype[Any]) -> Array:
@@ -161,21 +159,48 @@ def as_kind(x: Any, kind: str) -> Traced:
     result = bind(_CONVERSIONS[kind], x)
     if kind == "f" and x.dtype == UINT:
         # The upper half of uint64 is held as negative numbers.
-        return bind("where", result < 0, result + 2.0**64, result)
-    return result
+        result = bind("where", result < 0, result + 2.0**64, result)
+    return weakly(result, x.weak)
 
 
 def cast(x: Any, spec: Any) -> Traced:
     """`x` with the dtype `spec`, copied only if that changes it."""
     x, dtype = asarray(x), as_dtype(spec)
-    if dtype.kind == x.dtype.kind and (dtype.kind not in "iu" or dtype == x.dtype):
+    if dtype is x.dtype or (dtype == x.dtype and dtype.kind != "f"):
         return x
     if dtype.kind == "c":
-        return as_kind(copy(x), "c")
+        return Complex(*(fresh(cast(part, real_type(dtype)), part) for part in (x.real, x.imag)))
+    if dtype.kind == "f":
+        return to_float(as_kind(x, "f") if x.dtype == UINT else x.real, dtype)
     result = as_kind(x, dtype.kind)
     if result is x or x.dtype.kind == "c":
         result = copy(result)
+    result.weak = False
     return typed(result, dtype) if np.can_cast(x.dtype, dtype) else wrapped(result, dtype)
+
+
+def in_precision(x: Any, dtype: np.dtype[Any]) -> Traced:
+    """`x` as floats with the precision of `dtype`. It stays real if it is."""
+    if type(x) in (bool, int, float) and dtype.metadata is None:
+        with np.errstate(over="ignore"):
+            return engine().lift(real_type(dtype).type(x))
+    x = asarray(x)
+    return strong(cast(x, np.result_type(dtype, np.complex64) if isinstance(x, Complex) else real_type(dtype)))
+
+
+def strong(x: Traced) -> Traced:
+    """`x` as one of NumPy's values, if it is a Python number."""
+    return copy(x) if x.weak else x
+
+
+def doubles(x: Any) -> Traced:
+    """For what NumPy and SciPy compute in double precision, whatever they are given."""
+    return in_precision(x, FLOAT64)
+
+
+def as_python_int(x: Traced) -> Traced:
+    """`int(x)`, of a real scalar."""
+    return weakly(engine().truncated(x) if x.kind == "float" else copy(cast(x, INT)))
 
 
 def contiguous(x: Traced) -> Traced:
@@ -212,8 +237,7 @@ def inexact(x: Any) -> Traced:
 
 def floats(x: Any) -> Traced:
     """As `inexact`, but never a Python number, so that operators on the result follow NumPy's rules."""
-    x = inexact(x)
-    return copy(x) if x.weak else x
+    return strong(inexact(x))
 
 
 def real_only(x: Any, what: str) -> Traced:
@@ -230,21 +254,17 @@ def operand(x: Any) -> Any:
 
 def common_dtype(*operands: Any) -> np.dtype[Any]:
     """NumPy's promotion, for the results of `operand`."""
-    kinds = [_PYTHON_KINDS.get(type(x)) or x.dtype.kind for x in operands]
-    if "c" in kinds:
-        return complex_dtype()
-    if "f" in kinds:
-        return engine().float_dtype
-    strong = [x.dtype for x in operands if isinstance(x, Surface) and not x.weak and x.dtype != BOOL]
-    if strong:
-        return as_dtype(np.result_type(*strong))
-    return BOOL if set(kinds) == {"b"} else INT
+    arrays = [x for x in operands if isinstance(x, Surface)]
+    weak = [_PYTHON_KINDS.get(type(x), "") for x in operands] + [x.dtype.kind for x in arrays if x.weak]
+    return common_type([x.dtype for x in arrays if not x.weak], "".join(weak))
 
 
 def promoted(*values: Any) -> tuple[list[Traced], np.dtype[Any]]:
-    """The values in one kind, and the dtype of a result made from them."""
+    """The values in one kind and precision, and the dtype of a result made from them."""
     operands = [operand(x) for x in values]
     dtype = common_dtype(*operands)
+    if dtype.kind in "fc":
+        operands = [in_precision(x, dtype) for x in operands]
     return [as_kind(x, dtype.kind) for x in operands], dtype
 
 
@@ -314,7 +334,7 @@ def expanded(x: Any, shape: Shape) -> Traced:
 
 def pair(real: Any, imag: Any) -> Complex:
     """A `Complex` of two fresh parts, which need only broadcast."""
-    real, imag = as_kind(real, "f"), as_kind(imag, "f")
+    (real, imag), _ = promoted(as_kind(real, "f"), as_kind(imag, "f"))
     shape = broadcast_shapes(real.shape, imag.shape)
     return Complex(expanded(real, shape), expanded(imag, shape))
 

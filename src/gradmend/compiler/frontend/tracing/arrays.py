@@ -19,6 +19,8 @@ class StagedArray(Array):
     implies: tuple[tuple[Dim, ...], tuple[Dim, ...]] = ((), ())
     # Each of those is also enough to tell.
     is_exact = False
+    # A Python float that is one of several written in the code, not the result of arithmetic.
+    is_literal = False
 
     def __init__(
         self,
@@ -156,9 +158,6 @@ class StagedArray(Array):
         copy = self._copied()
         copy.storage.pair_with(self.storage)
         return copy
-
-    def _given_dtype(self) -> np.dtype[Any] | None:
-        return self.storage.given_dtype
 
     def _packed(self) -> StagedArray:
         long = [axis for axis, size in zip(self.axes, self.shape, strict=True) if axis is not None and size != 1]

@@ -19,14 +19,16 @@ from gradmend.compiler.frontend.tracing.regions import Construct, Region
 from gradmend.compiler.frontend.tracing.run_ahead import known_integer
 from gradmend.compiler.frontend.tracing.storage import Storage, spoil_twins_across_iterations
 from gradmend.compiler.ir import sizes
-from gradmend.compiler.ir.graph import Kind, Op, Value, dims_in
+from gradmend.compiler.ir.graph import Op, Value, dims_in
 from gradmend.compiler.ir.ops import structural
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym
+from gradmend.compiler.ir.types import INT, held_as
 
 MOST_OPS, _MANY_OPS = 20_000, 4000
 # What is made of the inputs' sizes alone gets a name later, since a result's shape must not have one.
 _INTRICATE_SHAPE = 128
-WIDEST: dict[Kind, np.dtype[Any]] = {"bool": np.dtype(bool), "int": np.dtype(np.int64), "float": np.dtype(np.float64)}
+# This leaves room for arithmetic on indices. A call that makes a larger integer of a float runs as Python.
+LARGEST_FROM_FLOAT = 2**44
 
 
 class TooLong(Unsupported):
@@ -34,10 +36,9 @@ class TooLong(Unsupported):
 
 
 class Builder(Engine):
-    def __init__(self, facts: Facts, effects: Effects, float_dtype: np.dtype[Any]) -> None:
+    def __init__(self, facts: Facts, effects: Effects) -> None:
         self.facts = facts
         self.effects = effects
-        self.float_dtype = float_dtype
         self.regions = [Region(Construct(None, None))]
         self.clock = 0
         self.site: Site | None = None
@@ -80,6 +81,8 @@ class Builder(Engine):
         self.detours: dict[Key, bool] = {}
         # The integers that stand for sizes too intricate to spell.
         self.abbreviations: set[Value] = set()
+        # The integers that are known to be below `LARGEST_FROM_FLOAT`.
+        self.from_floats: set[Value] = set()
         self._oldest_change = 0
         # The driver fills these in: how to call user code, and how to take in a tensor.
         self.caller: Callable[..., Any]
@@ -218,16 +221,12 @@ class Builder(Engine):
     def reshaped(self, value: Value, shape: Shape) -> Value:
         return value if value.shape == shape else self.emit("reshape", value, shape=shape)
 
-    def dtype_of(self, kind: Kind) -> np.dtype[Any]:
-        return self.float_dtype if kind == "float" else WIDEST[kind]
-
     def from_value(self, value: Value) -> StagedArray:
-        return StagedArray(Storage(self, value.shape, value.kind).describe(value=value), self.dtype_of(value.kind))
+        return StagedArray(Storage(self, value.shape, value.dtype).describe(value=value), value.dtype)
 
     def from_known(self, known: np.ndarray) -> StagedArray:
-        kind = structural.kind_of(known.dtype)
-        storage = Storage(self, known.shape, kind).describe(known=known.astype(WIDEST[kind], copy=False))
-        return StagedArray(storage, known.dtype if kind == "int" else self.dtype_of(kind))
+        held = held_as(known.dtype)
+        return StagedArray(Storage(self, known.shape, held).describe(known=known.astype(held, copy=False)), known.dtype)
 
     def read(self, array: Array) -> Value:
         assert isinstance(array, StagedArray)
@@ -239,10 +238,10 @@ class Builder(Engine):
         if isinstance(value, Unusable):
             return self.lift(value.present())
         if isinstance(value, Sym):
-            array = StagedArray(Storage(self, (), "int").describe(dim=value), WIDEST["int"])
+            array = StagedArray(Storage(self, (), INT).describe(dim=value), INT)
         elif isinstance(value, (np.ndarray, np.generic, int, float)):
             known = np.asarray(value)
-            if known.dtype.kind not in "biuf" or known.dtype == np.uint64:
+            if known.dtype.kind not in "biuf" or known.dtype == np.uint64 or known.itemsize > 8:
                 raise Unsupported(f"values of type {known.dtype} are not compiled")
             array = self.from_known(self._snapshot(known) if known is value else known)
             array.storage.is_lent = known is value
@@ -297,6 +296,13 @@ class Builder(Engine):
             return scalar.storage.dim
         settled = known_integer(self.definitions, value := scalar.read())
         return sizes.symbol(value) if settled is None or value in self.inputs.sizes else settled
+
+    def truncated(self, scalar: Array) -> Array:
+        self.require(abs(scalar) < LARGEST_FROM_FLOAT, ValueError, "a float is NaN, or too large for an integer", True)
+        (whole,) = self.apply("to_int", (scalar,), {})
+        if whole.storage.value is not None:
+            self.from_floats.add(whole.storage.value)
+        return whole
 
     def abbreviated(self, dim: Dim) -> Dim:
         """`dim`, or a new integer of its value if it has grown too intricate to reason about."""

@@ -18,7 +18,7 @@ import numpy as np
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.library import asarray
 from gradmend.compiler.frontend.library.scalar_math import scalar
-from gradmend.compiler.frontend.library.values import cast, weakly
+from gradmend.compiler.frontend.library.values import as_python_int, cast, weakly
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import (
     chains,
@@ -193,7 +193,8 @@ def _converter(kind: type) -> Callable[..., Any]:
     def convert(*args: Any, **kwargs: Any) -> Any:
         if len(args) != 1 or kwargs or not is_traced(value := present(args[0])):
             return NotImplemented
-        return settled(weakly(cast(scalar(value), kind)._copied()))
+        number = scalar(value).real
+        return settled(as_python_int(number) if kind is int else weakly(cast(number, kind)._copied()))
 
     return convert
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gradmend.compiler.frontend.library import Complex
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
-from gradmend.compiler.frontend.tracing.builder import WIDEST, builder
+from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import POOLED, VARYING
 from gradmend.compiler.frontend.tracing.frames import InMemory
 from gradmend.compiler.frontend.tracing.layouts import Layout, Mismatch, fits, layout_of
@@ -26,10 +26,10 @@ class Cell(InMemory):
         layout = layout.bounded(lambda value: b.is_visible(value, b.region))
         self.layout, self.home = layout, b.region
         self.buffers: list[Value] = []
-        for (shape, kind), part in zip(layout.slots(), layout.spread(initial), strict=True):
+        for (shape, dtype), part in zip(layout.slots(), layout.spread(initial), strict=True):
             if not all(b.is_visible(value, b.region) for dim in shape for value in values_in(dim)):
                 raise Mismatch("the size of an array depends on the data or the iteration")
-            self.buffers.append(b.alloc(b.constant(np.zeros((), WIDEST[kind])) if part is None else part.read(), shape))
+            self.buffers.append(b.alloc(b.constant(np.zeros((), dtype)) if part is None else part.read(), shape))
 
     def accepts(self, value: Any) -> bool:
         try:

@@ -20,6 +20,7 @@ from gradmend.compiler.frontend.tracing.facts import CHAINS, CannotRoll, Key, Un
 from gradmend.compiler.frontend.tracing.layouts import ANYTHING, Layout, Mismatch, Parts, Slot
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.ir.sizes import Dim, maximum, minimum
+from gradmend.compiler.ir.types import INT
 
 
 class Store:
@@ -38,7 +39,7 @@ class Link(Layout):
     is_last_resort = True
 
     def slots(self) -> list[Slot]:
-        return [((), "int")]
+        return [((), INT)]
 
     def _spread(self, value: Chain) -> Parts:
         return [builder().lift(value.number)]

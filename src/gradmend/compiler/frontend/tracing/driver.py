@@ -13,6 +13,7 @@ from gradmend.compiler import trees
 from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.library import asarray
+from gradmend.compiler.frontend.library.values import cast
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import chains, loops, pools
 from gradmend.compiler.frontend.tracing.allowance import Allowance
@@ -22,7 +23,7 @@ from gradmend.compiler.frontend.tracing.calls import call
 from gradmend.compiler.frontend.tracing.effects import Effects
 from gradmend.compiler.frontend.tracing.facts import SHORT_ONES_UNROLLED, UNROLLED, VARYING, CannotRoll, Facts, Restart
 from gradmend.compiler.frontend.tracing.guards import Guards
-from gradmend.compiler.frontend.tracing.inputs import Inputs, float_dtype_of, is_array
+from gradmend.compiler.frontend.tracing.inputs import Inputs, is_array, result_model, spec_of
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import up_to_date
 from gradmend.compiler.frontend.tracing.regions import Construct
@@ -30,9 +31,11 @@ from gradmend.compiler.frontend.tracing.rolled import SHORT
 from gradmend.compiler.frontend.tracing.scouting import Scouting
 from gradmend.compiler.frontend.tracing.values import present, settled
 from gradmend.compiler.ir import sizes
-from gradmend.compiler.ir.graph import Graph, Value, free_values
+from gradmend.compiler.ir.graph import Graph, free_values
 from gradmend.compiler.ir.sizes import Sym
 from gradmend.compiler.ir.text import seal
+from gradmend.compiler.ir.types import held_as
+from gradmend.compiler.transforms.narrowing import narrow
 from gradmend.compiler.transforms.selections import spread_selections
 from gradmend.compiler.transforms.simplify import simplify
 
@@ -67,12 +70,13 @@ class Request:
     function: Callable[..., Any]
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
-    float_dtype: np.dtype[Any]
     # For each array among the arguments' leaves, the axes to keep symbolic.
     symbolic: Sequence[Collection[int]] = ()
     is_staging: Callable[[], bool] = lambda: False
     # NumPy arrays among the arguments are constants of the graph, so that Python can branch on them.
     folds_arrays: bool = False
+    # Double precision may be dropped everywhere.
+    is_single: bool = False
     allowance: Allowance = field(default_factory=Allowance)
 
 
@@ -94,13 +98,15 @@ def _settled_capture(request: Request, facts: Facts) -> Captured:
     scouting = Scouting()
     for _ in range(_MOST_PASSES):
         request.allowance.require_some_left()
-        builder = Builder(facts, Effects(), request.float_dtype)
+        builder = Builder(facts, Effects())
         builder.detours, facts.is_news = dict(scouting.detours), False
         try:
             with builder.running():
                 captured = _trace(builder, request)
             if not facts.is_news and not builder.detours:
                 simplify(captured.graph)
+                if narrow(captured.graph, builder.inputs.extents, request.is_single):
+                    simplify(captured.graph)
                 if spread_selections(captured.graph.body):
                     simplify(captured.graph)
                 _drop_unread_variables(captured, request)
@@ -199,13 +205,18 @@ def _trace(builder: Builder, request: Request) -> Captured:
     args, kwargs = trees.mapped(take, (tuple(request.args), dict(request.kwargs)))
     with builder.within("arguments"):
         args, kwargs = _owned(args), {name: _owned(value) for name, value in kwargs.items()}
-    outputs: list[Value] = []
+    results: list[StagedArray] = []
     pools.open_pools()
     chains.open_stores()
-    structure = _with_outputs(call(request.function, args, kwargs), outputs)
+    structure = _with_outputs(call(request.function, args, kwargs), results)
+    taken = list(inputs.taken.values())
+    sources = [each.source for each in taken]
+    given = list(filter(is_array, trees.leaves((tuple(request.args), dict(request.kwargs)))))
+    model = result_model(given, sources, bool(builder.frameworks))
+    dtype = held_as(spec_of(model).dtype)
+    outputs = [(cast(each, dtype) if each.kind == "float" else each).read() for each in results]
     for finish in builder.region.construct.afterwards:
         finish()
-    taken = list(inputs.taken.values())
     varies = bool(builder.facts.get(VARYING))
     # In a staged graph the next attempt takes NumPy arguments as constants, which may settle the shape.
     may_fold = any(isinstance(each.source, np.ndarray) for each in taken) and request.is_staging()
@@ -214,7 +225,6 @@ def _trace(builder: Builder, request: Request) -> Captured:
     inputs.release_sizes()
     constant = {each.value for each in taken if isinstance(each.source, np.ndarray) or each.value.kind != "float"}
     graph = Graph(list(inputs.sizes), [each.value for each in taken], builder.region.block, outputs, constant)
-    sources = [each.source for each in taken]
     extents = list(inputs.sizes.values())
     effects, guards = builder.effects, builder.guards
     guards.is_repeatable &= not (effects or builder.frameworks or request.folds_arrays)
@@ -229,7 +239,7 @@ def _owned(argument: Any) -> Any:
     return argument
 
 
-def _with_outputs(result: Any, outputs: list[Value]) -> Any:
+def _with_outputs(result: Any, outputs: list[StagedArray]) -> Any:
     result = settled(present(result))
     if isinstance(result, Listed):
         is_stacked = result.is_staged and (sizes.pinned(result.length) or 1 + loops.MOST_UNROLLED) > loops.MOST_UNROLLED
@@ -248,7 +258,7 @@ def _with_outputs(result: Any, outputs: list[Value]) -> Any:
     array = asarray(result)
     if not isinstance(array, StagedArray):
         raise Unsupported("the function returns complex numbers")
-    outputs.append(array.read())
+    outputs.append(array._copied())
     return Output(array.dtype)
 
 
@@ -257,7 +267,7 @@ def capture_graph(function: Callable[..., Any], *args: Any, batch: bool = True) 
     arrays = list(filter(is_array, trees.leaves(args)))
     first = arrays[0].shape[:1] if arrays and batch else None
     symbolic = [(0,) if first and array.shape[:1] == first else () for array in arrays]
-    request = Request(function, args, {}, float_dtype_of(arrays) or np.dtype(np.float64), symbolic)
+    request = Request(function, args, {}, symbolic)
     captured = capture(request, Facts())
     captured.graph.constant = {value for value in captured.graph.inputs if value.kind != "float"}
     captured.graph.text = None

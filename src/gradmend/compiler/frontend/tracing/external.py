@@ -12,6 +12,7 @@ from gradmend.compiler import trees
 from gradmend.compiler.backend import Spec, backend_for
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend import origins
+from gradmend.compiler.frontend.dtypes import HALF_INPUT
 from gradmend.compiler.frontend.library.registry import DIALECTS
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
@@ -22,8 +23,8 @@ from gradmend.compiler.frontend.tracing.objects import up_to_date, watched
 from gradmend.compiler.frontend.tracing.values import present
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Op, Value
-from gradmend.compiler.ir.ops.structural import kind_of
 from gradmend.compiler.ir.sizes import Sym
+from gradmend.compiler.ir.types import INT, held_as
 
 _DESCRIBED = (int, float, str, type(None), np.dtype, type)
 
@@ -56,10 +57,7 @@ def call(function: Any, framework: str, args: tuple[Any, ...], kwargs: dict[str,
     dtypes = [array.dtype for array in arrays]
 
     def of_tensors(*tensors: Any) -> list[Any]:
-        cast = [
-            each if dtype.kind == "f" else backend.cast(each, dtype)
-            for each, dtype in zip(tensors, dtypes, strict=True)
-        ]
+        cast = [backend.cast(each, dtype) for each, dtype in zip(tensors, dtypes, strict=True)]
         args, kwargs = trees.refilled(given, lambda leaf: isinstance(leaf, StagedArray), cast)
         returned[:] = [function(*args, **kwargs)]
         return [leaf for leaf in trees.leaves(returned[0]) if frameworks.owner(leaf)]
@@ -95,14 +93,14 @@ def _emitted(run: Any, operands: tuple[Value, ...], described: list[Spec]) -> li
     for spec in described:
         if spec.dtype.kind not in "biuf":
             raise Unsupported(f"tensors of type {spec.dtype} are not compiled")
-        fresh = [Value((), "int", 0) for size in spec.shape if size is None]
+        fresh = [Value((), INT, 0) for size in spec.shape if size is None]
         unknown += fresh
         symbols = map(sizes.symbol, fresh)
         tensors.append(
-            Value(tuple(next(symbols) if size is None else size for size in spec.shape), kind_of(spec.dtype))
+            Value(tuple(next(symbols) if size is None else size for size in spec.shape), held_as(spec.dtype))
         )
     b.add(Op("external", operands, (*tensors, *unknown), {"call": run}, b.site))
     arrays = [b.from_value(value) for value in tensors]
     for array, spec in zip(arrays, described, strict=True):
-        array.dtype = spec.dtype if array.kind == "int" else array.dtype
+        array.dtype = HALF_INPUT if spec.dtype == HALF_INPUT else spec.dtype
     return arrays

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
+from gradmend.compiler.frontend.library.values import cast
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
 from gradmend.compiler.frontend.tracing.frames import value_of
 from gradmend.compiler.frontend.tracing.rows import blank
-from gradmend.compiler.ir.graph import Kind, Span, Value, whole
+from gradmend.compiler.ir.graph import Span, Value, whole
 from gradmend.compiler.ir.sizes import Dim, Shape, values_in
+from gradmend.compiler.ir.types import FLOAT64, held_as
 
 if TYPE_CHECKING:
     from gradmend.compiler.frontend.tracing.carried import Carried
@@ -36,7 +38,12 @@ def _appended(start: Any, end: Any) -> tuple[int, Value] | None:
     """The axis and the piece, if `end` is `start` with something joined on."""
     if not (isinstance(start, StagedArray) and isinstance(end, StagedArray) and start.shape):
         return None
-    return appended_to({origin(start.read())}, end)
+    heads = {origin(start.read())}
+    if start.kind == "float" and start.dtype != end.dtype:
+        # The first piece that is appended widens it.
+        widened = (op for op in builder().definitions.values() if op.name == "to_float64")
+        heads = {op.result for op in widened if origin(op.operands[0]) in heads}
+    return appended_to(heads, end)
 
 
 def appended_to(heads: Container[Value], end: StagedArray) -> tuple[int, Value] | None:
@@ -67,11 +74,11 @@ def noticed(variable: Carried, start: Any, end: Any) -> bool:
         if b.facts.lets_lengths_vary():
             return False
         raise CannotRoll(_UNEVEN, loop.construct.site)
-    b.facts.learn(*variable.key("grows"), value=(axis, size))
+    b.facts.learn(*variable.key("grows"), value=(axis, size, end.dtype))
     began_empty = (variable.frame, variable.name) in loop.none_before_peeling and loop.peeled == 1
     if began_empty and start.shape == piece.shape and b.facts.get(*variable.key("from none")) is None:
         b.facts.learn(*variable.key("from none"))
-    raise b.facts.restart_with(*variable.key("grows"), value=(axis, size))
+    raise b.facts.restart_with(*variable.key("grows"), value=(axis, size, end.dtype))
 
 
 def begun(variable: Carried, first: Any) -> Any:
@@ -84,6 +91,7 @@ def begun(variable: Carried, first: Any) -> Any:
         return None
     grown = Growth(variable, axis)
     with b.back_in(variable.loop.outer):
+        first = cast(first, noted[2]) if first.kind == "float" else first
         grown.head = first.read()
     grown.allocate((*first.shape[:axis], size, *first.shape[axis + 1 :]), first)
     grown.resume()
@@ -105,9 +113,8 @@ class Growth:
         if not all(b.is_visible(value, self.loop.outer) for dim in shape for value in values_in(dim)):
             raise CannotRoll(_UNEVEN, self.loop.construct.site)
         self.dtype = like.dtype
-        self.kind: Kind = like.kind
         with b.back_in(self.loop.outer):
-            self.stack = blank((self.loop.count, *shape), like.kind)
+            self.stack = blank((self.loop.count, *shape), held_as(like.dtype))
 
     def start_from(self, piece: Any) -> None:
         if not isinstance(piece, StagedArray) or self.axis >= len(piece.shape):
@@ -133,9 +140,9 @@ class Growth:
     def close(self, end: Any) -> None:
         end = value_of(end)
         found = _appended(self.entry, end)
-        if found is None or end.dtype != self.dtype:
+        if found is None or (end.dtype != self.dtype and (self.head is None or end.dtype != FLOAT64)):
             raise CannotRoll(_UNEVEN, self.loop.construct.site)
-        if (found[0], found[1].shape) != (self.axis, self.stack.shape[1:]):
+        if (found[0], found[1].shape, end.dtype) != (self.axis, self.stack.shape[1:], self.dtype):
             noticed(self.variable, self.entry, end)
         self.stack.leading(self.loop.index)._assign(builder().from_value(found[1]))
 

@@ -11,14 +11,15 @@ import numpy as np
 from gradmend import frameworks
 from gradmend.compiler.backend import Spec, backend_for
 from gradmend.compiler.errors import Unsupported
+from gradmend.compiler.frontend.dtypes import HALF_INPUT
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import Builder
 from gradmend.compiler.ir.graph import Value
-from gradmend.compiler.ir.ops.structural import kind_of
 from gradmend.compiler.ir.sizes import Dim, linear_in, substitute, symbol, values_in
+from gradmend.compiler.ir.types import INT, held_as
 
 # Facts outlive the pass that learnt them, so they speak of the nth symbolic size through these.
-_STAND_INS = [Value((), "int") for _ in range(32)]
+_STAND_INS = [Value((), INT) for _ in range(32)]
 
 
 @dataclass
@@ -42,19 +43,14 @@ def is_array(leaf: Any) -> bool:
     return not isinstance(leaf, (int, float, str, type(None))) and frameworks.owner(leaf) is not None
 
 
-def widest_float(*groups: Sequence[Any]) -> Any:
-    """The array with the widest float type, in the first group that has floats. None if none has."""
-    for group in groups:
+def result_model(arguments: Sequence[Any], others: Sequence[Any], in_framework: bool = False) -> Any:
+    """An array with the dtype that float results take: the widest of the tensors passed, or else of those read."""
+    tensors = [[each for each in group if not isinstance(each, np.ndarray)] for group in (arguments, others)]
+    in_framework = in_framework or any(tensors)
+    for group in (*tensors, arguments):
         if floats := [each for each in group if spec_of(each).dtype.kind == "f"]:
             return max(floats, key=lambda each: spec_of(each).dtype.itemsize)
-    return None
-
-
-def float_dtype_of(arrays: Sequence[Any]) -> np.dtype[Any] | None:
-    """The widest float type among the tensors, or else among the NumPy arrays."""
-    tensors = [each for each in arrays if not isinstance(each, np.ndarray)]
-    widest = widest_float(tensors, arrays)
-    return None if widest is None else spec_of(widest).dtype
+    return np.empty(0, np.float32 if in_framework else np.float64)
 
 
 class Inputs:
@@ -64,6 +60,11 @@ class Inputs:
         # Each symbolic size, with the input and the axis to read it from.
         self.sizes: dict[Value, tuple[int, int]] = {}
         self._by_extent: dict[int, Value] = {}
+
+    @property
+    def extents(self) -> dict[Value, int]:
+        """The value of each symbolic size that has one in this call."""
+        return {size: extent for extent, size in self._by_extent.items()}
 
     def take(self, tensor: Any, symbolic: Collection[int] = (), is_argument: bool = False) -> StagedArray:
         """`symbolic` names the axes whose size, though known now, should stay out of the generated code."""
@@ -75,12 +76,12 @@ class Inputs:
         if spec.dtype.kind not in "biuf" or spec.dtype == np.uint64:
             raise Unsupported(f"tensors of type {spec.dtype} are not compiled")
         shape = tuple(self._dim(size, axis, axis in symbolic) for axis, size in enumerate(spec.shape))
-        value = Value(shape, kind_of(spec.dtype))
+        value = Value(shape, held_as(spec.dtype))
         with self.builder.back_in(self.builder.regions[0]):
             array = self.builder.from_value(value)
-        array.dtype = spec.dtype if value.kind == "int" else array.dtype
+        array.dtype = HALF_INPUT if spec.dtype == HALF_INPUT else spec.dtype
         array.is_boxed = value.kind == "float" and not shape
-        array.storage.is_read_only, array.storage.given_dtype = not is_argument, spec.dtype
+        array.storage.is_read_only = not is_argument
         self.taken[id(tensor)] = Input(tensor, spec, value, array)
         return array
 
@@ -90,7 +91,7 @@ class Inputs:
             return size
         if size is None or size not in self._by_extent:
             # Bounds that pin a known size let Python decide on it. Another size is captured anew.
-            fresh = Value((), "int", size or 0, size)
+            fresh = Value((), INT, size or 0, size)
             self.sizes[fresh] = (len(self.taken), axis)
             if size is None:
                 return symbol(fresh)

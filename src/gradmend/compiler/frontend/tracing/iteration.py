@@ -26,6 +26,7 @@ from gradmend.compiler.frontend.tracing.storage import Storage
 from gradmend.compiler.frontend.tracing.values import present, settled
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.sizes import Dim, Sym
+from gradmend.compiler.ir.types import BOOL
 
 _REPEATABLE: tuple[Any, ...] = (
     tuple,
@@ -279,7 +280,7 @@ def combined(sources: list[Counted], count: Dim, item: Callable[[Dim], Any]) -> 
 
 def read_ahead(source: Counted) -> Counted:
     """For what takes its items earlier in Python than here, so that a write in between must be refused."""
-    witness = Storage(builder(), (1,), "bool")
+    witness = Storage(builder(), (1,), BOOL)
     witness.follow({each for storage in source.reads for each in (storage, *storage.twins)})
 
     def item(at: Dim) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -9,23 +10,25 @@ from typing import Any
 
 import numpy as np
 
+from gradmend.compiler.frontend.dtypes import common_type, real_type, rounding_for
 from gradmend.compiler.frontend.library import Complex, asarray
-from gradmend.compiler.frontend.library.values import as_kind, weakly
+from gradmend.compiler.frontend.library.values import as_kind, cast, weakly
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
-from gradmend.compiler.frontend.tracing.builder import WIDEST, builder
+from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import CannotRoll, Restart
 from gradmend.compiler.frontend.tracing.values import NOTHING, UNBOUND, Maybe, OneOf, Widened, is_same, is_word, settled
-from gradmend.compiler.ir.graph import Kind, Value, whole
-from gradmend.compiler.ir.ops.structural import kind_of
+from gradmend.compiler.ir.graph import Value, whole
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, maximum, upper_bound, values_in
+from gradmend.compiler.ir.types import BOOL, FLOAT64, INT, DType, held_as
 
-Slot = tuple[Shape, Kind]
+Slot = tuple[Shape, DType]
 # None stands for a part that nothing will read.
 Parts = list[StagedArray | None]
 MapDim = Callable[[Dim], Dim]
 IsFixed = Callable[[Value], bool]
 
+_SINGLE = np.finfo(np.float32)
 _UNBOUNDED = "the size of an array depends on the data or the iteration"
 
 
@@ -120,31 +123,35 @@ class Constant(Layout):
 
 @dataclass(frozen=True)
 class Number(Layout):
-    """An array or a scalar. Floats are listed as float64, whatever the graph runs in."""
+    """An array or a scalar."""
 
     shape: Shape
     dtype: np.dtype[Any]
     weak: bool
     immutable: bool = False
     dialect: str = ""
+    # A Python float that no arithmetic made, such as the `0.0` that starts a sum. It can take any precision.
+    is_literal: bool = False
+    # It may be a Python number, so an array of such items may be of double precision.
+    may_be_weak: bool = False
 
     @property
     def is_real_scalar(self) -> bool:
         return not self.shape and self.dtype.kind != "c"
 
     def slots(self) -> list[Slot]:
-        return [(self.shape, kind_of(self.dtype))] * (2 if self.dtype.kind == "c" else 1)
+        return [(self.shape, held_as(real_type(self.dtype)))] * (2 if self.dtype.kind == "c" else 1)
 
     def _spread(self, value: Any) -> Parts:
         array = as_kind(value, self.dtype.kind)
+        array = cast(array, self.dtype) if self.dtype.kind in "fc" else array
         return list[Any](array.parts) if isinstance(array, Complex) else [array]
 
     def gather(self, parts: Iterator[StagedArray]) -> Any:
         first = next(parts)._copied()
         if self.dtype.kind == "c":
             return weakly(Complex(first, next(parts)._copied()), self.weak)
-        if self.dtype.kind in "iu":
-            first.dtype = self.dtype
+        first.dtype, first.is_literal = self.dtype, self.is_literal
         first.immutable, first.dialect = self.immutable, self.dialect
         return settled(weakly(first, self.weak))
 
@@ -168,15 +175,36 @@ class Number(Layout):
             or (narrow.dtype.kind == "b" != wide.dtype.kind and not narrow.weak)
         ):
             raise Mismatch
-        if self.shape and replace(self, weak=other.weak) != other:
+        if self.shape and (self.dtype.kind, self.immutable, self.dialect) != (
+            other.dtype.kind,
+            other.immutable,
+            other.dialect,
+        ):
             raise Mismatch
         if narrow.weak and narrow.dtype.kind in "bi" and narrow.dtype.kind != wide.dtype.kind:
             builder().widened_types.add(bool if narrow.dtype.kind == "b" else int)
         builder().widened_kinds.add(narrow.dtype.kind + wide.dtype.kind)
         if wide.dtype.kind == "b" and narrow.weak != wide.weak:
             builder().widened_kinds.add("Bb")
+        if wide.dtype.kind in "fc":
+            return self._joined_floats(other)
         dtype = narrow.dtype if wide.weak and wide.dtype.kind in "iu" and not narrow.weak else wide.dtype
         return Number(self.shape, dtype, self.weak and other.weak, self.immutable, self.dialect)
+
+    def _joined_floats(self, other: Number) -> Number:
+        """A dtype that loses the digits of neither."""
+        sides = (self, other)
+        strong, weak = [each.dtype for each in sides if not each.weak], [each for each in sides if each.weak]
+        kinds = "".join(each.dtype.kind for each in weak)
+        dtype = common_type(strong, kinds)
+        if any(map(rounding_for, strong)) and not all(each.dtype is dtype or each.is_literal for each in sides):
+            raise Mismatch("the precision of a variable depends on the data or the iteration")
+        is_computed = any(each.dtype.kind in "fc" and not each.is_literal for each in weak)
+        if not strong or (is_computed and real_type(dtype) != FLOAT64):
+            # As a Python number it still adopts the precision of what it meets.
+            return Number((), common_type((), kinds + dtype.kind), True, is_literal=not strong and not is_computed)
+        may_be_weak = real_type(dtype) != FLOAT64 and any(each.weak or each.may_be_weak for each in sides)
+        return Number(self.shape, dtype, False, self.immutable, self.dialect, may_be_weak=may_be_weak)
 
 
 @dataclass(frozen=True)
@@ -186,7 +214,7 @@ class Word(Layout):
     words: tuple[Any, ...]
 
     def slots(self) -> list[Slot]:
-        return [((), "int")] if len(self.words) > 1 else []
+        return [((), INT)] if len(self.words) > 1 else []
 
     def _spread(self, value: Any) -> Parts:
         if not isinstance(value, OneOf):
@@ -235,7 +263,7 @@ class Optional(Layout):
     absent: Any
 
     def slots(self) -> list[Slot]:
-        return [((), "bool"), *self.inner.slots()]
+        return [((), BOOL), *self.inner.slots()]
 
     def _spread(self, value: Any) -> Parts:
         if isinstance(value, Maybe):
@@ -298,8 +326,8 @@ def layout_of(value: Any) -> Layout:
     value = settled(value)
     if isinstance(value, (Surface, Sym, int, float, complex)) or _is_numeric(value):
         array = asarray(value)
-        dtype = {"f": WIDEST["float"], "c": np.dtype(complex)}.get(array.dtype.kind, array.dtype)
-        return Number(array.shape, dtype, array.weak, array.immutable and bool(array.shape), array.dialect)
+        immutable = array.immutable and bool(array.shape)
+        return Number(array.shape, array.dtype, array.weak, immutable, array.dialect, _is_literal(value))
     if isinstance(value, tuple):
         return Group(getattr(value, "_make", type(value)), tuple(map(layout_of, value)))
     if isinstance(value, Maybe):
@@ -320,6 +348,12 @@ def layout_of(value: Any) -> Layout:
     if (fields := builder().attributes.get(id(value))) is not None and builder().facts.lets_lengths_vary():
         return records.layout_of_record(value, fields)
     return ANYTHING if value is NOTHING else Constant(value)
+
+
+def _is_literal(value: Any) -> bool:
+    if type(value) is float:
+        return not math.isfinite(value) or not value or float(_SINGLE.tiny) <= abs(value) <= float(_SINGLE.max)
+    return isinstance(value, StagedArray) and value.is_literal
 
 
 def _is_numeric(value: Any) -> bool:

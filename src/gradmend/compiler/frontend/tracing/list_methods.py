@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.errors import NeedsValue
+from gradmend.compiler.frontend.dtypes import common_type
 from gradmend.compiler.frontend.library import asarray
+from gradmend.compiler.frontend.library.values import cast
 from gradmend.compiler.frontend.tracing import prelude, table_prelude
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.branches import branch
-from gradmend.compiler.frontend.tracing.builder import WIDEST, builder
+from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
 from gradmend.compiler.frontend.tracing.layouts import Group, Layout, Number
 from gradmend.compiler.frontend.tracing.lists import Listed
@@ -24,6 +26,7 @@ from gradmend.compiler.frontend.tracing.truth import at_most
 from gradmend.compiler.frontend.tracing.values import is_scalar, present, settled
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.sizes import Dim
+from gradmend.compiler.ir.types import BOOL
 
 
 class Deque(Listed):
@@ -109,10 +112,11 @@ def unzipped(rows: Any) -> tuple[Listed, ...] | None:
 
 def nested_list(array: StagedArray) -> Listed:
     """`array.tolist()`."""
-    item: Layout = Number((), WIDEST[array.kind], weak=True)
+    dtype = common_type((), array.dtype.kind)
+    item: Layout = Number((), dtype, weak=True)
     for size in reversed(array.shape[1:]):
         item = Rows(item, size)
-    return Listed.of_columns(item, [array._copied()], array.shape[0])
+    return Listed.of_columns(item, [cast(array, dtype)._copied()], array.shape[0])
 
 
 def _index(target: Listed, value: Any) -> Any:
@@ -166,7 +170,7 @@ def assign_slice(target: Listed, key: slice, items: Any) -> None:
         target.change(list.__setitem__, real(key), tuple(items))
         return
     start = 0 if key.start is None else _clipped(key.start, target.length)
-    b.call(prelude.splice, target, start, blank((target.length,), "bool")[key].shape[0], items)
+    b.call(prelude.splice, target, start, blank((target.length,), BOOL)[key].shape[0], items)
 
 
 def delete(target: Listed, key: Any) -> None:
@@ -176,7 +180,7 @@ def delete(target: Listed, key: Any) -> None:
     elif not isinstance(key, slice):
         pop(target, key)
     elif key.step is None:
-        places = blank((target.length,), "bool")[key].index[0]
+        places = blank((target.length,), BOOL)[key].index[0]
         target.cut(places.start, places.size)
     else:
         target.change(list.__delitem__, real(key))

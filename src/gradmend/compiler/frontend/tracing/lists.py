@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gradmend.compiler.frontend.library.values import as_kind
+from gradmend.compiler.frontend.library.values import cast
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.cells import pair, storages_in
@@ -28,7 +28,6 @@ from gradmend.compiler.frontend.tracing.mixed import Places, narrowed, places_of
 from gradmend.compiler.frontend.tracing.regions import Construct
 from gradmend.compiler.frontend.tracing.room import Capacity
 from gradmend.compiler.frontend.tracing.rows import (
-    LETTERS,
     Rows,
     blank,
     columns_of,
@@ -42,6 +41,7 @@ from gradmend.compiler.frontend.tracing.values import is_same
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Span, Value
 from gradmend.compiler.ir.sizes import Dim, Sym
+from gradmend.compiler.ir.types import BOOL
 
 _LENGTH, _ROWS_COMPLETE = "length", "rows are complete"
 
@@ -54,7 +54,7 @@ class Listed(list[Any]):
         b = builder()
         self.home, self.key = b.region, b.key
         # Stands for the list when its aliases are tracked.
-        self.token = Storage(b, (1,), "bool")
+        self.token = Storage(b, (1,), BOOL)
         # The length is a variable, so that loops and branches carry it and find its step as they do any other's.
         self.state = Frame("list")
         self.state.entries[_LENGTH] = super().__len__()
@@ -141,7 +141,7 @@ class Listed(list[Any]):
         self.loans.before_copying()
         item = self.layout().item
         columns = [column[key]._copied() for column in self.columns_as(item, self.length)]
-        part = Listed.of_columns(item, columns, blank((self.length,), "bool")[key].shape[0])
+        part = Listed.of_columns(item, columns, blank((self.length,), BOOL)[key].shape[0])
         pair(part, list(self.storages()) if holds_arrays(item) else [])
         return part
 
@@ -166,12 +166,12 @@ class Listed(list[Any]):
         self._close_row()
         slots = item.slots()
         if count == 0:
-            return [blank((0, *shape), kind) for shape, kind in slots]
+            return [blank((0, *shape), dtype) for shape, dtype in slots]
         if self.columns is not None:
             if [shape for shape, _ in self.item.slots()] != [shape for shape, _ in slots]:
                 return Listed(map(self.item_at, range(operator.index(count)))).columns_as(item, count)
             used = [column.leading(Span(0, 1, count)) for column in self.columns]
-            return [as_kind(column, LETTERS[kind]) for column, (_, kind) in zip(used, slots, strict=True)]
+            return [cast(column, dtype) for column, (_, dtype) in zip(used, slots, strict=True)]
         return columns_of(list(super().__iter__()), item)
 
     @property
@@ -374,7 +374,7 @@ class Listed(list[Any]):
                 self.loans.hold(each)
         new = [column._copied() for column in old]
         if room != count:
-            new = [blank((room, *shape), kind) for shape, kind in item.slots()]
+            new = [blank((room, *shape), dtype) for shape, dtype in item.slots()]
             for column, filled in zip(new, old, strict=True) if count != 0 else ():
                 column.leading(Span(0, 1, count))._assign(filled)
         list.__setitem__(self, slice(None), [object()])

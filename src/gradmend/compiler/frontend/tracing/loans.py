@@ -12,6 +12,7 @@ from gradmend.compiler.frontend.tracing.layouts import Number
 from gradmend.compiler.frontend.tracing.rows import Rows
 from gradmend.compiler.frontend.tracing.storage import Storage
 from gradmend.compiler.ir.sizes import Dim
+from gradmend.compiler.ir.types import BOOL
 
 if TYPE_CHECKING:
     from gradmend.compiler.frontend.tracing.lists import Listed
@@ -28,9 +29,9 @@ class Loans:
         # A list that was copied from another has that one's arrays in Python.
         self.is_original = True
         # For a row of a list of lists: stale once it may lie elsewhere.
-        self.standing = Storage(builder(), (1,), "bool")
+        self.standing = Storage(builder(), (1,), BOOL)
         # The arrays that its rows were copied from or to follow this.
-        self._leader = Storage(builder(), (1,), "bool")
+        self._leader = Storage(builder(), (1,), BOOL)
         self._rows: list[Storage] = []
 
     @property

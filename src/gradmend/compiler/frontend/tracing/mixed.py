@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.frontend.library import asarray
-from gradmend.compiler.frontend.library.values import as_kind
+from gradmend.compiler.frontend.library.values import cast
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.layouts import Layout, Number
+from gradmend.compiler.ir.types import held_as
 
 Places = tuple[Layout, ...]
 
@@ -31,6 +32,6 @@ def narrowed(value: Any, place: Layout) -> Any:
     assert isinstance(place, Number)
     b, held = builder(), asarray(value)
     if held.dtype.kind == "f" and place.dtype.kind in "iu":
-        exact = 2 ** (np.finfo(np.promote_types(b.float_dtype, np.float32)).nmant + 1)
+        exact = 2 ** (np.finfo(held.dtype).nmant + 1)
         b.require(abs(held) < exact, OverflowError, "an integer is too large to share a list with floats", assumed=True)
-    return place.gather(iter([as_kind(held, place.dtype.kind)]))
+    return place.gather(iter([cast(held, held_as(place.dtype))]))

@@ -58,9 +58,7 @@ def real(value: Any) -> Any:
     if isinstance(value, Sym):
         return operator.index(value)
     if isinstance(value, Surface):
-        array = np.array(
-            value._needed(), np.result_type(value.dtype, np.float64) if value.dtype.kind in "fc" else value.dtype
-        )
+        array = np.array(value._needed(), value.dtype)
         array.flags.writeable = False
         return array if array.ndim else array[()]
     if isinstance(value, np.ndarray):

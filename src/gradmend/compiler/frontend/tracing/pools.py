@@ -37,6 +37,7 @@ from gradmend.compiler.frontend.tracing.values import NOTHING, Maybe, settled
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import whole
 from gradmend.compiler.ir.sizes import Dim
+from gradmend.compiler.ir.types import INT
 
 _COUNT = "count"
 
@@ -47,7 +48,7 @@ class Reference(Layout):
     is_last_resort = True
 
     def slots(self) -> list[Slot]:
-        return [((), "int")]
+        return [((), INT)]
 
     def _spread(self, value: Any) -> Parts:
         b = builder()
@@ -121,7 +122,7 @@ class Row:
         (column,), (layout,) = self.pool.columns[""], self.pool.fields.values()
         assert isinstance(layout, Number)
         view = column.leading(self.place)
-        view.dtype = layout.dtype if view.kind == "int" else view.dtype
+        view.dtype = layout.dtype
         view.immutable, view.dialect = layout.immutable, layout.dialect
         return view
 

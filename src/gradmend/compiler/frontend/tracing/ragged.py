@@ -8,7 +8,7 @@ from typing import Any
 
 from gradmend.compiler.frontend.library.axes import replaced
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
-from gradmend.compiler.frontend.tracing.builder import WIDEST, builder
+from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.layouts import (
     ANYTHING,
     IsFixed,
@@ -28,6 +28,7 @@ from gradmend.compiler.frontend.tracing.values import NOTHING
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Value, whole
 from gradmend.compiler.ir.sizes import Dim, Shape
+from gradmend.compiler.ir.types import FLOAT64, INT
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Ragged(Layout):
         return replaced(self.longest.shape, self.axis, length)
 
     def slots(self) -> list[Slot]:
-        return [((), "int"), *self.longest.slots()]
+        return [((), INT), *self.longest.slots()]
 
     def _parts(self, value: Any) -> tuple[Dim, list[Any]]:
         parts: list[Any] = self.longest.spread(value)
@@ -99,7 +100,7 @@ class Ragged(Layout):
 def of_either_length(a: Layout, b: Layout) -> Layout:
     """`join`, where the two are not of one class and shape."""
     # `out = []` before `out = np.append(out, value)`.
-    sides = [Number((0,), WIDEST["float"], False) if each == Rows(ANYTHING, 0) else each for each in (a, b)]
+    sides = [Number((0,), FLOAT64, False) if each == Rows(ANYTHING, 0) else each for each in (a, b)]
     arrays = [each.longest if isinstance(each, Ragged) else each for each in sides]
     first, second = arrays
     if not (isinstance(first, Number) and isinstance(second, Number)) or len(first.shape) != len(second.shape):

@@ -23,6 +23,7 @@ from gradmend.compiler.frontend.tracing.values import NOTHING, peeked
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Loop, Value
 from gradmend.compiler.ir.sizes import Dim
+from gradmend.compiler.ir.types import INT
 
 SHORT = 16
 
@@ -48,7 +49,7 @@ class RolledLoop:
         self.can_stop = body.can_stop or body.test is not None
         self.none_before_peeling = body.none_before_peeling
         self.outer = b.region
-        self.counter = Value((), "int", 0, None if count is None else count - 1)
+        self.counter = Value((), INT, 0, None if count is None else count - 1)
         self.index = sizes.symbol(self.counter)
         self.construct = Construct(b.key, b.site, self.counter, count, self.can_stop)
         self.surely_runs = enters is True and (count is None or b.proves(1, count))

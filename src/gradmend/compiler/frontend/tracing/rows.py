@@ -10,8 +10,9 @@ import numpy as np
 
 from gradmend.compiler.frontend.library import Complex
 from gradmend.compiler.frontend.library.joining import stack
+from gradmend.compiler.frontend.library.values import cast
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
-from gradmend.compiler.frontend.tracing.builder import WIDEST, builder
+from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.layouts import (
     ANYTHING,
     Group,
@@ -32,18 +33,17 @@ from gradmend.compiler.frontend.tracing.mixed import Places, places_of
 from gradmend.compiler.frontend.tracing.room import require_room
 from gradmend.compiler.frontend.tracing.values import NOTHING
 from gradmend.compiler.ir import sizes
-from gradmend.compiler.ir.graph import Kind, Span, Value, whole
+from gradmend.compiler.ir.graph import Span, Value, whole
 from gradmend.compiler.ir.sizes import Dim, Shape
+from gradmend.compiler.ir.types import FLOAT64, INT, DType
 
 if TYPE_CHECKING:
     from gradmend.compiler.frontend.tracing.lists import Listed
 
-LETTERS: dict[Kind, str] = {"bool": "b", "int": "i", "float": "f"}
 
-
-def blank(shape: Shape, kind: Kind) -> StagedArray:
+def blank(shape: Shape, dtype: DType) -> StagedArray:
     b = builder()
-    return b.from_value(b.emit("broadcast", b.constant(np.zeros((), WIDEST[kind])), shape=shape))
+    return b.from_value(b.emit("broadcast", b.constant(np.zeros((), dtype)), shape=shape))
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,8 @@ class Rows(Layout):
         return Rows(self.item, room, True, is_guess)
 
     def slots(self) -> list[Slot]:
-        rows: list[Slot] = [((self.length, *shape), kind) for shape, kind in self.item.slots()]
-        return [((), "int"), *rows] if self.ragged else rows
+        rows: list[Slot] = [((self.length, *shape), dtype) for shape, dtype in self.item.slots()]
+        return [((), INT), *rows] if self.ragged else rows
 
     def _spread(self, value: Listed) -> Parts:
         value.loans.before_copying()
@@ -127,7 +127,7 @@ def columns_of(items: list[Any], item: Layout) -> list[StagedArray]:
     """One array for each slot of `item`, with a row for each of the `items`."""
     slots = item.slots()
     if len(slots) == 1 and isinstance(item, Number) and all(isinstance(each, (int, float)) for each in items):
-        return [builder().from_known(np.array(items, WIDEST[slots[0][1]]))]
+        return [builder().from_known(np.array(items, slots[0][1]))]
     by_slot = zip(*(item.spread(each) for each in items), strict=True)
     return [
         stack([blank(*slot) if part is None else part for part in parts])
@@ -167,12 +167,13 @@ def stacked(item: Layout, columns: Iterator[StagedArray], depth: int) -> Any:
     if isinstance(item, Group):
         return stack([stacked(each, columns, depth) for each in item.items], depth)
     if item is ANYTHING and depth == 1:
-        return blank((0,), "float")
+        return blank((0,), FLOAT64)
     if not isinstance(item, Number):
         raise Mismatch("a list of uneven or missing items is made into an array")
     first = next(columns)._copied()
-    if item.dtype.kind in "iu":
-        first.dtype = item.dtype
-        if item.weak and depth == 1:
-            builder().refuse_if_widened({"bi"}, "an array is made of what may be integers or a mask")
-    return Complex(first, next(columns)._copied()) if item.dtype.kind == "c" else first
+    if item.dtype.kind == "c":
+        first = Complex(first, next(columns)._copied())  # type: ignore[assignment]
+    first.dtype = item.dtype
+    if item.dtype.kind in "iu" and item.weak and depth == 1:
+        builder().refuse_if_widened({"bi"}, "an array is made of what may be integers or a mask")
+    return cast(first, np.promote_types(item.dtype, FLOAT64)) if item.may_be_weak else first

@@ -1,7 +1,4 @@
-"""Works out now the sizes and trip counts that known numbers settle, as in `while t < end: t += step`.
-
-Python finds them in double precision. Compiled code that did so in single precision could be off by one.
-"""
+"""Works out now the sizes and trip counts that known numbers settle, as in `while t < end: t += step`."""
 
 from collections.abc import Mapping
 from typing import Any

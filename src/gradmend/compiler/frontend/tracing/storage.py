@@ -9,9 +9,10 @@ import numpy as np
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.tracing.facts import CHANGES_PILES, VIEWS, CannotRoll, Key
 from gradmend.compiler.frontend.tracing.regions import Construct, Region
-from gradmend.compiler.ir.graph import Index, Kind, Value, whole
+from gradmend.compiler.ir.graph import Index, Value, whole
 from gradmend.compiler.ir.ops.structural import numpy_index
 from gradmend.compiler.ir.sizes import Dim, Shape
+from gradmend.compiler.ir.types import DType
 
 if TYPE_CHECKING:
     from gradmend.compiler.frontend.tracing.builder import Builder
@@ -25,10 +26,10 @@ class Storage:
     Such copies are *twins*. Writing to one makes the others stale, and reading a stale one gives up.
     """
 
-    def __init__(self, builder: Builder, shape: Shape, kind: Kind) -> None:
+    def __init__(self, builder: Builder, shape: Shape, dtype: DType) -> None:
         self.builder = builder
         self.shape = shape
-        self.kind = kind
+        self.dtype = dtype
         self.home = builder.region
         self.key = builder.key
         self.known: np.ndarray | None = None
@@ -36,7 +37,6 @@ class Storage:
         self.value: Value | None = None
         self.buffer: Value | None = None
         self.is_read_only = False
-        self.given_dtype: np.dtype[Any] | None = None
         # It stands for a real array or has been copied into a list, which a write here would not reach.
         self.is_lent = False
         # The list that gave out this copy of an item.

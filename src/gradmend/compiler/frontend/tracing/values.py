@@ -148,7 +148,7 @@ def settled(value: Any) -> Any:
 def _settled_scalar(scalar: StagedArray) -> Any:
     known = scalar._known()
     if known is not None:
-        return known.item() if scalar.weak else (known if scalar.kind == "float" else known.astype(scalar.dtype))[()]
+        return known.item() if scalar.weak else known.astype(scalar.dtype)[()]
     if scalar.storage.shape:
         # NumPy copies an element out of its array.
         weak, scalar = scalar.weak, scalar._copied()

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gradmend.compiler.frontend.dtypes import common_type
 from gradmend.compiler.frontend.library import asarray
-from gradmend.compiler.frontend.library.values import expanded, inexact
+from gradmend.compiler.frontend.library.values import cast, expanded
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.layouts import Layout, MapDim, Mismatch, Number, Parts, Slot, layout_of
 from gradmend.compiler.frontend.tracing.values import Widened
+from gradmend.compiler.ir.types import BOOL
 
 
 @dataclass(frozen=True)
@@ -19,12 +21,12 @@ class ScalarOrArray(Layout):
     array: Number
 
     def slots(self) -> list[Slot]:
-        return [((), "bool"), *self.array.slots()]
+        return [((), BOOL), *self.array.slots()]
 
     def _spread(self, value: Any) -> Parts:
         if isinstance(value, Widened):
             return [value.is_array, value.array]
-        return [builder().lift(bool(asarray(value).shape)), expanded(inexact(value), self.array.shape)]
+        return [builder().lift(bool(asarray(value).shape)), expanded(cast(value, self.array.dtype), self.array.shape)]
 
     def gather(self, parts: Iterator[StagedArray]) -> Widened:
         return Widened(next(parts)._copied(), self.array.gather(parts))
@@ -33,7 +35,9 @@ class ScalarOrArray(Layout):
         return ScalarOrArray(replace(self.array, shape=tuple(map(change, self.array.shape))))
 
     def joined(self, other: ScalarOrArray) -> Layout:
-        raise Mismatch
+        if (either := scalar_or_array(self, other)) is None:
+            raise Mismatch
+        return either
 
 
 def layout_of_widened(value: Widened) -> Layout:
@@ -45,8 +49,11 @@ def layout_of_widened(value: Widened) -> Layout:
 def scalar_or_array(a: Layout, b: Layout) -> Layout | None:
     """`join`, if one side is a real scalar and the other an array of floats, or if either may be both."""
     sides = [each.array if isinstance(each, ScalarOrArray) else each for each in (a, b)]
-    arrays = [each for each in sides if not (isinstance(each, Number) and each.is_real_scalar)]
-    array = arrays[0] if arrays and arrays[0] == arrays[-1] else None
-    if isinstance(array, Number) and array.shape and array.dtype.kind == "f" and builder().facts.lets_lengths_vary():
-        return ScalarOrArray(array)
-    return None
+    arrays: list[Any] = [each for each in sides if not (isinstance(each, Number) and each.is_real_scalar)]
+    numbers = [each for each in sides if isinstance(each, Number)]
+    if not arrays or len(numbers) < 2 or not builder().facts.lets_lengths_vary():
+        return None
+    if any(each.shape != arrays[0].shape or each.dtype.kind != "f" for each in arrays):
+        return None
+    dtype = common_type([each.dtype for each in numbers if not each.weak], "f")
+    return ScalarOrArray(replace(arrays[0], dtype=dtype))

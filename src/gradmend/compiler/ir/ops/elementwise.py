@@ -1,6 +1,6 @@
 """Primitives that work element by element, with NumPy's broadcasting.
 
-Operands already have one kind (`where` has a bool in front). Derivatives are written against a
+Operands already have one dtype (`where` has a bool in front). Derivatives are written against a
 namespace `m` of these same primitives plus Python's arithmetic operators, so that every route shares
 them: `partials[n](m, y, *operands)` is dy/d(operand n), or None where that is zero.
 
@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.ir.graph import Kind
+from gradmend.compiler.ir.types import BOOL, FLOAT32, FLOAT64, INT, DType
 
 Partial = Callable[..., Any] | None
 
@@ -25,8 +25,8 @@ Partial = Callable[..., Any] | None
 class Elementwise:
     numpy: Callable[..., Any]
     partials: tuple[Partial, ...]
-    # The result's kind, where it is not that of the last operand.
-    kind: Kind | None = None
+    # The result's dtype, where it is not that of the last operand.
+    dtype: DType | None = None
     # The partials are masks: the cotangent is passed where they hold, and never multiplied.
     selects: bool = False
 
@@ -45,6 +45,12 @@ def _special(name: str, scalar: Callable[[float], float] | None = None) -> Calla
     return compute
 
 
+def _round_bfloat16(x: np.ndarray) -> np.ndarray:
+    bits = x.astype(FLOAT32).view(np.uint32)
+    nearest = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000
+    return np.where(np.isnan(x), x, np.asarray(nearest).view(FLOAT32))
+
+
 def _no_derivative(*_: Any) -> Any:
     raise NotImplementedError("the derivative of trigamma is not available")
 
@@ -53,8 +59,8 @@ def _smooth(numpy: Callable[..., Any], *partials: Partial) -> Elementwise:
     return Elementwise(numpy, partials)
 
 
-def _flat(numpy: Callable[..., Any], arity: int, kind: Kind | None = None) -> Elementwise:
-    return Elementwise(numpy, (None,) * arity, kind)
+def _flat(numpy: Callable[..., Any], arity: int, dtype: DType | None = None) -> Elementwise:
+    return Elementwise(numpy, (None,) * arity, dtype)
 
 
 def _choice(numpy: Callable[..., Any], *masks: Partial) -> Elementwise:
@@ -112,10 +118,10 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "floor": _flat(np.floor, 1),
     "ceil": _flat(np.ceil, 1),
     "rint": _flat(np.rint, 1),
-    "less": _flat(np.less, 2, "bool"),
-    "less_equal": _flat(np.less_equal, 2, "bool"),
-    "equal": _flat(np.equal, 2, "bool"),
-    "not_equal": _flat(np.not_equal, 2, "bool"),
+    "less": _flat(np.less, 2, BOOL),
+    "less_equal": _flat(np.less_equal, 2, BOOL),
+    "equal": _flat(np.equal, 2, BOOL),
+    "not_equal": _flat(np.not_equal, 2, BOOL),
     "logical_and": _flat(np.logical_and, 2),
     "logical_or": _flat(np.logical_or, 2),
     "logical_not": _flat(np.logical_not, 1),
@@ -124,8 +130,17 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "bitwise_xor": _flat(np.bitwise_xor, 2),
     "left_shift": _flat(np.left_shift, 2),
     "right_shift": _flat(np.right_shift, 2),
-    # Changes of kind. `to_int` drops the fraction.
-    "to_bool": _flat(lambda x: np.not_equal(x, 0), 1, "bool"),
-    "to_int": _flat(lambda x: np.asarray(x).astype(np.int64), 1, "int"),
-    "to_float": _flat(lambda x: np.asarray(x).astype(np.float64), 1, "float"),
+    # The nearest number of half precision, still in the operand's dtype.
+    "round_float16": _smooth(lambda x: x.astype(np.float16).astype(x.dtype), lambda m, y, x: 1.0),
+    "round_bfloat16": _smooth(_round_bfloat16, lambda m, y, x: 1.0),
+    # `to_int` drops the fraction. A gradient is converted back to the dtype of its operand.
+    "to_bool": _flat(lambda x: np.not_equal(x, 0), 1, BOOL),
+    "to_int": _flat(lambda x: np.asarray(x).astype(np.int64), 1, INT),
+    "to_float32": Elementwise(lambda x: np.asarray(x, FLOAT32).copy(), (lambda m, y, x: 1.0,), FLOAT32),
+    "to_float64": Elementwise(lambda x: np.asarray(x, FLOAT64).copy(), (lambda m, y, x: 1.0,), FLOAT64),
 }
+
+
+def result_dtype(name: str, last_operand: DType) -> DType:
+    dtype = ELEMENTWISE[name].dtype
+    return last_operand if dtype is None else dtype

@@ -1,6 +1,6 @@
 """Primitives that make, move and combine elements: each one's shape rule and NumPy meaning.
 
-Operands arrive checked (axes are not negative, sizes agree, kinds match), so a rule only reads shapes off.
+Operands arrive checked (axes are not negative, sizes agree, dtypes match), so a rule only reads shapes off.
 """
 
 from collections.abc import Callable
@@ -10,19 +10,20 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gradmend.compiler.ir.graph import Index, Kind, Span
-from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
+from gradmend.compiler.ir.graph import Index, Span
+from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE, result_dtype
 from gradmend.compiler.ir.sizes import Dim, Shape, minimum
+from gradmend.compiler.ir.types import FLOAT64, INT, DType
 
 
 class Typed(Protocol):
     @property
     def shape(self) -> Shape: ...
     @property
-    def kind(self) -> Kind: ...
+    def dtype(self) -> DType: ...
 
 
-Types = list[tuple[Shape, Kind]]
+Types = list[tuple[Shape, DType]]
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,6 @@ class Structural:
 
     types: Callable[..., Types]
     numpy: Callable[..., Any]
-
-
-def kind_of(dtype: np.dtype[Any]) -> Kind:
-    return "bool" if dtype.kind == "b" else "int" if dtype.kind in "iu" else "float"
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
@@ -64,29 +61,29 @@ def _without(shape: Shape, axes: tuple[int, ...]) -> Shape:
 def _joined(*parts: Typed, axis: int) -> Types:
     shape = list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
-    return [(tuple(shape), parts[0].kind)]
+    return [(tuple(shape), parts[0].dtype)]
 
 
 def _gathered(x: Typed, *indices: Typed) -> Types:
-    return [(broadcast_shape(*(index.shape for index in indices)) + x.shape[len(indices) :], x.kind)]
+    return [(broadcast_shape(*(index.shape for index in indices)) + x.shape[len(indices) :], x.dtype)]
 
 
 def _contracted(a: Typed, b: Typed, spec: str) -> Types:
     given, wanted = spec.split("->")
     sizes: dict[str, Dim] = dict(zip(given.replace(",", ""), a.shape + b.shape, strict=True))
-    return [(tuple(sizes[letter] for letter in wanted), a.kind)]
+    return [(tuple(sizes[letter] for letter in wanted), a.dtype)]
 
 
 def _same(x: Typed, **_: Any) -> Types:
-    return [(x.shape, x.kind)]
+    return [(x.shape, x.dtype)]
 
 
 def _nothing(*_: Any, **__: Any) -> Types:
     return []
 
 
-def _floats(*shapes: Shape) -> Types:
-    return [(shape, "float") for shape in shapes]
+def _like(x: Typed, *shapes: Shape) -> Types:
+    return [(shape, x.dtype) for shape in shapes]
 
 
 def _factors(x: Typed) -> tuple[Shape, Shape, Shape]:
@@ -140,21 +137,23 @@ REDUCERS: dict[str, np.ufunc] = {
 }
 
 STRUCTURAL: dict[str, Structural] = {
-    # `value` is an array of bool, int64 or float64.
-    "const": Structural(lambda value: [(value.shape, kind_of(value.dtype))], lambda value: value),
-    "size": Structural(lambda dim: [((), "int")], lambda dim: np.asarray(dim, np.int64)),
-    "iota": Structural(lambda size: [((size,), "int")], lambda size: np.arange(size)),
-    "broadcast": Structural(lambda x, shape: [(shape, x.kind)], lambda x, shape: np.broadcast_to(x, shape).copy()),
-    "reshape": Structural(lambda x, shape: [(shape, x.kind)], lambda x, shape: np.reshape(x, shape).copy()),
+    # `value` is an array of one of the graph's dtypes.
+    "const": Structural(lambda value: [(value.shape, value.dtype)], lambda value: value),
+    "size": Structural(lambda dim: [((), INT)], lambda dim: np.asarray(dim, np.int64)),
+    "iota": Structural(lambda size: [((size,), INT)], lambda size: np.arange(size)),
+    "broadcast": Structural(lambda x, shape: [(shape, x.dtype)], lambda x, shape: np.broadcast_to(x, shape).copy()),
+    "reshape": Structural(lambda x, shape: [(shape, x.dtype)], lambda x, shape: np.reshape(x, shape).copy()),
     "transpose": Structural(
-        lambda x, axes: [(tuple(x.shape[axis] for axis in axes), x.kind)],
+        lambda x, axes: [(tuple(x.shape[axis] for axis in axes), x.dtype)],
         lambda x, axes: np.transpose(x, axes).copy(),
     ),
     "concatenate": Structural(_joined, lambda *parts, axis: np.concatenate(parts, axis)),
     # A buffer, filled with its operand broadcast to `shape`.
-    "alloc": Structural(lambda x, shape: [(shape, x.kind)], lambda x, shape: np.broadcast_to(x, shape).copy()),
-    "load": Structural(lambda x, index: [(region_shape(index), x.kind)], lambda x, index: x[numpy_index(index)].copy()),
-    # The value has the buffer's kind and broadcasts to the region.
+    "alloc": Structural(lambda x, shape: [(shape, x.dtype)], lambda x, shape: np.broadcast_to(x, shape).copy()),
+    "load": Structural(
+        lambda x, index: [(region_shape(index), x.dtype)], lambda x, index: x[numpy_index(index)].copy()
+    ),
+    # The value has the buffer's dtype and broadcasts to the region.
     "store": Structural(_nothing, _store),
     # `x[indices]`: integer arrays, broadcast together, pick along the leading axes.
     "gather": Structural(_gathered, lambda x, *indices: x[indices].copy()),
@@ -162,12 +161,12 @@ STRUCTURAL: dict[str, Structural] = {
     "scatter": Structural(_nothing, _scatter),
     # `how` is a key of `REDUCERS`. The gradient of max and min goes to the first extreme, in C order.
     "reduce": Structural(
-        lambda x, how, axes: [(_without(x.shape, axes), x.kind)],
+        lambda x, how, axes: [(_without(x.shape, axes), x.dtype)],
         lambda x, how, axes: REDUCERS[how].reduce(x, axes),
     ),
     # The position of the first "max" or "min" along an axis.
     "argreduce": Structural(
-        lambda x, how, axis: [(_without(x.shape, (axis,)), "int")],
+        lambda x, how, axis: [(_without(x.shape, (axis,)), INT)],
         lambda x, how, axis: (np.argmax if how == "max" else np.argmin)(x, axis),
     ),
     # The running "sum", "prod", "max" or "min" along an axis.
@@ -175,26 +174,26 @@ STRUCTURAL: dict[str, Structural] = {
     # `einsum` of two operands. No letter repeats within one, and each stands in at least two of the three parts.
     "contract": Structural(_contracted, lambda a, b, spec: np.einsum(spec, a, b, optimize=a.size * b.size > 4096)),
     # Stable and ascending, along the last axis.
-    "argsort": Structural(lambda x: [(x.shape, "int")], lambda x: np.argsort(x, kind="stable")),
+    "argsort": Structural(lambda x: [(x.shape, INT)], lambda x: np.argsort(x, kind="stable")),
     # Raises `error(message)` unless every element holds. With `assumed`, Python itself might not have
     # raised: the graph just does not cover this input, and the recorded route can take over.
     "require": Structural(_nothing, _require),
     # Linear algebra on the last two axes. `solve` takes a matrix on the right, with the same leading axes.
-    "solve": Structural(lambda a, b: _floats(b.shape), np.linalg.solve),
-    "det": Structural(lambda x: _floats(x.shape[:-2]), np.linalg.det),
-    "slogdet": Structural(lambda x: _floats(x.shape[:-2], x.shape[:-2]), np.linalg.slogdet),
+    "solve": Structural(lambda a, b: _like(b, b.shape), np.linalg.solve),
+    "det": Structural(lambda x: _like(x, x.shape[:-2]), np.linalg.det),
+    "slogdet": Structural(lambda x: _like(x, x.shape[:-2], x.shape[:-2]), np.linalg.slogdet),
     # These two are given a symmetric matrix.
     "cholesky": Structural(_same, np.linalg.cholesky),
-    "eigh": Structural(lambda x: _floats(x.shape[:-1], x.shape), np.linalg.eigh),
-    "svd": Structural(lambda x: _floats(*_factors(x)), lambda x: np.linalg.svd(x, full_matrices=False)),
-    "qr": Structural(lambda x: _floats(*_factors(x)[::2]), np.linalg.qr),
+    "eigh": Structural(lambda x: _like(x, x.shape[:-1], x.shape), np.linalg.eigh),
+    "svd": Structural(lambda x: _like(x, *_factors(x)), lambda x: np.linalg.svd(x, full_matrices=False)),
+    "qr": Structural(lambda x: _like(x, *_factors(x)[::2]), np.linalg.qr),
     # The complex transform along the last axis. The first axis holds the real and the imaginary part.
     "fft": Structural(_same, _fft),
     # The rows and the columns of the best one-to-one matching.
-    "assignment": Structural(lambda x, maximize: [((minimum(*x.shape),), "int")] * 2, _assignment),
+    "assignment": Structural(lambda x, maximize: [((minimum(*x.shape),), INT)] * 2, _assignment),
     # `function` names one of `scipy.ndimage`. Of these, only the chamfer distances are whole numbers.
     "distance_transform": Structural(
-        lambda x, function, options: [(x.shape, "int" if function.endswith("cdt") else "float")], _distance_transform
+        lambda x, function, options: [(x.shape, INT if function.endswith("cdt") else FLOAT64)], _distance_transform
     ),
 }
 
@@ -203,7 +202,7 @@ def result_types(name: str, operands: tuple[Typed, ...], params: dict[str, Any])
     if name in STRUCTURAL:
         return STRUCTURAL[name].types(*operands, **params)
     shape = broadcast_shape(*(operand.shape for operand in operands))
-    return [(shape, ELEMENTWISE[name].kind or operands[-1].kind)]
+    return [(shape, result_dtype(name, operands[-1].dtype))]
 
 
 def compute(name: str, operands: list[np.ndarray], params: dict[str, Any]) -> list[np.ndarray]:

@@ -64,6 +64,20 @@ def _times_sign(g: Reg, x: Reg) -> Reg:
     return x.differs(0).pick((_bits(g) ^ sign).cast("bitcast", x.element), 0)
 
 
+def _round_float16(x: Reg) -> Reg:
+    """Adding a power of two that is large enough pushes the spare digits out."""
+    size = x.apply("fabs")
+    power = (_bits(size) & _bits(x.code.const(math.inf, x.element))).cast("bitcast", x.element)
+    offset = (power < 2.0**-14).pick(2.0**-14, power) * 2.0 ** (13 if x.element == "float" else 42)
+    return (size >= 65520).pick(math.inf, size + offset - offset).apply("copysign", x)
+
+
+def _round_bfloat16(x: Reg) -> Reg:
+    bits = _bits(x.cast("fptrunc", "float"))
+    nearest = ((bits + 0x7FFF + (bits >> 16 & 1)) & -0x10000).cast("bitcast", "float")
+    return x.differs(x).pick(x, nearest.cast("fpext", x.element))
+
+
 def _to_int(x: Reg) -> Reg:
     if not x.is_float:
         return x.cast("zext", "i64")
@@ -130,6 +144,8 @@ _ON_FLOATS: dict[str, Rule] = _ANY_KIND | {
     "divide": operator.truediv,
     "maximum": lambda a, b: b.differs(b).pick(b, (a < b).pick(b, a)),
     "minimum": lambda a, b: b.differs(b).pick(b, (b < a).pick(b, a)),
+    "round_float16": _round_float16,
+    "round_bfloat16": _round_bfloat16,
     "stop_gradient": lambda x: x,
     "straight_through": lambda hard, soft: hard,
     # The backward pass's own two: `g * partial`, but zero where `g` is; and `g * sign(x)`.
@@ -163,11 +179,16 @@ def _call_long(name: str, operands: list[Reg]) -> Reg:
     return code.call(symbol, first.element, first.width, *alike, attributes=hint)
 
 
-def compute(name: str, operands: list[Reg], real: str) -> Reg:
-    """`real` is the element type of floats."""
+def _to_float(x: Reg, element: str) -> Reg:
+    if x.is_float:
+        return x.cast("fpext" if element == "double" else "fptrunc", element)
+    return x.cast("uitofp" if x.element == "i1" else "sitofp", element)
+
+
+def compute(name: str, operands: list[Reg]) -> Reg:
     last = operands[-1]
-    if name == "to_float":
-        return last.cast("uitofp" if last.element == "i1" else "sitofp", real)
+    if name in ("to_float32", "to_float64"):
+        return _to_float(last, "float" if name == "to_float32" else "double")
     if last.is_float:
         return _call_long(name, operands) if name in LONG else _ON_FLOATS[name](*operands)
     return (_ON_BOOLS if last.element == "i1" else _ON_INTEGERS)[name](*operands)

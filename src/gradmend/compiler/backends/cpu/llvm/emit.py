@@ -11,7 +11,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from gradmend.compiler.backends.cpu.llvm.arithmetic import LONG, compute
-from gradmend.compiler.backends.cpu.llvm.assembly import BYTES, Function, Module, Reg
+from gradmend.compiler.backends.cpu.llvm.assembly import Function, Module, Reg
 from gradmend.compiler.backends.cpu.llvm.frame import Frame, Place, Unit
 from gradmend.compiler.backends.cpu.llvm.machine import Target
 from gradmend.compiler.backends.cpu.llvm.merging import winning_iteration
@@ -31,13 +31,16 @@ from gradmend.compiler.backends.loops.statements import (
     Load,
     Memory,
     Store,
+    dtype_of,
     free_in,
     rewrite,
+    typed,
     walk,
     written_in,
 )
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import remainder, symbol
+from gradmend.compiler.ir.types import INT
 
 # A longer body is written once, with a mask, in place of once for whole vectors and once for the rest.
 _LONGEST_COPIED = 250
@@ -78,7 +81,7 @@ class _Emitter(Frame):
                 case Let(out, "threads"):
                     self.values[out] = self._given(THREADS, "i64")
                 case Let(out, name, args):
-                    self.values[out] = compute(name, [self.reg(arg) for arg in args], self.unit.real)
+                    self.values[out] = compute(name, [self.reg(typed(arg, dtype_of(*args))) for arg in args])
                 case Alloc(memory):
                     self._bring_in(memory)
                 case Grow(memory, rows):
@@ -86,7 +89,7 @@ class _Emitter(Frame):
                 case Load(out, memory, at):
                     self._define(out, self.load(memory, at))
                 case Store(memory, at, value, add):
-                    self.store(memory, at, self.reg(value), add)
+                    self.store(memory, at, self.reg(typed(value, memory.dtype)), add)
                 case Check(holds, failure):
                     self.fail_if(self.code.any(self._within_mask(~self.reg(holds))), failure)
                 case Call():
@@ -170,7 +173,7 @@ class _Emitter(Frame):
         count, done = self.reg(loop.count), self.code.const(0)
         divides = remainder(loop.count, loop.lanes) == 0
         is_short = (most := constant_bound(loop.count)) is not None and most < loop.lanes
-        width = min(loop.lanes, self.unit.target.vector_bytes // BYTES[self.unit.real])
+        width = min(loop.lanes, self.unit.width)
         longest = 0 if self.unit.is_thrifty and width == loop.lanes else _LONGEST_COPIED
         if divides or not (is_short or sum(1 for _ in walk(loop.body)) > longest):
             done = count.apply("smax", 0) & -loop.lanes
@@ -180,7 +183,7 @@ class _Emitter(Frame):
 
     def _vectors(self, loop: For, width: int, start: Reg, stop: Reg, masks: bool) -> None:
         code = self.code
-        searches = [(search, Memory("int")) for search in (searches_in(loop) if loop.is_search else ())]
+        searches = [(search, Memory(INT)) for search in (searches_in(loop) if loop.is_search else ())]
         competing = {cell for search, _ in searches for cell in search.cells}
         # Any other cell from outside is only added to. Either way, each lane keeps one of its own.
         written = written_in(loop.body)
@@ -240,20 +243,16 @@ class _Emitter(Frame):
 
 @contextmanager
 def _own_float_mode(unit: Unit, code: Function) -> Iterator[None]:
-    """Every thread must round alike, whatever mode a framework left it in.
-
-    Single precision flushes subnormal numbers to zero, as TensorFlow and XLA do: they can be 100 times slower.
-    """
-    flushes = unit.real == "float"
+    """Every thread must round as NumPy does, whatever mode a framework left it in."""
     if unit.target.architecture == "x86_64":
-        saved, wanted = code.alloca("i32"), code.variable(code.const(0x9FC0 if flushes else 0x1F80, "i32"))
+        saved, wanted = code.alloca("i32"), code.variable(code.const(0x1F80, "i32"))
         code.call("llvm.x86.sse.stmxcsr", "void", 1, saved)
         code.call("llvm.x86.sse.ldmxcsr", "void", 1, wanted.pointer)
         yield
         code.call("llvm.x86.sse.ldmxcsr", "void", 1, saved)
     elif unit.target.architecture == "aarch64":
         saved = code.call("llvm.aarch64.get.fpcr", "i64", 1)
-        code.call("llvm.aarch64.set.fpcr", "void", 1, code.const(flushes << 24))
+        code.call("llvm.aarch64.set.fpcr", "void", 1, code.const(0))
         yield
         code.call("llvm.aarch64.set.fpcr", "void", 1, saved)
     else:
@@ -269,11 +268,11 @@ def _entry(unit: Unit, callee: str, function: Function, name: str, linkage: str 
     return name
 
 
-def emit(forward: Block, backward: Block, real: str, target: Target, is_thrifty: bool) -> tuple[str, int]:
+def emit(forward: Block, backward: Block, width: int, target: Target, is_thrifty: bool) -> tuple[str, int]:
     """A module with the functions `forward` and `backward`, and the number of slots that they use."""
     statements = list(walk([*forward, *backward]))
     kept = [s.memory.kept for s in statements if isinstance(s, Alloc) and s.memory.kept is not None]
-    unit = Unit(Module(target.attributes), target, real, max(kept, default=-1) + 1, is_thrifty)
+    unit = Unit(Module(target.attributes), target, width, max(kept, default=-1) + 1, is_thrifty)
     unit.growing = {s.memory for s in statements if isinstance(s, Grow)}
     for name, block in (("forward", forward), ("backward", backward)):
         code = Function(unit.module, f"{name}.body", "i32", [("ptr", 1)])

@@ -14,12 +14,14 @@ from gradmend.compiler.backends.cpu.llvm.assembly import BYTES, Function, Module
 from gradmend.compiler.backends.cpu.llvm.machine import Target
 from gradmend.compiler.backends.cpu.llvm.support import CAPACITY, RESERVE, SLOT_WORDS, START, word
 from gradmend.compiler.backends.loops.schedule.lanes import Lanes
-from gradmend.compiler.backends.loops.statements import Memory, Position, Scalar, flat_position, values_of
+from gradmend.compiler.backends.loops.statements import Memory, Position, Scalar, dtype_of, flat_position, values_of
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import TERMS, Dim, Shape, Sym, evaluate
+from gradmend.compiler.ir.types import BOOL, FLOAT32, FLOAT64, INT
 
 _LARGEST_ON_STACK, _STACK_ALLOWANCE = 2048, 65536
 _MOST_BYTES = 2.0**47
+ELEMENTS = {BOOL: "i1", INT: "i64", FLOAT32: "float", FLOAT64: "double"}
 
 
 @dataclass
@@ -28,7 +30,8 @@ class Unit:
 
     module: Module
     target: Target
-    real: str
+    # The lanes of one vector register.
+    width: int
     # Slots in a row of the workspace. Those of the arrays that are kept for the backward pass come first.
     slots: int
     # Whether short code matters more than fast code.
@@ -38,7 +41,7 @@ class Unit:
     def element(self, memory: Memory) -> str:
         if memory.kind == "bool":
             return "i1" if memory.is_cell else "i8"
-        return self.real if memory.kind == "float" else "i32" if memory.narrow else "i64"
+        return "i32" if memory.narrow else ELEMENTS[memory.dtype]
 
 
 @dataclass
@@ -68,7 +71,7 @@ class Frame:
         if isinstance(b, int) and b > 0 and b.bit_count() == 1 and name in ("floor_divide", "remainder"):
             result: Reg = a >> b.bit_length() - 1 if name == "floor_divide" else a & b - 1
             return result
-        return compute(name, self.code.alike(a, b), self.unit.real)
+        return compute(name, self.code.alike(a, b))
 
     def reg(self, scalar: Scalar) -> Reg:
         if isinstance(scalar, Sym):
@@ -76,8 +79,7 @@ class Frame:
             return result
         if isinstance(scalar, Value):
             return self.values[scalar]
-        element = "i1" if isinstance(scalar, bool) else self.unit.real if isinstance(scalar, float) else "i64"
-        return self.code.const(scalar, element)
+        return self.code.const(scalar, ELEMENTS[dtype_of(scalar)])
 
     def largest(self, count: Dim) -> Reg:
         """Among the active lanes."""

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from gradmend.compiler.backends.loops.builder import Builder
-from gradmend.compiler.backends.loops.statements import Let, Scalar
+from gradmend.compiler.backends.loops.statements import Let, Scalar, dtype_of, typed
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
+from gradmend.compiler.ir.types import CASTS
 
 
 def _operator(name: str, swapped: bool = False) -> Callable[[_Term, Any], _Term]:
@@ -42,10 +43,12 @@ class _Primitives:
 
 def pulled_back(b: Builder, let: Let, operand: int, cotangent: Scalar) -> Any:
     """The share of `cotangent` that goes to one operand. A zero cotangent gives zero, whatever the partial."""
+    if let.op in CASTS.values():
+        return b.op(CASTS[dtype_of(let.args[0])], cotangent)
     if let.op == "absolute":
         return b.op("times_sign", cotangent, let.args[0])
     m, primitive = _Primitives(b), ELEMENTWISE[let.op]
     rule = primitive.partials[operand]
     assert rule is not None
-    partial = _plain(rule(m, *(_Term(m, scalar) for scalar in (let.out, *let.args))))
+    partial = typed(_plain(rule(m, *(_Term(m, scalar) for scalar in (let.out, *let.args)))), let.out.dtype)
     return b.op("where", partial, cotangent, 0.0) if primitive.selects else b.op("scale", cotangent, partial)

@@ -97,7 +97,7 @@ class _Shared:
         if holder not in self.adjoints:
             argument = holder.argument if isinstance(holder, Memory) else None
             place = None if argument is None else self.program.places[argument]
-            self.adjoints[holder] = Memory("float", holder.shape, place)
+            self.adjoints[holder] = Memory(holder.dtype, holder.shape, place)
         return self.adjoints[holder]
 
 

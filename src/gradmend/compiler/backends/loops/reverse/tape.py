@@ -34,6 +34,7 @@ from gradmend.compiler.backends.loops.statements import (
 )
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Dim, Shape, maximum, product, symbol, upper_bound
+from gradmend.compiler.ir.types import INT
 
 # The statements from the top of a sweep down to one that is inside them all.
 Path: TypeAlias = "tuple[Statement, ...]"
@@ -87,7 +88,7 @@ class Tape:
 
     def _claim_rows(self, rows: Dim, where: Block, owner: Statement, path: Path) -> Dim:
         """Gives the first of them."""
-        cursor, first = Memory("int"), Value((), "int")
+        cursor, first = Memory(INT), Value((), INT)
         self._cursors[path[0]].append(cursor)
         self.first_rows[owner].append(load := Load(first, cursor, ()))
         self._before[owner].append(load)
@@ -108,7 +109,7 @@ class Tape:
 
     def _reserve(self, like: Memory, element: Shape, path: Path) -> Place:
         """Room for one `element` each time that the last statement of `path` runs."""
-        loops, memory = _loops(path), Memory(like.kind, element, narrow=like.narrow)
+        loops, memory = _loops(path), Memory(like.dtype, element, narrow=like.narrow)
         at: Position = ()
         for loop in reversed(loops):
             bound = self._bound(loop.count, path)
@@ -144,12 +145,12 @@ class Tape:
         counted = values_of(*(loop.count for loop in readers))
         if not set(values_of(*loose)) <= set(counted) or 2 * volume(loose + fixed) > reads:
             return None
-        memory, before = Memory(source.kind, (0, *fixed), narrow=source.narrow), self._before[path[-1]]
+        memory, before = Memory(source.dtype, (0, *fixed), narrow=source.narrow), self._before[path[-1]]
         rows = product(tuple(maximum(size, 0) for size in loose))
         first = self._claim_rows(rows, before, path[-1], path)
         before.append(Grow(memory, first + rows))
         self._note(memory, loose + fixed, path)
-        return lambda at: Place(memory, (first + flat_position(Memory(source.kind, loose), at[:split]), *at[split:]))
+        return lambda at: Place(memory, (first + flat_position(Memory(source.dtype, loose), at[:split]), *at[split:]))
 
     def _snapshot(self, load: Load, path: Path) -> Place | None:
         """A copy of the whole array, taken before a loop that reads it many times over and does not change it."""

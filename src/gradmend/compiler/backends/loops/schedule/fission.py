@@ -40,7 +40,7 @@ BEFORE, CHAIN, AFTER = range(3)
 # Iterations that go through the three loops together, so that what passes between them stays in the nearest cache.
 _STRIP = 256
 _LONGEST_BODY = 600
-_CHEAP = {"add", "subtract", "multiply", "negative", "logical_not", "stop_gradient", "to_float"}
+_CHEAP = {"add", "subtract", "multiply", "negative", "logical_not", "stop_gradient", "to_float32", "to_float64"}
 
 Links: TypeAlias = "dict[Statement, set[Statement]]"
 
@@ -145,7 +145,7 @@ class _Splitter:
         return backwards[::-1]
 
     def _room(self, value: Value) -> Memory:
-        return self.handed.setdefault(value, Memory(value.kind, (_STRIP,)))
+        return self.handed.setdefault(value, Memory(value.dtype, (_STRIP,)))
 
 
 def split_recurrence(loop: For) -> Block | None:

@@ -53,7 +53,7 @@ def separate_overlaps(block: Block, width: int) -> Block:
         if trips(loop) < _FEWEST_VECTORS * width or not (moved := _clashing(loop, width)):
             return None
         b, place = Builder(), (symbol(loop.index),)
-        terms = {store: b.alloc(Memory(store.memory.kind, (loop.count,))) for store in moved}
+        terms = {store: b.alloc(Memory(store.memory.dtype, (loop.count,))) for store in moved}
         b.emit(replace(loop, body=[Store(terms[s], place, s.value) if s in terms else s for s in loop.body]))
         for store, term in terms.items():
             with b.aside() as body:

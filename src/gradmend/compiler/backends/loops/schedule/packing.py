@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from gradmend.compiler.backends.loops.builder import ZERO, Builder
+from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.estimates import trips, volume
 from gradmend.compiler.backends.loops.schedule.lanes import Lanes
 from gradmend.compiler.backends.loops.statements import (
@@ -19,6 +19,7 @@ from gradmend.compiler.backends.loops.statements import (
     Statement,
     Store,
     blocks_of,
+    literal,
     made_in,
     values_of,
     with_blocks,
@@ -139,9 +140,11 @@ class Packing:
 
 
 def _transposed(memory: Memory, axis: int, kinds: set[str], before: Builder, after: Builder) -> Memory:
-    copy = before.alloc(Memory(memory.kind, _moved_last(memory.shape, axis), narrow=memory.narrow))
+    copy = before.alloc(Memory(memory.dtype, _moved_last(memory.shape, axis), narrow=memory.narrow))
     with before.loops(memory.shape) as at:
-        before.store(copy, _moved_last(at, axis), ZERO[copy.kind] if kinds == {"add"} else before.load(memory, at))
+        before.store(
+            copy, _moved_last(at, axis), literal(0, copy.dtype) if kinds == {"add"} else before.load(memory, at)
+        )
     if kinds != {"load"}:
         with after.loops(memory.shape) as at:
             after.store(memory, at, after.load(copy, _moved_last(at, axis)), add=kinds == {"add"})

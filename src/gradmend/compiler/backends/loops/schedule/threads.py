@@ -24,6 +24,7 @@ from gradmend.compiler.backends.loops.statements import (
     Statement,
     Store,
     blocks_of,
+    literal,
     loop_index,
     made_in,
     rewrite,
@@ -85,7 +86,7 @@ class Threader:
             grain = b.op("where", b.op("less", loop.count, grain * b.op("threads", 0)), self.width, grain)
         grains = b.op("floor_divide", loop.count + grain - 1, grain)
         parts = _part_count(b, work, copied, grains)
-        copies = {memory: b.alloc(Memory(memory.kind, (parts, *memory.shape))) for memory in sums}
+        copies = {memory: b.alloc(Memory(memory.dtype, (parts, *memory.shape))) for memory in sums}
         with b.loop(parts, threaded=True) as part:
             self._one_part(b, loop, copies, part, (parts, grains, grain))
         with b.aside() as merging:
@@ -107,9 +108,9 @@ class Threader:
         with b.aside() as clearing:
             for memory, copy in copies.items():
                 with b.loops(memory.shape) as at:
-                    b.store(copy, (part, *at), 0.0 if memory.kind == "float" else 0)
+                    b.store(copy, (part, *at), literal(0, memory.dtype))
         b.block += self.vectorised(clearing)
-        cells = {memory: b.cell(0.0 if memory.kind == "float" else 0) for memory in copies if not memory.shape}
+        cells = {memory: b.cell(literal(0, memory.dtype)) for memory in copies if not memory.shape}
 
         def redirect(s: Statement) -> Block | None:
             if not isinstance(s, (Load, Store)) or s.memory not in copies:

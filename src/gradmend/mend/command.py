@@ -5,9 +5,11 @@ from typing import Annotated
 
 import typer
 
+from gradmend.diagnose import settings
+
 
 def fix(
-    script: Annotated[Path, typer.Argument(help="The training script.", show_default=False)],
+    script: Annotated[Path, typer.Argument(help="The training script or notebook.", show_default=False)],
     args: Annotated[list[str] | None, typer.Argument(help="The script's own arguments.", show_default=False)] = None,
     write: Annotated[bool, typer.Option("--write", help="Apply the patch to your files.")] = False,
     approximate: Annotated[
@@ -21,6 +23,10 @@ def fix(
     """Propose a patch for each cut gradient, proved by rerunning the script's first steps."""
     from gradmend.mend.session import run  # LibCST takes a while to import, and `--help` does not need it.
 
+    try:
+        settings.load(script)
+    except settings.SettingsError as error:
+        raise typer.BadParameter(str(error)) from None
     raise typer.Exit(
         run(script, args or [], write=write, approximate=approximate, steps=steps, confined=not unconfined)
     )

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.prompt import Confirm
 from rich.text import Text
 
+from gradmend._usercode import is_notebook
 from gradmend.diagnose.report import Finding
 from gradmend.mend.loop import Outcome, Repair, Version
 from gradmend.mend.sources import shown
@@ -38,6 +39,10 @@ def error(text: str) -> None:
 
 
 def _where(finding: Finding) -> str:
+    if finding.file and is_notebook(finding.file):
+        from gradmend.mend.notebooks import NotebookFile
+
+        return NotebookFile.read(Path(finding.file)).where(finding.position.line)
     return f"{shown(Path(finding.file))}:{finding.line}" if finding.file else "an unknown line"
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from gradmend._usercode import is_notebook
 from gradmend.mend.sources import SourceError, SourceFile
 from gradmend.mend.syntax import Document
 
@@ -10,15 +11,23 @@ Texts = Mapping[Path, str]
 """The new text of each edited file."""
 
 
+def read(path: Path) -> SourceFile:
+    if is_notebook(path):
+        from gradmend.mend.notebooks import NotebookFile  # IPython takes a while to import.
+
+        return NotebookFile.read(path)
+    return SourceFile.read(path)
+
+
 class Project:
     def __init__(self, script: Path, started_ns: int) -> None:
         self._started_ns = started_ns
-        self._files = {script.resolve(): SourceFile.read(script.resolve())}
+        self._files = {script.resolve(): read(script.resolve())}
         self._documents: dict[tuple[Path, str], Document] = {}
 
     def file(self, path: Path) -> SourceFile:
         if path not in self._files:
-            file = SourceFile.read(path)
+            file = read(path)
             if path.stat().st_mtime_ns > self._started_ns and path.stat().st_ctime_ns > self._started_ns:
                 raise SourceError(f"{path} changed while the script was running; run the command again")
             self._files[path] = file

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
+from gradmend.diagnose import settings
 from gradmend.diagnose.hooks import Hooks
 from gradmend.diagnose.report import Finding
 from gradmend.diagnose.session import Session, StepsDone
@@ -100,7 +101,7 @@ class Diagnose(Job):
     steps: int
 
     def perform(self, channel: Channel) -> Diagnosis:
-        session = Session(steps=self.steps, echo=False)
+        session = Session(steps=self.steps, ignore=settings.load(self.run.script).ignore, echo=False)
         session.start()
         error = self.run.execute()
         session.stop(error)

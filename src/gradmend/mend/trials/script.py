@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from gradmend._usercode import is_notebook
+
 
 def run(script: Path, arguments: Sequence[str], copies: Mapping[Path, Path]) -> None:
     read_code = SourceFileLoader.get_code
@@ -27,7 +29,21 @@ def run(script: Path, arguments: Sequence[str], copies: Mapping[Path, Path]) -> 
     main.__file__ = os.path.abspath(script)
     sys.argv[:] = [str(script), *arguments]
     sys.path.insert(0, str(script.resolve().parent))
-    exec(_compile(copies.get(script.resolve(), Path(main.__file__))), vars(main))
+    path = copies.get(script.resolve(), Path(main.__file__))
+    if is_notebook(script):
+        from gradmend.notebooks import execution
+
+        execution.run_as_script(path, Path(main.__file__).parent)
+    else:
+        exec(_compile(path), vars(main))
+
+
+def source(file: Path) -> str | bytes:
+    if not is_notebook(file):
+        return file.read_bytes()
+    from gradmend.mend.notebooks import NotebookFile
+
+    return NotebookFile.read(file).text
 
 
 def _compile(path: Path) -> CodeType:

@@ -19,6 +19,7 @@ from gradmend._usercode import is_user_file
 from gradmend.mend import support
 from gradmend.mend.trials import jobs, trackers
 from gradmend.mend.trials.confinement import Confinement
+from gradmend.mend.trials.script import source
 
 
 def serve(script: Path, log: Path, confinement: Confinement | None) -> NoReturn:
@@ -108,7 +109,7 @@ def _prelude(file: Path, folder: Path, seen: set[Path]) -> Generator[ast.stmt, N
     It reads on into the user's own modules without running them, and returns whether it got to the file's end.
     """
     seen.add(file)
-    for statement in ast.parse(file.read_bytes()).body:
+    for statement in ast.parse(source(file)).body:
         if isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
             continue
         if isinstance(statement, ast.Import):

@@ -81,6 +81,8 @@ class Grading:
         weight = ops.reshape(weight, (-1,))
         outputs = ops.reshape(outputs, (-1, outputs.shape[-1]))
         truth, valid = self._truth(ops.reshape(labels, (-1, labels.shape[-1])))
+        # A sample of weight zero is padding, and may hold anything.
+        outputs = ops.where(ops.equal(weight, 0)[:, None], self.tensor(0.5), outputs)
         return Batch(truth, outputs, self._validated(weight, valid, outputs))
 
     def _widths(self) -> tuple[int, ...]:
@@ -138,14 +140,13 @@ class Grading:
         return self.tensor(matches), ops.any(matches, axis=1)
 
     def _validated(self, weight: Any, valid: Any, outputs: Any) -> Any:
-        # A sample of weight zero is padding, and may hold anything.
         padding = ops.equal(weight, 0)
         weight = self._checks.require(ops.all(ops.logical_or(valid, padding)), self._label_rule(), weight)
         if self.from_logits or self.encoding == "regression":
             return weight
         outside = ops.any(ops.abs(ops.stop_gradient(outputs) - 0.5) > 0.5 + _SLACK, axis=1)
         message = "CohenKappa got outputs outside [0, 1]: end the model with an activation, or pass from_logits=True"
-        return self._checks.require(ops.all(ops.logical_or(ops.logical_not(outside), padding)), message, weight)
+        return self._checks.require(ops.logical_not(ops.any(outside)), message, weight)
 
 
 def _aligned(weight: Any, rank: int) -> Any:

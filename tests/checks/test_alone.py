@@ -16,6 +16,6 @@ assert not {"tensorflow", "keras"} & set(sys.modules)
 """
 
 
-@pytest.mark.parametrize("framework", ["torch", "jax"])
+@pytest.mark.parametrize("framework", [pytest.param("torch", marks=pytest.mark.slow), "jax"])
 def test_the_checks_and_surrogates_need_neither_tensorflow_nor_keras(framework):
     subprocess.run([sys.executable, "-c", SCRIPT, framework], cwd=Path(__file__).parents[2], check=True, timeout=300)

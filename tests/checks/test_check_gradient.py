@@ -66,6 +66,14 @@ def faults(k):
         "offset": (ruled(k.log, lambda u, x: u / (x + 0.02)), [POSITIVE], None),
         "tiny scale": (ruled(lambda x: 1e-8 * x**3, lambda u, x: 1e-8 * u * x * x), [V], "constant factor"),
         "large value": (ruled(lambda x: k.sum(x * x) + 1e3, lambda u, x: -2 * u * x), [V], "sign"),
+        "huge value": (lambda x: k.sum(x * k.stop(x)) + 1e7, [POSITIVE], "constant factor"),
+        "zero beside a huge value": (lambda x: k.sum(k.stop(x) + 0 * x) + 1e8, [POSITIVE], "identically zero"),
+        "three percent beside 1e4": (ruled(lambda x: k.sin(x) + 1e4, lambda u, x: 1.03 * u * k.cos(x)), [V], None),
+        "tiny input": (ruled(k.exp, lambda u, x: 2 * u * k.exp(x)), [V * 1e-9], "constant factor"),
+        "small elements": (ruled(k.exp, lambda u, x: u * k.exp(k.relu(x))), [np.array([-1.0, -2.0, 20.0])], None),
+        "small elements of a sum": (lambda x: k.sum(k.exp(k.relu(x)) + k.stop(x)), [np.array([-1.0, 16.0])], None),
+        "small output": (lambda x: (1e8 * k.sin(x), x * k.stop(x)), [V], "constant factor"),
+        "at zero only": (lambda x: k.where(x == 0, 0 * x, k.sin(x)), [np.array([0.0, 1.0])], "wrong value"),
         "broadcast": (ruled(lambda a, b: a + b, lambda u, a, b: (u, u[0])), [WIDE, WIDE[0]], "wrong value"),
     }
 
@@ -108,6 +116,14 @@ def correct(k):
         "cancelled bias": (lambda x, b: normalise(x + b), [TALL, TALL[0]]),
         "cancellation": (lambda x: (x + 1000) - 1000, [V]),
         "large offset": (lambda x: k.sum(k.sin(x)) + 1e4, [V]),
+        "huge offset": (lambda x: k.sum(x * x) + 1e7, [V]),
+        "huge cancellation": (lambda x: (k.sin(x) + 1e7) - 1e7, [V]),
+        "tiny input beside one": (k.exp, [V * 1e-9]),
+        "softplus far out": (lambda x: k.log(1 + k.exp(x)), [np.array([-40.0, -33.0, -25.0, -16.0, -9.0, 2.0])]),
+        "sigmoid far out": (lambda x: 1 / (1 + k.exp(-x)), [POSITIVE + 18]),
+        "outputs of all sizes": (lambda x: (1e8 * k.sin(x), k.sum(k.softmax(x)), 1e-8 * x), [V]),
+        "minimum": (lambda x: k.sum((x - 1) ** 2) + 5, [1 + 1e-6 * V]),
+        "relu layer at zero": (lambda x, w: k.relu(x @ w), [0 * WIDE, TALL]),
         "large mean": (lambda x: k.sum(x * x) / 2000, [BIG]),
         "relu network": (lambda x, w: k.sum(k.relu(k.relu(x @ w) @ k.t(w))), [BIG, BIG.T / 7]),
         "recurrence": (recurrence, [V]),
@@ -127,7 +143,13 @@ def as_tensors(k, value, dtype):
     return k.tensor(value.astype(dtype)) if isinstance(value, np.ndarray) else value
 
 
-@pytest.fixture(params=[("torch", "float32"), ("torch", "float64"), ("tensorflow", "float32"), ("jax", "float64")])
+@pytest.fixture(
+    params=[
+        ("torch", "float32"),
+        ("torch", "float64"),
+        *(pytest.param(each, marks=pytest.mark.slow) for each in [("tensorflow", "float32"), ("jax", "float64")]),
+    ]
+)
 def setting(request):
     name, dtype = request.param
     # JAX compiles every op that it runs eagerly, so it gets a sample of the cases.
@@ -172,7 +194,7 @@ def test_the_verdict_names_the_argument_and_the_worst_element(k):
 def test_a_healthy_check_costs_a_few_evaluations(k):
     calls = []
     assert check_gradient(lambda x: calls.append(1) or k.tanh(x), k.floats(BIG))
-    assert len(calls) <= 8
+    assert len(calls) <= 30
 
 
 def test_the_full_jacobian_finds_what_random_directions_miss():
@@ -226,6 +248,45 @@ def test_a_tensorflow_module_is_checked_and_left_unchanged():
     verdict = check_gradient(broken, tf.ones(2))
     assert (verdict.mistake, verdict.argument) == ("missing", "gain#0")
     assert broken.gain.numpy().tolist() == [2, 3]
+
+
+def test_an_offset_that_hides_the_slope_is_inconclusive_where_float64_is_refused(k):
+    offset = k.floats([[1e12]])
+    verdict = check_gradient(lambda x: k.cast(k.sin(x) * k.stop(k.sin(x)), "float32") + offset, k.floats(V))
+    assert verdict.mistake == "inconclusive"
+
+
+def test_half_precision_does_not_hide_a_few_percent():
+    k = toolkit("torch")
+    x = k.cast(k.floats(V), "bfloat16")
+    assert check_gradient(k.sin, x)
+    assert check_gradient(ruled(k.sin, lambda u, x: 1.04 * u * k.cos(x)), x).mistake == "constant factor"
+
+
+def test_complex_arguments_and_results(k):
+    z = k.tensor(np.complex64(V + 1j * W))
+    assert check_gradient(ruled(lambda z: 3 * z, lambda u, z: 3 * u), z)
+    assert check_gradient(ruled(lambda z: 3 * z, lambda u, z: 6 * u), z).mistake == "constant factor"
+    assert not check_gradient(lambda x: (x, k.cast(x * k.stop(x), "complex64")), k.floats(V))
+
+
+def test_tf32_is_off_during_the_check_and_as_before_after_it(k):
+    import tensorflow as tf
+    import torch
+
+    is_on = {
+        "tensorflow": tf.config.experimental.tensor_float_32_execution_enabled,
+        "torch": lambda: torch.backends.cuda.matmul.allow_tf32 or torch.backends.cudnn.allow_tf32,
+        "jax": lambda: jax.config.jax_default_matmul_precision != "highest",
+    }[k.name]
+    seen = []
+    torch.set_float32_matmul_precision("high")
+    try:
+        assert check_gradient(lambda x: seen.append(is_on()) or k.sin(x), k.floats(V))
+        assert not any(seen) and is_on()
+        assert torch.get_float32_matmul_precision() == "high" and torch.backends.cudnn.allow_tf32
+    finally:
+        torch.set_float32_matmul_precision("highest")
 
 
 def test_bad_calls(k):

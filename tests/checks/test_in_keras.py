@@ -56,3 +56,9 @@ def test_check_gradient_covers_a_layers_weights():
     assert check_gradient(Fixed(1.0), X)
     verdict = check_gradient(Fixed(0.5), X)
     assert verdict.mistake == "constant factor" and verdict.argument.endswith("/kernel")
+
+
+def test_under_mixed_precision():
+    layer = Linear(0.5)
+    layer.dtype_policy = "mixed_bfloat16"
+    np.testing.assert_allclose(fitted(layer).get_weights()[0], fitted(Linear(0.5)).get_weights()[0], atol=0.02)

@@ -4,8 +4,11 @@ from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 NAMES = ("tensorflow", "torch", "jax")
+# JAX compiles every op that it runs eagerly, so tests of many small cases are slow on it.
+SLOW_ON_JAX = ("tensorflow", "torch", pytest.param("jax", marks=pytest.mark.slow))
 _SAME = ("exp", "sin", "cos", "tanh", "sqrt", "abs", "sign", "round", "floor", "where", "maximum", "reshape")
 
 

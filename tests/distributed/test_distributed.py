@@ -51,9 +51,9 @@ def run_together(commands, backend, folder):
     ("engine", "backend", "processes"),
     [
         ("mirrored", "tensorflow", 1),
-        ("multi_worker", "tensorflow", 2),
-        ("ddp", "torch", 2),
-        ("data_parallel", "jax", 1),
+        pytest.param("multi_worker", "tensorflow", 2, marks=pytest.mark.slow),
+        pytest.param("ddp", "torch", 2, marks=pytest.mark.slow),
+        pytest.param("data_parallel", "jax", 1, marks=pytest.mark.slow),
     ],
 )
 def test_the_step_and_the_metric_are_those_of_one_device(single_device, tmp_path, engine, backend, processes):
@@ -71,6 +71,7 @@ def test_the_step_and_the_metric_are_those_of_one_device(single_device, tmp_path
         assert result["loss"] == pytest.approx(single_device["loss"], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_cut_is_reported_once_for_all_replicas(tmp_path):
     script, report = Path(__file__).with_name("cut_on_replicas.py"), tmp_path / "report.json"
     command = [sys.executable, "-m", "gradmend", "run", "--json", report, script]

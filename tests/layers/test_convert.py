@@ -49,6 +49,46 @@ def test_layers_are_chosen_by_name_by_object_or_by_a_test(model):
     assert not np.allclose(k.numpy(again(IMAGES)), k.numpy(model(IMAGES)), atol=1e-2)
 
 
+class Annealed(keras.Layer):
+    def __init__(self, inner, **kwargs):
+        super().__init__(**kwargs)
+        self.inner, self.temperature = inner, 1.0
+
+    def call(self, x):
+        return self.inner(x) / self.temperature
+
+    def get_config(self):
+        return super().get_config() | {"inner": self.inner}
+
+
+def test_no_state_is_shared_and_all_of_it_is_copied():
+    tied, x = keras.layers.EinsumDense("abc,cd->abd", (4, 4)), IMAGES[..., 0]
+    annealed, norm = Annealed(tied), keras.layers.BatchNormalization(center=False, scale=False)
+    body = [tied, annealed, norm, keras.layers.Dropout(0.5), keras.layers.SimpleRNN(2, stateful=True)]
+    model = keras.Sequential([keras.Input(batch_shape=x.shape), *body, keras.layers.Dense(2)])
+    annealed.temperature = 0.25
+    model(x, training=True)
+    converted = layers.convert(model, matmul=np.matmul)
+    assert converted.layers[1].inner is converted.layers[0] is not tied
+    # If the copy's call moved a mean, a seed or a state of the original, the two would differ.
+    for training in (True, False):
+        assert_all_close([k.numpy(converted(x, training=training))], [k.numpy(model(x, training=training))])
+    assert converted.layers[2] is not norm
+
+
+@pytest.mark.skipif(k.name != "tensorflow", reason="lookups run inside a model on TensorFlow only")
+@pytest.mark.parametrize("mode", ["count", "tf_idf"])
+def test_a_vocabulary_is_copied(mode):
+    import tensorflow as tf
+
+    words, texts = keras.layers.TextVectorization(output_mode=mode), tf.constant([["a b b"], ["b c d"]])
+    words.adapt(texts)
+    model = keras.Sequential([keras.Input((1,), dtype="string"), words, keras.layers.Dense(2)])
+    converted = layers.convert(model, matmul=np.matmul)
+    assert converted.layers[0] is not words
+    assert_all_close([k.numpy(converted(texts))], [k.numpy(model(texts))])
+
+
 def test_bad_calls(model):
     class Subclassed(keras.Model):
         pass

@@ -85,9 +85,27 @@ def test_only_a_true_product_skips_the_unrolling():
 def test_a_large_image_is_unrolled_in_bands(monkeypatch):
     monkeypatch.setattr(_conv, "_BAND_ELEMENTS", 400)
     options = {"filters": 2, "kernel_size": 3, "strides": (2, 1), "padding": "same"}
-    layer = layers.Conv2D(**options, matmul=np.matmul)
-    assert len(layer._bands(np.zeros((2, 11, 7, 2)))) == 3
-    assert_equals_keras("Conv2D", options, EXACT[3], (2, 9, 5, 2))
+    assert len(layers.Conv2D(**options, **EXACT[4])._bands(np.zeros((2, 11, 7, 2)))) == 3
+    assert_equals_keras("Conv2D", options, EXACT[4], (2, 9, 5, 2))
+
+
+def test_what_looks_across_rows_or_draws_is_not_split_into_bands(monkeypatch):
+    monkeypatch.setattr(_conv, "_BAND_ELEMENTS", 4)
+    images = np.float32(np.arange(1, 13).reshape(1, 6, 2, 1))
+    layer = layers.Conv2D(1, 1, matmul=lambda a, b: a / np.abs(a).max() @ b, kernel_initializer="ones")
+    assert_all_close([k.numpy(layer(images))], [images / 12])
+    rng = np.random.default_rng(0)
+    for arithmetic in (
+        {"multiply": lambda x, w: x * w * (rng.random() > 1e-9)},
+        {"multiply": distance, "backward": lambda a, b, up: (up @ b.T, a.T @ up / len(a))},
+    ):
+        assert len(layers.Conv2D(1, 1, **arithmetic)._bands(images)) == 1
+
+
+def test_an_exact_gradient_leaves_the_value_alone_where_a_true_product_is_infinite():
+    layer = dense(matmul=lambda a, b: np.max(a[:, :, None] + b, axis=1), backward="exact")
+    masked = np.where(np.arange(4) == 0, -np.inf, X).astype("float32")
+    assert_all_close([k.numpy(layer(masked))], [np.max(masked[:, :, None] + W, axis=1)])
 
 
 def test_fit_with_unknown_image_sizes_and_a_short_last_batch():
@@ -167,8 +185,9 @@ def test_a_rule_on_matrices():
         value_and_gradients(dense(matmul=np.matmul, backward=lambda a, b, up: (up @ b.T, up.T @ a)), X)
 
 
-def test_mixed_precision():
-    layer = dense(multiply=distance, dtype="mixed_float16")
+@pytest.mark.parametrize("backward", [None, "exact"])
+def test_mixed_precision(backward):
+    layer = dense(multiply=distance, backward=backward, dtype="mixed_float16")
     value = keras.ops.convert_to_numpy(layer(X))
     assert value.dtype == np.float16
     assert_all_close([value], [-np.abs(W - X[:, :, None]).sum(1)], 3e-3)

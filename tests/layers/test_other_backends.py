@@ -16,6 +16,7 @@ SHARED = [
     *(TESTS / "layers" / f"test_{name}.py" for name in ("layers", "table", "convert", "saving")),
     TESTS / "checks" / "test_in_keras.py",
     TESTS / "losses" / "test_kappa_loss.py",
+    TESTS / "losses" / "test_overlaps.py",
     TESTS / "metrics" / "test_kappa_metric.py",
 ]
 OTHERS = [name for name in ("tensorflow", "torch", "jax") if name != keras.backend.backend()]
@@ -28,6 +29,7 @@ def models(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", OTHERS)
 def test_the_same_tests_pass_and_saved_models_cross_over(backend, models):
     command = [sys.executable, "-m", "tests.layers.test_other_backends", models]

@@ -7,7 +7,7 @@ from sklearn.metrics import f1_score, jaccard_score
 
 from gradmend import differentiable
 from gradmend import surrogates as s
-from tests.checks.toolkit import NAMES, toolkit
+from tests.checks.toolkit import SLOW_ON_JAX, toolkit
 
 RNG = np.random.default_rng(0)
 X = np.float32(2 * RNG.normal(size=(4, 5)))
@@ -86,7 +86,7 @@ CASES = {
 }
 
 
-@pytest.fixture(params=NAMES)
+@pytest.fixture(params=SLOW_ON_JAX)
 def k(request):
     return toolkit(request.param)
 
@@ -130,7 +130,11 @@ def weighted_sum(k, names=CASES):
     return total, sum(expected_gradient(soft, upstream_for(hard)) for _, hard, soft in cases)
 
 
-def test_in_a_compiled_step(k):
+@pytest.mark.parametrize(
+    "name", [*(pytest.param(name, marks=pytest.mark.slow) for name in ("tensorflow", "torch")), "jax"]
+)
+def test_in_a_compiled_step(name):
+    k = toolkit(name)
     # torch.compile starts afresh after each op, which is slow.
     total, expected = weighted_sum(k, ["top_k", "iou"] if k.name == "torch" else CASES)
     np.testing.assert_allclose(k.numpy(k.staged_grad(total, k.floats(X))[0]), expected, atol=2e-4)
@@ -215,6 +219,44 @@ def test_hard_predictions_give_scikit_learns_scores():
     for labels, predictions in ((truth, guess), (truth, guess[:, None]), (truth[:, None], guess)):
         assert 1 - s.soft_f1_loss(labels, predictions) == pytest.approx(f1_score(truth, guess))
         assert 1 - s.soft_iou_loss(labels, predictions) == pytest.approx(jaccard_score(truth, guess))
+
+
+def test_classes_that_the_labels_lack_and_sample_weights_count_as_in_scikit_learn():
+    truth, guess, weights = [0, 1, 1, 1, 0], [0, 1, 2, 0, 2], np.array([1, 2, 0.5, 1, 3])
+    for loss, score in ((s.soft_f1_loss, f1_score), (s.soft_iou_loss, jaccard_score)):
+        for given in (None, weights):
+            ours = loss(np.array(truth), np.eye(4)[guess], -1, sample_weight=given)
+            assert 1 - ours == pytest.approx(score(truth, guess, average="macro", sample_weight=given))
+        assert loss(np.zeros(3), np.array([0.0, 1, 0])) == 1
+
+
+@pytest.mark.parametrize(
+    ("labels", "predictions", "message"),
+    [
+        ([1, 2, 3], np.eye(3), "need labels"),
+        ([0, -1, 2], np.eye(3), "need labels"),
+        ([0, 0.5, 2], np.eye(3), "need labels"),
+        ([0, 255, 255], [0, 1, 1], "need labels"),
+        ([0, np.nan, 1], [0, 1, 1], "need labels"),
+        ([0, 1, 2], 1 - 5 * np.eye(3), "outside"),
+    ],
+)
+def test_labels_and_predictions_out_of_range_are_refused(k, labels, predictions, message):
+    with pytest.raises(ValueError, match=message):
+        s.soft_f1_loss(k.floats(labels), k.floats(predictions))
+
+
+def test_a_norm_keeps_its_digits_at_the_ends_of_the_range(k):
+    for size in (1e-25, 1e25):
+        x = k.floats([3 * size, 4 * size])
+        np.testing.assert_allclose(k.numpy(s.safe_norm(x)), 5 * size, rtol=1e-6)
+        np.testing.assert_allclose(k.numpy(k.grad(s.safe_norm, x)[0]), [0.6, 0.8], rtol=1e-6)
+
+
+def test_float32_samples_on_an_edge_fall_as_in_numpy():
+    x = np.float32(np.arange(11) / 10)
+    for bins in ((10, (0, 1)), (np.arange(9) / 10,)):
+        assert s.histogram(toolkit("torch").floats(x), *bins).tolist() == np.histogram(x, *bins)[0].tolist()
 
 
 def test_a_batch_without_positives_still_teaches(k):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradmend.checks import _hidden
 from gradmend.checks._line import Line, Outcome, magnitudes, tolerance, usual_step
 from gradmend.checks._mistakes import explain
 from gradmend.checks._subject import BackwardFailed, Subject, subject_of
@@ -14,6 +15,10 @@ from gradmend.checks._verdict import Verdict, failure
 
 _LARGEST_JACOBIAN = 25_000_000
 _ENTRIES_CONFIRMED = 100
+# Anything coarser than float32 lets a gradient pass that is 5% off.
+_COARSE = 1e-6
+# Findings that do not rest on differences, so that more digits cannot change them.
+_FINAL = ("non-finite", "random", "error", "shape")
 
 
 def check_gradient(fn: Callable[..., Any], /, *args: Any, full: bool = False, order: int = 1, seed: int = 0) -> Verdict:
@@ -32,11 +37,11 @@ def check_gradient(fn: Callable[..., Any], /, *args: Any, full: bool = False, or
         raise ValueError(f"order must be 1 or 2, not {order!r}")
     if not callable(fn):
         raise TypeError(f"check_gradient takes a function or a layer first, not a value of type {type(fn).__name__}")
-    subject, rng = subject_of(fn, args), np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     # Long steps leave the function's domain on purpose.
-    with np.errstate(all="ignore"), warnings.catch_warnings():
+    with subject_of(fn, args) as subject, np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
-        verdict = _first_failure(subject, rng, full, flat_is_wrong=True)
+        verdict = _failure(subject, rng, full, flat_is_wrong=True)
         if verdict is None and order == 2:
             verdict = _second_order_failure(subject, rng, full)
     if verdict is not None:
@@ -50,8 +55,38 @@ def _second_order_failure(subject: Subject, rng: np.random.Generator, full: bool
         gradient = subject.differentiated(_upstream(subject, rng))
     except Exception as error:
         return failure("error", None, f"cannot be differentiated again: {error}")
-    verdict = _first_failure(gradient, rng, full, flat_is_wrong=False)
+    verdict = _failure(gradient, rng, full, flat_is_wrong=False)
     return None if verdict is None else replace(verdict, message=verdict.message.replace("]:", "] at second order:", 1))
+
+
+def _failure(subject: Subject, rng: np.random.Generator, full: bool, flat_is_wrong: bool) -> Verdict | None:
+    """Rounding can hide a fault or feign one, so anything but a sharp pass is tried again in float64."""
+    verdict = _first_failure(subject, rng, full, flat_is_wrong)
+    if verdict is None and not subject.is_rough and subject.epsilon < _COARSE:
+        return None
+    if not subject.outputs or (verdict is not None and verdict.mistake in _FINAL):
+        return verdict
+    upstream = _upstream(subject, rng)
+    try:
+        own = subject.gradients(subject.point, upstream)
+        with subject.framework.float64_allowed():
+            if (wide := subject.in_float64()) is None:
+                return verdict
+            exact = wide.gradients(wide.point, upstream)
+            second = _first_failure(wide, rng, full, flat_is_wrong)
+    except BackwardFailed:
+        return verdict
+    if second is None:
+        return None if all(map(_is_rounded, own, exact)) else verdict
+    return verdict if second.mistake in (*_FINAL, "inconclusive") else second
+
+
+def _is_rounded(own: np.ndarray | None, exact: np.ndarray | None) -> bool:
+    """Whether a gradient is the float64 one in fewer digits, or noise where that one is zero."""
+    if own is None or exact is None:
+        return own is exact
+    size = np.linalg.norm(exact)
+    return bool(np.linalg.norm(own - exact) <= 0.01 * size or size <= 1e-6 * np.linalg.norm(own))
 
 
 def _first_failure(subject: Subject, rng: np.random.Generator, full: bool, flat_is_wrong: bool) -> Verdict | None:
@@ -87,7 +122,11 @@ def _tests(subject: Subject, rng: np.random.Generator, full: bool, flat_is_wrong
             gradient = gradients[position]
             gradient = np.zeros(subject.point[position].shape) if gradient is None else gradient
             yield _malformed(subject, position, gradient)
-            yield _along_random_lines(subject, position, upstream, gradient, rng)
+            direction = _direction(magnitudes(subject.point[position]), rng)
+            line = Line(subject, subject.point, position, upstream, direction)
+            yield _along_random_lines(line, gradient, rng)
+            if upstream is second:
+                yield _hidden.in_small_parts(line, gradient, rng)
             if gradient.any():
                 flat.discard(position)
     if flat_is_wrong:
@@ -120,28 +159,30 @@ def _malformed(subject: Subject, position: int, gradient: np.ndarray) -> Verdict
     return None
 
 
-def _along_random_lines(
-    subject: Subject, position: int, upstream: np.ndarray, gradient: np.ndarray, rng: np.random.Generator
-) -> Verdict | None:
-    value = subject.point[position]
-    line = Line(subject, subject.point, position, upstream, _direction(magnitudes(value), rng))
+def _along_random_lines(line: Line, gradient: np.ndarray, rng: np.random.Generator) -> Verdict | None:
+    subject, value = line.subject, line.point[line.position]
     if line.agrees(line.quick(gradient, usual_step(subject.epsilon))):
         return None
-    # Steps in proportion to each element stay inside a domain, and a nearby point is clear of jumps.
+    # Steps in proportion to each element stay inside a domain, a nearby point is clear of jumps, and long steps rise
+    # above the rounding of a large value.
     attempts = (
         line,
         replace(line, direction=_direction(magnitudes(value, floor=0), rng)),
         replace(line, point=line.at(0.02), direction=_direction(magnitudes(value), rng)),
         replace(line, point=line.at(-0.1), direction=_direction(magnitudes(value), rng)),
+        *(replace(line, direction=_direction(far * magnitudes(value).clip(1), rng), is_long=True) for far in (1, 100)),
     )
     for attempt in attempts:
         outcome, reading = attempt.judge()
-        if outcome is Outcome.AGREES:
-            return None
+        subject.is_rough |= outcome is not Outcome.AGREES
+        if outcome in (Outcome.AGREES, Outcome.AGREES_ROUGHLY):
+            return _hidden.at_the_point(line, gradient)
         if outcome is Outcome.DIFFERS and reading is not None:
             return explain(attempt, reading.step, rng)
-    detail = "cannot be checked: the function is too rough or noisy here; try float64 or another point"
-    return failure("inconclusive", subject.labels[position], detail)
+    detail = (
+        "cannot be checked: the function is too rough here, or rounding hides its slope; try float64 or another point"
+    )
+    return failure("inconclusive", subject.labels[line.position], detail)
 
 
 def _stepped(
@@ -150,7 +191,7 @@ def _stepped(
     """A zero gradient is right in a flat region or for an unused argument, but of no use for a step function."""
     line = Line(subject, subject.point, position, upstream, _direction(magnitudes(subject.point[position], 1), rng))
     changes, gradient = False, None
-    for distance in (0.3, -0.3, 1.7, -1.7, 9.0, -9.0):
+    for distance in (0.3, -0.3, 1.7, -1.7, 9.0, -9.0, 1e3, -1e3):
         point = line.at(distance)
         try:
             value, gradient = subject.evaluate(point), subject.gradients(point, upstream)[position]
@@ -158,7 +199,11 @@ def _stepped(
             continue
         if gradient is not None and np.nan_to_num(gradient).any():
             return None
-        changes |= bool(np.any(np.abs(value - subject.value) > tolerance(subject.epsilon) * np.abs(value)))
+        # Beside a large value, a change counts once it is beyond the rounding of that value and of the argument.
+        least = 16 * subject.epsilon * (np.abs(value) + np.abs(distance * line.direction).max())
+        if abs(distance) < 10:
+            least = np.minimum(least, tolerance(subject.epsilon) * np.abs(value))
+        changes |= bool(np.any(np.abs(value - subject.value) > least))
     if not changes and not (all_flat and gradient is None):
         return None
     reason = "the value changes only in steps: use a surrogate" if changes else "no argument reaches the value"
@@ -178,6 +223,7 @@ def _whole_jacobian(subject: Subject, positions: list[int], rng: np.random.Gener
         analytic = np.stack([np.zeros(value.size) if (g := row[position]) is None else g.ravel() for row in rows])
         for line in _suspect_entries(subject, position, usable, analytic):
             outcome, reading = line.judge()
+            subject.is_rough |= outcome is not Outcome.AGREES
             if outcome is Outcome.DIFFERS and reading is not None:
                 verdict = explain(line, reading.step, rng)
                 yield replace(verdict, message=f"{verdict.message} (output element {int(np.argmax(line.upstream))})")

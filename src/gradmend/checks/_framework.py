@@ -1,6 +1,7 @@
 """What the checks need from a framework. Each `frameworks/<name>/checks.py` implements it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
@@ -25,6 +26,21 @@ class Framework(Protocol):
     def to_tensor(self, value: Any, like: Any = None) -> Any:
         """`value` as a tensor, with the dtype, device and kind of `like` if that is given."""
 
+    def cast(self, tensor: Any, like: Any) -> Any:
+        """`tensor` in the dtype of `like`, keeping its gradient."""
+
+    def as_real(self, tensor: Any) -> Any:
+        """A complex tensor as a real one, with its two parts along a new last axis."""
+
+    def as_complex(self, tensor: Any) -> Any: ...
+
+    def full_precision(self) -> AbstractContextManager[Any]:
+        """While it lasts, float32 products are not rounded to TF32 or bfloat16."""
+
+    def float64_allowed(self) -> AbstractContextManager[Any]: ...
+
+    def as_float64(self, tensor: Any) -> Any: ...
+
     def shield(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """`fn`, hidden from the framework's own rewriting of Python code."""
 
@@ -46,9 +62,9 @@ def load(name: str) -> Framework:
 
 
 def is_float(value: Any) -> bool:
-    """Whether `value` is a framework's tensor or variable of floats."""
+    """Whether `value` is a framework's tensor or variable of real or complex floats."""
     name = frameworks.owner(value)
-    return name is not None and "float" in load(name).dtype_name(value)
+    return name is not None and any(kind in load(name).dtype_name(value) for kind in ("float", "complex"))
 
 
 def unwrap(value: Any) -> Any:

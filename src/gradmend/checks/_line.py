@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gradmend.checks._subject import Subject
+from gradmend.checks._subject import BackwardFailed, Subject
 
 _NODES = (-1.0, -1 / 3, 1 / 3, 1.0)
 _SIMPSON = np.array([1, 3, 3, 1]) / 8
@@ -23,6 +23,8 @@ _FAINT = 1e-3
 
 class Outcome(Enum):
     AGREES = auto()
+    # Within 5%, or both slopes are zero as far as the dtype can tell.
+    AGREES_ROUGHLY = auto()
     DIFFERS = auto()
     UNRESOLVED = auto()
 
@@ -70,10 +72,16 @@ class Line:
     upstream: np.ndarray
     direction: np.ndarray
     least_scale: float = 0.0
+    # Far longer than the argument, so that any gradient looks erratic along it.
+    is_long: bool = False
 
     def at(self, distance: float) -> list[np.ndarray]:
         moved = self.subject.rounded(self.position, self.point[self.position] + distance * self.direction)
         return [moved if position == self.position else value for position, value in enumerate(self.point)]
+
+    def gradient_at(self, point: list[np.ndarray]) -> np.ndarray:
+        gradient = self.subject.gradients(point, self.upstream)[self.position]
+        return np.zeros(self.direction.shape) if gradient is None else gradient
 
     def slopes(self, step: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The slope of each output, its rounding error, and the direction that the dtype really moved in."""
@@ -104,8 +112,10 @@ class Line:
             return None
         points = [self.at(node * step) for node in _NODES]
         moved = np.nan_to_num(points[-1][self.position] - points[0][self.position]) / (2 * step)
-        gradients = [self.subject.gradients(point, self.upstream)[self.position] for point in points]
-        terms = np.stack([np.ravel(0 * moved if gradient is None else gradient * moved) for gradient in gradients])
+        try:
+            terms = np.stack([np.ravel(self.gradient_at(point) * moved) for point in points])
+        except BackwardFailed:  # The function refuses a point between the ends.
+            return None
         if not np.isfinite(terms).all() or not moved.any():
             return None
         mean, roughness = _SIMPSON @ terms, _THIRD_DIFFERENCE @ terms
@@ -114,7 +124,9 @@ class Line:
         return Reading(step, ends.numeric, float(mean.sum()), scale, ends.rounding, kinks)
 
     def agrees(self, reading: Reading) -> bool:
-        return abs(reading.mismatch) <= tolerance(self.subject.epsilon) * reading.scale
+        """Where rounding is as large as the tolerance, a match is luck."""
+        allowed = tolerance(self.subject.epsilon) * reading.scale
+        return abs(reading.mismatch) <= allowed and reading.rounding <= 3 * allowed
 
     def judge(self) -> tuple[Outcome, Reading | None]:
         """Tries steps of many sizes, until one agrees or all are used up."""
@@ -122,7 +134,7 @@ class Line:
         for power in _POWERS_OF_FOUR:
             step = usual_step(self.subject.epsilon) * 4.0**power
             if step <= _LARGEST_STEP and (reading := self.careful(step)):
-                if self.agrees(reading) and (reading.scale or power >= 0):
+                if self.agrees(reading) and reading.scale:
                     return Outcome.AGREES, reading
                 readings.append(reading)
         return self._weigh(sorted(readings, key=lambda reading: reading.step))
@@ -150,6 +162,9 @@ class Line:
         size = max(clearest.scale, abs(clearest.numeric))
         if abs(clearest.mismatch) > doubt(clearest) + tolerance(self.subject.epsilon) * size:
             return Outcome.UNRESOLVED, clearest
-        # Either the comparison was sharp, or both slopes are zero as far as the dtype can tell.
-        sharp = doubt(clearest) < max(0.05, tolerance(self.subject.epsilon)) * size
-        return Outcome.AGREES if sharp or size <= 2 * doubt(clearest) - clearest.kinks else Outcome.UNRESOLVED, clearest
+        if doubt(clearest) < max(0.05, tolerance(self.subject.epsilon)) * size:
+            return Outcome.AGREES_ROUGHLY, clearest
+        # A slope that the values cannot show passes only if it is zero or erratic, as rounding noise is.
+        is_noise = np.median([reading.kinks >= 0.02 * reading.scale for reading in readings]) >= 0.5
+        is_zero = is_noise and not self.is_long and size <= 2 * doubt(clearest) - clearest.kinks
+        return Outcome.AGREES_ROUGHLY if is_zero else Outcome.UNRESOLVED, clearest

@@ -17,6 +17,8 @@ from gradmend.checks._nests import argument_names, leaves, replace
 # Takes an upstream gradient per output and the captured tensors; gives a gradient or None per input and capture.
 Pullback = Callable[[Sequence[Any], Sequence[Any]], list[Any]]
 
+_HALVES = ("float16", "bfloat16")
+
 
 class RuleCall:
     """A framework's `attach` reads `inputs` and `named`, and calls `run` and `left_out`."""
@@ -31,17 +33,22 @@ class RuleCall:
         self._refuse_symbolic_inputs()
         self._labels = [label for label, leaf in self._leaves.items() if frameworks.owner(leaf)]
         self.inputs = [unwrap(self._leaves[label]) for label in self._labels]
-        mentioned = captured_tensors(fn, self._arguments)
-        self._names = {
-            name: unwrap(value)
-            for name, value in mentioned.items()
-            if name not in self._labels and name.partition(".")[2] not in self._labels
-        }
+        self._names = self.named_now()
         self.named = list(self._names.values())
         self._owner = frameworks.first_owner([*self.inputs, *self.named])
+        # Set under autocast, where the framework and not the rule picks each dtype.
+        self.casts_gradients = False
         self._value: Any = None
         self._output_labels: list[str] = []
         self._rule: Callable[..., Any] = fn
+
+    def named_now(self) -> dict[str, Any]:
+        """The tensor that each name in the body stands for at this moment."""
+        return {
+            name: _stored(value)
+            for name, value in captured_tensors(self._fn, self._arguments).items()
+            if name not in self._labels and name.partition(".")[2] not in self._labels
+        }
 
     def result(self) -> Any:
         if self._owner is None:
@@ -193,9 +200,24 @@ class RuleCall:
         shapes = {name: framework.shape(value) for name, value in targets.items() if is_float(value)}
         if not _rule_errors.fits(framework.shape(gradient), shapes[label]):
             raise _rule_errors.shape(self.name, rule, label, framework.shape(gradient), shapes)
-        if framework.dtype_name(gradient) != framework.dtype_name(target):
-            raise _rule_errors.dtype(self.name, rule, label, *map(framework.dtype_name, (gradient, target)))
-        return gradient
+        dtypes = framework.dtype_name(gradient), framework.dtype_name(target)
+        if dtypes[0] == dtypes[1]:
+            return gradient
+        is_mixed = self.casts_gradients or any(framework.dtype_name(each) in _HALVES for each in targets.values())
+        if not (is_mixed and is_float(gradient)):
+            raise _rule_errors.dtype(self.name, rule, label, *dtypes)
+        return framework.cast(gradient, target)
+
+
+def _stored(value: Any) -> Any:
+    """Under mixed precision a Keras variable reads as a new, rounded tensor each time. This is the one behind it."""
+    if not frameworks.is_keras_variable(value):
+        return value
+    from keras.src.backend.common.stateless_scope import get_stateless_scope
+
+    scope = get_stateless_scope()
+    current = None if scope is None else scope.get_current_value(value)
+    return next(each for each in (current, value._value, value.value) if each is not None)
 
 
 def _parameters(fn: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:

@@ -1,7 +1,8 @@
 """The function or layer under test, seen as a map between lists of NumPy arrays."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,16 +33,15 @@ class Subject:
         self.point = [self.framework.to_numpy(tensor) for tensor in self.tensors]
         self.outputs = self.fn(self._tensors_at(self.point))
         self.value = self._joined(self.outputs)
-        self.evaluations = 1
+        # Set once a comparison has passed without being sharp.
+        self.is_rough = False
         dtypes = {self.framework.dtype_name(tensor) for tensor in (*self.tensors, *self.outputs)}
         self.epsilon = max(_EPSILONS.get(dtype, 2.0**-3) for dtype in dtypes)
 
     def evaluate(self, point: Sequence[np.ndarray]) -> np.ndarray:
-        self.evaluations += 1
         return self._joined(self.fn(self._tensors_at(point)))
 
     def gradients(self, point: Sequence[np.ndarray], upstream: np.ndarray) -> list[np.ndarray | None]:
-        self.evaluations += 1
         tensors, upstreams = self._tensors_at(point), self.upstream_tensors(upstream)
         try:
             gradients = self.framework.vjp(self.fn, tensors, upstreams)
@@ -73,6 +73,16 @@ class Subject:
         labels = ["upstream"] if len(upstreams) == 1 else [f"upstream[{i}]" for i in range(len(upstreams))]
         return Subject(self.framework, gradient, [*self.labels, *labels], [*self.tensors, *upstreams])
 
+    def in_float64(self) -> "Subject | None":
+        """The same function at the same point in float64, if it has less and computes in what it is given."""
+        if self.epsilon == _EPSILONS["float64"]:
+            return None
+        try:
+            wide = Subject(self.framework, self.fn, self.labels, list(map(self.framework.as_float64, self.tensors)))
+        except Exception:  # Its own constants are float32.
+            return None
+        return wide if wide.epsilon == _EPSILONS["float64"] and wide.value.shape == self.value.shape else None
+
     def _tensors_at(self, point: Sequence[np.ndarray]) -> list[Any]:
         return [self.framework.to_tensor(value, like) for value, like in zip(point, self.tensors, strict=True)]
 
@@ -80,11 +90,19 @@ class Subject:
         return np.concatenate([np.zeros(0), *(self.framework.to_numpy(output).ravel() for output in outputs)])
 
 
-def subject_of(fn: Callable[..., Any], args: tuple[Any, ...]) -> Subject:
-    """NumPy arguments do not say which framework `fn` is for, so each imported one is tried."""
+@contextmanager
+def subject_of(fn: Callable[..., Any], args: tuple[Any, ...]) -> Iterator[Subject]:
     candidates = _candidate_frameworks(fn, args)
     if not candidates:
         raise TypeError("check_gradient needs TensorFlow, PyTorch or JAX: import one, or pass its tensors")
+    with ExitStack() as stack:
+        for name in candidates:
+            stack.enter_context(_framework.load(name).full_precision())
+        yield _first_subject(candidates, fn, args)
+
+
+def _first_subject(candidates: list[str], fn: Callable[..., Any], args: tuple[Any, ...]) -> Subject:
+    """NumPy arguments do not say which framework `fn` is for, so each imported one is tried."""
     errors = []
     for name in candidates:
         try:
@@ -113,7 +131,7 @@ def _subject_on(name: str, fn: Any, args: tuple[Any, ...], guessed: bool) -> Sub
         label: framework.to_tensor(unwrap(leaf))
         for argument, value in arguments.items()
         for label, leaf in leaves(value, argument)
-        if frameworks.owner(leaf) or isinstance(leaf, (np.ndarray, np.floating))
+        if frameworks.owner(leaf) or isinstance(leaf, (np.ndarray, np.inexact))
     }
 
     def filled(values: dict[str, Any]) -> list[Any]:
@@ -126,19 +144,28 @@ def _subject_on(name: str, fn: Any, args: tuple[Any, ...], guessed: bool) -> Sub
     if not sources:
         raise TypeError("check_gradient has nothing to differentiate: pass at least one tensor or array of floats")
 
+    def is_complex(tensor: Any) -> bool:
+        return "complex" in framework.dtype_name(tensor)
+
+    def real(tensor: Any) -> Any:
+        return framework.as_real(tensor) if is_complex(tensor) else tensor
+
     def flat(tensors: Sequence[Any]) -> list[Any]:
-        values = dict(zip(sources, tensors, strict=True))
+        values = {
+            label: framework.as_complex(tensor) if is_complex(source) else tensor
+            for (label, source), tensor in zip(sources.items(), tensors, strict=True)
+        }
         returned = call({key: values[label] for label, key in weight_labels.items()}, *filled(values))
         outputs = [unwrap(leaf) for _, leaf in leaves(returned)]
         if (guessed or frameworks.first_owner(outputs)) and frameworks.first_owner(outputs) != name:
             raise TypeError(f"the function under test does not return {name} tensors")
         numbers = [leaf for leaf in outputs if frameworks.owner(leaf) or isinstance(leaf, _HOST_NUMBERS)]
-        return list(filter(is_float, map(framework.to_tensor, numbers)))
+        return list(map(real, filter(is_float, map(framework.to_tensor, numbers))))
 
-    return Subject(framework, flat, list(sources), list(sources.values()))
+    return Subject(framework, flat, list(sources), list(map(real, sources.values())))
 
 
-_HOST_NUMBERS = (np.ndarray, np.floating, float)
+_HOST_NUMBERS = (np.ndarray, np.inexact, float, complex)
 
 
 def _weights(framework: Framework, fn: Any, args: list[Any]) -> tuple[dict[str, Any], Callable[..., Any]]:

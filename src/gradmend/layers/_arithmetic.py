@@ -7,10 +7,11 @@ from typing import Any
 import keras
 from keras import ops
 
+from gradmend import surrogates
 from gradmend.compiler.backend import backend_for
 from gradmend.layers import _loops
 from gradmend.layers._loops import Function
-from gradmend.layers._probe import require_useful_derivative
+from gradmend.layers._probe import is_repeatable, require_useful_derivative
 from gradmend.layers._table import LookupTable
 from gradmend.layers._true_product import is_true_product
 
@@ -36,6 +37,12 @@ class Arithmetic:
             self._compiled = _loops.compiled(function, with_gradient=backward is None)
             self._product = self._ruled(self._compiled)
         self._may_be_true = self._table is None and backward is None
+        # Whether the rows may be taken a few at a time, and twice. A function of matrices may look across its rows.
+        is_matrix_rule = callable(backward) and not _loops.takes(backward, 2)
+        self.splits_by_rows = matmul is None and not is_matrix_rule and (backward is not None or self._is_repeatable())
+
+    def _is_repeatable(self) -> bool:
+        return self._table is not None or is_repeatable(self.multiply)
 
     def is_true_product(self, terms: int, units: int) -> bool:
         """A yes is proved again at each call, because the function may read something that has changed."""
@@ -52,7 +59,7 @@ class Arithmetic:
             return layout(product, inputs, kernel)
         true = true_product(inputs, kernel)
         value = layout(product, ops.stop_gradient(inputs), ops.stop_gradient(kernel))
-        return ops.stop_gradient(value) + (true - ops.stop_gradient(true))
+        return surrogates.straight_through(value, true)
 
     def config(self, layer_name: str) -> dict[str, Any]:
         return {option: _saved(getattr(self, option), f"{layer_name}_{option}") for option in _OPTIONS}

@@ -22,7 +22,7 @@ class Conv2D(keras.layers.Conv2D):
     """`keras.layers.Conv2D`, with the same arguments and weights, and with your own product of patches and kernel.
 
     `matmul`, `multiply` and `backward` are as for `Dense`. Each row of the first matrix is one zero-padded patch of
-    one group, in the order (row, column, channel). The patches of a large image come in several calls.
+    one group, in the order (row, column, channel).
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class Conv2D(keras.layers.Conv2D):
     def _bands(self, images: Any) -> list[slice]:
         """The image rows that each band of output rows reads."""
         batch, *sizes, channels = images.shape
-        if not all(isinstance(size, int) for size in sizes):
+        if not (self._arithmetic.splits_by_rows and all(isinstance(size, int) for size in sizes)):
             return [slice(None)]
         height, width = self._positions(images)
         samples = batch if isinstance(batch, int) else _USUAL_BATCH

@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 
+from gradmend.layers import _copying
 from gradmend.layers._conv import Conv2D
 from gradmend.layers._dense import Dense
 
@@ -56,12 +57,12 @@ def convert(
             return type(layer)(**_options(layer), **{name: getattr(layer._arithmetic, name) for name in arithmetic})
         if type(layer) in _SWAPS:
             return type(layer)(**_options(layer))
-        return layer if _cannot_learn(layer) else type(layer).from_config(layer.get_config())
+        return _copying.unbuilt_copy(layer, copy)
 
     converted = copy(model)
-    for layer, twin in copies.values():
-        if twin is not layer and not _is_graph(layer):
-            _copy_weights(layer, twin)
+    _copying.copy_state(
+        [(layer, twin) for layer, twin in copies.values() if twin is not layer and not _is_graph(layer)]
+    )
     return converted
 
 
@@ -100,11 +101,6 @@ def _options(layer: Any) -> dict[str, Any]:
     return config | live | {"dtype": layer.dtype_policy}
 
 
-def _cannot_learn(layer: Any) -> bool:
-    """Such a layer is shared, which keeps what no config holds: a vocabulary, a Lambda's function."""
-    return not layer.weights or (layer.trainable and not layer.trainable_weights)
-
-
 def _rebuilt(model: Any, copy: Callable[[Any], Any]) -> Any:
     if isinstance(model, keras.Sequential):
         twin = keras.Sequential(name=model.name)
@@ -119,11 +115,3 @@ def _rebuilt(model: Any, copy: Callable[[Any], Any]) -> Any:
     if not model.trainable and not any(layer.trainable for layer in twin.layers if layer.weights):
         twin.trainable = False
     return twin
-
-
-def _copy_weights(layer: Any, twin: Any) -> None:
-    twin.set_weights(layer.get_weights())
-    for weight, new in zip(layer.weights, twin.weights, strict=True):
-        new.trainable = weight.trainable
-    if hasattr(twin, "finalize_state"):  # A frozen Normalization computes from a copy of its weights.
-        twin.finalize_state()

@@ -1,7 +1,11 @@
 """Finds out, on a few small matrices, whether a product is a step function."""
 
+import inspect
+import pickle
+import random
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -28,6 +32,30 @@ def require_useful_derivative(matmul: Callable[..., Any], description: str) -> N
             f"{description} has no useful derivative: it is a step function of the {' and the '.join(stepped)}, "
             f"so that gradient would be zero. {_REMEDY}"
         )
+
+
+def is_repeatable(multiply: Callable[..., Any]) -> bool:
+    """Whether a function of two scalars gives the same results twice, and leaves every generator in sight as it was."""
+    named: list[Any] = list(getattr(multiply, "__dict__", {}).values())
+    with suppress(TypeError):  # No Python function.
+        scopes = inspect.getclosurevars(inspect.unwrap(multiply))
+        named += [*scopes.nonlocals.values(), *scopes.globals.values()]
+    generators = [
+        each for each in named if isinstance(each, (np.random.Generator, np.random.RandomState, random.Random))
+    ]
+
+    def states() -> bytes:
+        return pickle.dumps((np.random.get_state(), random.getstate(), generators))
+
+    pairs = np.random.default_rng(0).normal(size=(16, 2))
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            before = states()
+            first, second = ([multiply(*pair) for pair in pairs] for _ in range(2))
+            return states() == before and np.array_equal(first, second, equal_nan=True)
+    except Exception:  # The first real call reports any fault.
+        return False
 
 
 def _stepped_operands(matmul: Callable[..., Any]) -> list[str]:

@@ -51,8 +51,7 @@ class CohenKappa(keras.metrics.Metric):
         truth = ops.one_hot(ops.argmax(batch.truth, axis=1), grading.num_classes, dtype=grading.dtype)
         predicted = ops.one_hot(self._grades(outputs), grading.num_classes, dtype=grading.dtype)
         # A NaN output has no grade, and must not pass for grade 0.
-        broken = ops.logical_and(ops.any(ops.isnan(outputs), axis=1), ops.not_equal(batch.weight, 0))
-        weight = ops.where(broken, np.nan, batch.weight)
+        weight = ops.where(ops.any(ops.isnan(outputs), axis=1), np.nan, batch.weight)
         # Summed elementwise, because an accelerator's matmul rounds its inputs.
         self._confusion.assign_add(ops.sum((truth * weight[:, None])[:, :, None] * predicted[:, None, :], axis=0))
 

@@ -53,10 +53,10 @@ def histogram(
         temperature: In units of the mean bin width.
     """
     check_temperature(temperature)
-    return _histogram(x, _edges(bins, range), axis, temperature)
+    return _histogram(x, _edges(bins, range, str(getattr(x, "dtype", ""))), axis, temperature)
 
 
-def _edges(bins: Any, bounds: tuple[float, float] | None) -> tuple[float, ...]:
+def _edges(bins: Any, bounds: tuple[float, float] | None, dtype: str) -> tuple[float, ...]:
     if isinstance(bins, numbers.Number):
         check_count("bins", bins)
         if bounds is None:
@@ -66,7 +66,15 @@ def _edges(bins: Any, bounds: tuple[float, float] | None) -> tuple[float, ...]:
         edges = np.asarray(bins, float)
     if edges.ndim != 1 or len(edges) < 2 or not np.isfinite(edges).all() or (np.diff(edges) <= 0).any():
         raise ValueError(f"histogram needs at least two finite edges in rising order, not {edges}")
-    return tuple(edges.tolist())
+    if "float32" not in dtype:
+        return tuple(edges.tolist())
+    # NumPy rounds equal bins to the dtype of the samples. Given edges stay exact, which is to round them inwards.
+    rounded = edges.astype(np.float32)
+    if not isinstance(bins, numbers.Number):
+        inwards = np.append(np.ones(len(edges) - 1), -1)
+        passed = (rounded - edges) * inwards < 0
+        rounded = np.where(passed, np.nextafter(rounded, (inwards * np.inf).astype(np.float32)), rounded)
+    return tuple(rounded.tolist())
 
 
 def _finite(x: Any) -> Any:

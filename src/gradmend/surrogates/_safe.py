@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler import differentiable
-from gradmend.surrogates._common import floats
+from gradmend.surrogates._common import constant, floats
 
 
 @differentiable
@@ -18,7 +18,11 @@ def safe_sqrt(x: Any) -> Any:
 def safe_norm(x: Any, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Any:
     """The Euclidean norm, whose gradient is 0 at the zero vector."""
     x = floats(x)
-    return _root(np.sum(x * x, axis=axis, keepdims=keepdims))
+    # Squares of very small or very large elements would leave the dtype's range.
+    largest = constant(np.max(np.abs(x), axis=axis, keepdims=True, initial=0.0))
+    scale = np.where((largest > 0) & np.isfinite(largest), largest, 1.0)
+    norm = scale * _root(np.sum(np.square(x / scale), axis=axis, keepdims=True))
+    return norm if keepdims else np.sum(norm, axis=axis)
 
 
 @differentiable

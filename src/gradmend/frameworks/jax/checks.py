@@ -1,12 +1,14 @@
 """JAX's side of `gradmend.checks`, and of checking values inside a jitted step."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src.config import enable_x64
 from jax.custom_derivatives import SymbolicZero
 from jax.tree_util import Partial
 
@@ -45,6 +47,30 @@ def own_weights(layer: Any) -> None:
 def vjp(fn: Callable[[Sequence[Any]], list[Any]], tensors: Sequence[Any], upstreams: Sequence[Any]) -> list[Any]:
     _, pullback = jax.vjp(fn, list(tensors))
     return list(pullback(list(upstreams))[0])
+
+
+def cast(tensor: Any, like: Any) -> Any:
+    return tensor.astype(like.dtype)
+
+
+def as_real(tensor: Any) -> Any:
+    return jnp.stack([tensor.real, tensor.imag], -1)
+
+
+def as_complex(tensor: Any) -> Any:
+    return jax.lax.complex(tensor[..., 0], tensor[..., 1])
+
+
+def full_precision() -> AbstractContextManager[Any]:
+    return jax.default_matmul_precision("highest")
+
+
+def float64_allowed() -> AbstractContextManager[Any]:
+    return enable_x64(True)
+
+
+def as_float64(tensor: Any) -> Any:
+    return tensor.astype(np.float64)
 
 
 def shield(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -98,13 +124,37 @@ def attach(call: Any) -> list[Any]:
             return call.run(sources[:count])[0]
 
     def remember(*primals: Any) -> tuple[list[Any], Partial]:
-        outputs, rule = forward(*(primal.value for primal in primals))
+        sources = [primal.value for primal in primals]
+        outputs, rule = forward(*sources)
+        outputs = _following(partial(call.left_out, captured=captured))(outputs, rule, sources)
         wanted = [primal.perturbed for primal in primals]
         return outputs, Partial(partial(_gradients, partial(call.left_out, captured=captured), wanted), rule)
 
     op = jax.custom_vjp(value)
     op.defvjp(remember, lambda backward, upstreams: backward(upstreams), symbolic_zeros=True)
     return list(op(*call.inputs, *extras))
+
+
+def _following(left_out: Callable[[int], Exception]) -> Callable[..., list[Any]]:
+    """A second derivative differentiates the outputs again. That must go through the rule too, not through the body."""
+
+    def identity(outputs: list[Any], rule: Partial, sources: list[Any]) -> list[Any]:
+        return outputs
+
+    def push(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[list[Any], list[Any]]:
+        outputs, rule, _ = primals
+        moved = {i: tangent for i, tangent in enumerate(tangents[2]) if not isinstance(tangent, SymbolicZero)}
+
+        def pulled(upstreams: list[Any]) -> dict[int, Any]:
+            gradients = _gradients(left_out, [i in moved for i in range(len(tangents[2]))], rule, upstreams)
+            return {i: gradients[i] for i in moved if gradients[i] is not None}
+
+        given, transposed = jax.vjp(pulled, list(map(_zeros, outputs)))
+        return op(*primals), transposed({i: moved[i] for i in given})[0]
+
+    op = jax.custom_jvp(identity)
+    op.defjvp(push, symbolic_zeros=True)
+    return op
 
 
 def _gradients(left_out: Callable[[int], Exception], wanted: list[bool], rule: Partial, upstreams: Any) -> tuple:
@@ -154,7 +204,7 @@ def _zeros(like: Any) -> Any:
 
 
 def _is_float(value: Any) -> bool:
-    return bool(jnp.issubdtype(value.dtype, jnp.floating))
+    return bool(jnp.issubdtype(value.dtype, jnp.inexact))
 
 
 def _is_traced(value: Any) -> bool:

@@ -1,12 +1,16 @@
 """TensorFlow's side of `gradmend.checks`, and of checking values inside a graph."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+from gradmend.frameworks.tensorflow.gradients import in_a_body
+from gradmend.frameworks.tensorflow.vectorizing import custom_gradient
 
 
 def dtype_name(tensor: Any) -> str:
@@ -78,6 +82,35 @@ def _give_back() -> None:
         variable.assign(value)
 
 
+def cast(tensor: Any, like: Any) -> Any:
+    return tf.cast(tensor, like.dtype)
+
+
+def as_real(tensor: Any) -> Any:
+    return tf.stack([tf.math.real(tensor), tf.math.imag(tensor)], -1)
+
+
+def as_complex(tensor: Any) -> Any:
+    return tf.complex(tensor[..., 0], tensor[..., 1])
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    was_enabled = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(was_enabled)
+
+
+float64_allowed = nullcontext
+
+
+def as_float64(tensor: Any) -> Any:
+    return tf.cast(tensor, tf.float64)
+
+
 def shield(fn: Callable[..., Any]) -> Callable[..., Any]:
     return tf.autograph.experimental.do_not_convert(fn)
 
@@ -97,30 +130,48 @@ def attach(call: Any) -> list[Any]:
     inputs = [tf.convert_to_tensor(value) for value in call.inputs]
     with tf.GradientTape() as watcher:
         outputs, pullback = call.run(inputs)
-    used = [variable for variable in watcher.watched_variables() if variable.dtype.is_floating]
+    used = [variable for variable in watcher.watched_variables() if _is_inexact(variable)]
     captured = list({id(value): value for value in (*call.named, *used)}.values())
     sources = [*inputs, *(tf.convert_to_tensor(value) for value in captured)]
-    floats = [position for position, source in enumerate(sources) if source.dtype.is_floating]
+    floats = [position for position, source in enumerate(sources) if _is_inexact(source)]
     left_out: dict[int, Exception] = {}
+    if in_a_body() and any(isinstance(value, tf.Variable) for value in captured):
+        pullback = _reading_through(tf.compat.v1.get_default_graph(), pullback)
 
-    def backward(*upstreams: Any, variables: Any = None) -> Any:
+    def backward(*upstreams: Any) -> list[Any]:
         dense = [
             tf.zeros_like(output) if upstream is None else tf.convert_to_tensor(upstream)
             for output, upstream in zip(outputs, upstreams, strict=True)
         ]
         gradients = pullback(dense, captured)
         left_out.update({i: call.left_out(i, captured) for i in floats if gradients[i] is None})
-        given = [
+        return [
             tf.zeros_like(sources[i]) if i in left_out else _shaped_like(gradients[i], sources[i], call.name)
             for i in floats
         ]
-        return (given, [None] * len(variables)) if variables else given
 
-    @tf.custom_gradient
+    @custom_gradient
     def joined(*_: Any) -> Any:
         return [tf.stop_gradient(output) for output in outputs], backward
 
     return list(joined(*(_guarded(sources[i], i, left_out) for i in floats))) if floats else outputs
+
+
+def _is_inexact(tensor: Any) -> bool:
+    return bool(tensor.dtype.is_floating or tensor.dtype.is_complex)
+
+
+def _reading_through(body: Any, pullback: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    """The gradient of a staged loop can read a variable only by the handle that the loop's body has for it."""
+
+    def pull(upstreams: list[Any], captured: list[Any]) -> list[Any]:
+        traced = tf.function(lambda *seeds: pullback(seeds, captured), autograph=False).get_concrete_function(
+            *upstreams
+        )
+        handles = {id(outer): inner for outer, inner in body.captures}
+        return list(traced._call_flat(upstreams, [handles.get(id(each), each) for each in traced.captured_inputs]))
+
+    return pull
 
 
 def _shaped_like(gradient: Any, source: Any, name: str) -> Any:
@@ -144,11 +195,13 @@ _requests = _Requests()
 def _guarded(source: Any, position: int, left_out: dict[int, Exception]) -> Any:
     """`source`, through an op whose gradient function runs only if something wants the gradient."""
 
-    def backward(upstream: Any, variables: Any = None) -> Any:
-        gradient = _refuse(source, left_out[position]) if position in left_out else upstream
-        return (gradient, [None] * len(variables)) if variables else gradient
+    def identity(tensor: Any) -> tuple[Any, Callable[[Any], Any]]:
+        def backward(upstream: Any) -> Any:
+            return _refuse(tensor, left_out[position]) if position in left_out else upstream
 
-    return tf.custom_gradient(lambda tensor: (tf.identity(tensor), backward))(source)
+        return tf.identity(tensor), backward
+
+    return custom_gradient(identity, rowwise=False)(source)
 
 
 def _refuse(source: Any, error: Exception) -> Any:

@@ -8,6 +8,8 @@ import tensorflow as tf
 from tensorflow.python.ops.control_flow_v2_func_graphs import ControlFlowFuncGraph
 from tensorflow.python.saved_model.save_context import in_save_context
 
+from gradmend.frameworks.tensorflow.vectorizing import custom_gradient
+
 _serials = itertools.count()
 
 
@@ -20,7 +22,7 @@ def in_a_saved_body() -> bool:
     return in_a_body() and in_save_context()
 
 
-@tf.custom_gradient
+@custom_gradient
 def probed(*operands: Any) -> tuple[list[Any], Callable[..., list[Any]]]:
     """The operands of an elementwise op, which have one shape, and zeros to subtract from its result.
 
@@ -51,7 +53,7 @@ def with_gradient(forward: Callable[..., Any], backward: Callable[..., list[Any]
         result = forward(*tensors)
         return result, closed
 
-    result = tf.custom_gradient(run)(*operands)
+    result = custom_gradient(run)(*operands)
     if not in_a_body():
         return result
 

@@ -1,10 +1,14 @@
 """PyTorch's side of `gradmend.checks`, and of checking values in a training step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
 import torch
+
+from gradmend.frameworks.torch.rules import attach as attach
+from gradmend.frameworks.torch.rules import is_all
 
 
 def dtype_name(tensor: Any) -> str:
@@ -34,8 +38,11 @@ def own_weights(layer: Any) -> tuple[dict[str, Any], Callable[..., Any]] | None:
         return None
 
     def call(weights: dict[str, Any], *args: Any) -> Any:
-        buffers = {name: buffer.clone() for name, buffer in layer.named_buffers()}
-        return torch.func.functional_call(layer, (weights, buffers), args)
+        frozen = {name: weight for name, weight in layer.named_parameters() if name not in weights}
+        state = frozen | {name: buffer.clone() for name, buffer in layer.named_buffers()}
+        if any(layer.get_parameter(name).dtype != weight.dtype for name, weight in weights.items()):
+            state = {name: value.double() if value.is_floating_point() else value for name, value in state.items()}
+        return torch.func.functional_call(layer, (weights, state), args)
 
     return {name: as_weight(weight) for name, weight in layer.named_parameters() if weight.requires_grad}, call
 
@@ -52,6 +59,45 @@ def vjp(fn: Callable[[Sequence[Any]], list[Any]], tensors: Sequence[Any], upstre
         return list(torch.autograd.grad(roots, sources, seeds, allow_unused=True, create_graph=nested))
 
 
+def cast(tensor: Any, like: Any) -> Any:
+    return tensor.to(like.dtype)
+
+
+def as_real(tensor: Any) -> Any:
+    return torch.stack([tensor.real, tensor.imag], -1)
+
+
+def as_complex(tensor: Any) -> Any:
+    return torch.complex(tensor[..., 0], tensor[..., 1])
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """PyTorch has two sets of switches. The older ones cannot be read once the newer ones disagree with them."""
+    backends: Any = torch.backends
+    parts = ((backends.cuda, "matmul"), (backends.mkldnn, "matmul"), (backends.cudnn, "conv"), (backends.cudnn, "rnn"))
+    newer = [getattr(*part) for part in parts] if hasattr(backends.cudnn, "conv") else []
+    with ExitStack() as restore:
+        for switch in newer:
+            restore.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+        with suppress(RuntimeError):
+            restore.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        with suppress(RuntimeError):
+            restore.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
+            backends.cudnn.allow_tf32 = False
+        for switch in newer:
+            switch.fp32_precision = "ieee"
+        yield
+
+
+float64_allowed = nullcontext
+
+
+def as_float64(tensor: Any) -> Any:
+    return tensor.detach().double()
+
+
 def shield(fn: Callable[..., Any]) -> Callable[..., Any]:
     def uncompiled(*args: Any, **kwargs: Any) -> Any:
         return (torch.compiler.disable(fn) if torch.compiler.is_compiling() else fn)(*args, **kwargs)
@@ -63,85 +109,6 @@ def require(holds: Any, message: str, value: Any) -> Any:
     """Raises unless `holds`."""
     if torch.compiler.is_compiling():
         torch._assert_async(holds, message)
-    elif not holds.is_meta and not holds:
+    elif not holds.is_meta and not is_all(holds):
         raise ValueError(message)
     return value
-
-
-def attach(call: Any) -> list[Any]:
-    outputs, pullback = call.run([tensor.detach() for tensor in call.inputs])
-    if not torch.is_grad_enabled():
-        return outputs
-    captured = _captured(outputs, call.named)
-
-    def backward(upstreams: Sequence[Any]) -> list[Any]:
-        if not torch.is_grad_enabled():
-            return pullback(upstreams, captured)
-        # For a second derivative, whatever the rule closes over must depend on the real inputs.
-        again, connected = call.run(call.inputs)
-        if not all(torch.allclose(a, b, equal_nan=True) for a, b in zip(again, outputs, strict=True)):
-            raise RuntimeError(f"`{call.name}` gave another value when run again for a second derivative")
-        return connected(upstreams, captured)
-
-    left_out: dict[int, Exception] = {}
-
-    def gradients(upstreams: Sequence[Any]) -> list[Any]:
-        given = backward(upstreams)
-        left_out.update({i: call.left_out(i, captured) for i, gradient in enumerate(given) if gradient is None})
-        return given
-
-    sources = [
-        _Guard.apply(source, position, left_out.get) if source.requires_grad else source
-        for position, source in enumerate([*call.inputs, *captured])
-    ]
-    return list(_Join.apply(gradients, lambda: tuple(output.detach().clone() for output in outputs), *sources))
-
-
-def _captured(outputs: list[Any], named: list[Any]) -> list[Any]:
-    """The named tensors, then every other parameter that the outputs depend on."""
-    found = {id(tensor): tensor for tensor in named}
-    seen = {None, *(tensor.grad_fn for tensor in named)}
-    pending = [output.grad_fn for output in outputs]
-    while pending:
-        if (node := pending.pop()) not in seen:
-            seen.add(node)
-            if hasattr(node, "variable"):
-                found[id(node.variable)] = node.variable
-            pending.extend(parent for parent, _ in node.next_functions)
-    return list(found.values())
-
-
-class _Join(torch.autograd.Function):
-    """Hands out values that are already computed, with the rule as their gradient."""
-
-    @staticmethod
-    def forward(gradients: Any, values: Any, *sources: Any) -> Any:
-        return values()
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.gradients = inputs[0]
-        ctx.save_for_backward(*inputs[2:])
-
-    @staticmethod
-    def backward(ctx: Any, *upstreams: Any) -> Any:
-        _ = ctx.saved_tensors  # Raises if an input has since been changed in place.
-        return None, None, *ctx.gradients(upstreams)
-
-
-class _Guard(torch.autograd.Function):
-    """An identity. Autograd runs its backward only if the gradient of this very input is wanted."""
-
-    @staticmethod
-    def forward(source: Any, position: int, error_of: Any) -> Any:
-        return source.view_as(source)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        _, ctx.position, ctx.error_of = inputs
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Any) -> Any:
-        if error := ctx.error_of(ctx.position):
-            raise error
-        return upstream, None, None

@@ -49,7 +49,7 @@ def mend_case(workers, folder, case, approximate=False):
 def test_exact(workers, tmp_path, case):
     script, outcome = mend_case(workers, tmp_path, case)
     assert EXACT[case] in added(script, outcome)
-    assert "the gradient agrees with finite differences" in outcome.mended.evidence
+    assert any("agrees with finite differences" in line or "weights move" in line for line in outcome.mended.evidence)
 
 
 @pytest.mark.parametrize("case", APPROXIMATE)
@@ -64,7 +64,7 @@ def test_an_approximate_repair_has_to_be_asked_for(workers, tmp_path):
     assert outcome.mended is None and outcome.withheld
 
 
-@pytest.mark.parametrize("case", ["fit_shared_backbone_side_head", "tape_v1_integrated_attribution"])
+@pytest.mark.parametrize("case", ["fit_engine_noise_transformer", "tape_v1_integrated_attribution"])
 def test_unknown_intent_is_left_to_the_user(workers, tmp_path, case):
     _, outcome = mend_case(workers, tmp_path, f"tensorflow/{case}", approximate=True)
     assert outcome.original.findings and outcome.mended is None and not outcome.rejected

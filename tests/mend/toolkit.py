@@ -12,19 +12,22 @@ from gradmend.mend.loop import Mender
 from gradmend.mend.project import Project
 from gradmend.mend.repairs.site import Site
 from gradmend.mend.syntax import Document
+from gradmend.mend.trials.meter import Measurement, Request, Source
 from gradmend.mend.trials.runner import Trials
 
 CASES = Path(__file__).parents[1] / "cases"
 MARK = re.compile(r"[ \t]*# <- ([a-z|-]+)!?[ \t]*(?=\r|$)", re.MULTILINE)
 
 
-def patches(marked, starves_everything=True):
+def patches(marked, gradients=(None,)):
     """What the repairs propose for the first marked line."""
     lines = re.split(r"\r\n|\r|\n", marked)
     line, mark = next((number, mark) for number, text in enumerate(lines, 1) if (mark := MARK.search(text)))
     document = Document(Path(__file__), MARK.sub("", marked))
     finding = Finding(mark[1].split("|")[0], (Position(__file__, line),), "", "")
-    return list(repairs.propose(Site(finding, lambda _: document, lambda: starves_everything, lambda _: None, True)))
+    sources = {place: Source(gradient, 1.0) for place, gradient in enumerate(gradients)}
+    measured = Measurement([Request(1.0, 1.0, 1e-7, sources, 0, [])])
+    return list(repairs.propose(Site(finding, lambda _: document, lambda: measured, lambda _: None, True)))
 
 
 def write(folder, text, name="train.py"):
@@ -33,7 +36,9 @@ def write(folder, text, name="train.py"):
 
 
 def mend(worker, script, approximate=False):
-    return Mender(Project(script, time.time_ns()), Trials(worker, script, [], 50), lambda _: None).mend(approximate)
+    return Mender(Project(script, time.time_ns()), Trials(worker, script, [], 50, lambda _: None), lambda _: None).mend(
+        approximate
+    )
 
 
 def added(script, outcome):

@@ -30,6 +30,8 @@ class Dialect:
     """Whether integers and floats mix without a cast."""
     has_methods: bool = True
     """Whether tensors have `sum`, `mean`, `reshape` and the like."""
+    cross_entropies: tuple[str, ...] = ()
+    """Templates for the mean cross-entropy of the logits `{0}` and the class numbers `{1}`, plainest first."""
 
     def spell(self, function: str) -> str:
         """A template for `Edit`."""
@@ -44,4 +46,5 @@ KERAS = Dialect(
     names={"tensor": "convert_to_tensor"},
     promotes=False,
     has_methods=False,
+    cross_entropies=("{xp.mean}({xp.sparse_categorical_crossentropy}({1}, {0}, from_logits=True))",),
 )

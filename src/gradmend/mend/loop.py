@@ -4,19 +4,21 @@ import difflib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from gradmend.diagnose.report import Finding
-from gradmend.mend import proof, repairs
+from gradmend.mend import contest, proof, repairs
 from gradmend.mend.project import Project, Texts
-from gradmend.mend.repairs.site import Patch, Site
+from gradmend.mend.repairs.site import Patch, Site, Target
 from gradmend.mend.sources import SourceError, moved_line, split_lines
-from gradmend.mend.trials.jobs import Diagnosis, Measurement
-from gradmend.mend.trials.meter import Extent
+from gradmend.mend.trials.jobs import Diagnosis
+from gradmend.mend.trials.meter import Extent, Measurement
 from gradmend.mend.trials.runner import Trials
 
 _MOST_PATCHES = 24
 _MOST_REPAIRS = 8
+_MOST_RIVALS = 3
 _MEASURED = Extent(requests=6)
 
 
@@ -37,8 +39,10 @@ class Version:
 
     @property
     def blocking(self) -> list[Finding]:
-        """A variable that is never used does not keep the others from training."""
-        return [finding for finding in self.diagnosis.findings if finding.cause != "unused"]
+        """An unused variable does not keep the others from training. A note may be what is left of a mended cut."""
+        mended = {repair.finding.cause for repair in self.repairs}
+        findings = [found for found in self.diagnosis.findings if found.cause != "unused" or found.cause in mended]
+        return findings + [note for note in self.diagnosis.notes if note.cause in mended]
 
 
 @dataclass
@@ -49,6 +53,9 @@ class Outcome:
     withheld: list[Repair] = field(default_factory=list)
     """Approximate repairs that were not asked for, and so not tried."""
     problems: list[str] = field(default_factory=list)
+    standings: list[tuple[Version, float]] = field(default_factory=list)
+    """Rival patches, each with the original loss at the weights that it has trained."""
+    first_loss: float = 0.0
 
 
 class Mender:
@@ -59,6 +66,7 @@ class Mender:
         self._verdicts: dict[tuple[object, ...], proof.Verdict] = {}
         self._seen: set[tuple[object, ...]] = set()
         self._approximate = False
+        self._has_offer = False
         self._outcome = Outcome(self._diagnose({}))
 
     def mend(self, approximate: bool) -> Outcome:
@@ -66,52 +74,66 @@ class Mender:
         outcome = self._outcome
         for self._approximate in (False, True)[: 1 + approximate]:
             self._seen.clear()
-            outcome.mended = (
-                self._explore(Version({}, (), outcome.original), outcome.original.findings) or outcome.mended
-            )
-            if outcome.mended and not outcome.mended.blocking:
+            proved = self._explore(Version({}, (), outcome.original), outcome.original.findings)
+            if (first := next(proved, None)) and not first.blocking:
+                outcome.mended = self._best(first, proved) if self._approximate else first
                 break
+            outcome.mended = first or outcome.mended
         if approximate:
             outcome.withheld.clear()
         return outcome
 
-    def _explore(self, version: Version, cuts: list[Finding]) -> Version | None:
-        """A proved version that goes on from `version` by mending one of `cuts`."""
+    def _best(self, first: Version, others: Iterator[Version]) -> Version:
+        self._has_offer = True
+        found = [first, *islice((other for other in others if not other.blocking), _MOST_RIVALS - 1)]
+        rivals = list({frozenset(version.texts.items()): version for version in reversed(found)}.values())[::-1]
+        if len(rivals) == 1 or not (before := self._compare(first)[0].requests):
+            return first
+        request = min(proof.mended_sources(before, self._compare(first)[1].requests), default=0)
+        request = min(request, len(before) - 1)
+        losses = [
+            contest.original_loss_after(self._trials, self._project.encoded(rival.texts), request) for rival in rivals
+        ]
+        self._outcome.standings = list(zip(rivals, losses, strict=True))
+        self._outcome.first_loss = before[request].loss
+        return rivals[contest.winner(before[request].loss, losses)]
+
+    def _explore(self, version: Version, cuts: list[Finding]) -> Iterator[Version]:
+        """The proved versions that go on from `version` by mending one of `cuts`, likeliest first."""
         for cut in cuts if len(version.repairs) < _MOST_REPAIRS else ():
-            advanced = False
-            for attempt in self._attempts(version, cut):
-                objection = self._objection(version, attempt, cut)
-                if not objection:
-                    advanced = True
-                    if found := self._continue(version, attempt, [other for other in cuts if other is not cut]):
-                        return found
-                else:
+            advanced: list[Patch] = []
+            for attempt in self._attempts(version, cut, advanced):
+                if objection := self._objection(version, attempt, cut):
                     self._reject(attempt, objection)
+                else:
+                    advanced.append(attempt.repairs[-1].patch)
+                    yield from self._continue(version, attempt, [other for other in cuts if other is not cut])
             if advanced:  # The other cuts have been tried behind this one.
                 break
-        return None
 
-    def _continue(self, parent: Version, version: Version, others: list[Finding]) -> Version | None:
-        if version.blocking and (found := self._explore(version, version.blocking)):
-            return found
-        if objection := self._leftover(version):
+    def _continue(self, parent: Version, version: Version, others: list[Finding]) -> Iterator[Version]:
+        if found := next(further := self._explore(version, version.blocking), None):
+            yield found
+            yield from further
+        elif objection := self._leftover(version):
             self._reject(version, objection)
-            return None
-        verdict = self._prove(version)
-        if not verdict.objection:
-            return replace(version, evidence=verdict.evidence)
-        self._reject(version, verdict.objection)
-        if not verdict.slope_differs:
-            return None
-        # Once some gradient arrives, a cut on a second path is no finding any more, but it is still there.
-        moved = (self._moved(finding, parent.texts, version.texts) for finding in others)
-        return self._explore(version, [*filter(None, moved), *version.diagnosis.notes])
+        elif not (verdict := self._prove(version)).objection:
+            yield replace(version, evidence=verdict.evidence)
+        else:
+            self._reject(version, verdict.objection)
+            if verdict.slope_differs:
+                # Once some gradient arrives, a cut on a second path may be no finding any more.
+                moved = (self._moved(finding, parent.texts, version.texts) for finding in others)
+                yield from self._explore(version, [*filter(None, moved), *version.diagnosis.notes])
 
-    def _attempts(self, version: Version, cut: Finding) -> Iterator[Version]:
+    def _attempts(self, version: Version, cut: Finding, advanced: list[Patch]) -> Iterator[Version]:
         placed = self._placed(cut, version.texts)
         try:
             for patch in self._patches(version, cut):
                 repair = Repair(placed, patch)
+                is_respelling = patch.form_of and any(patch.form_of is other.form_of for other in advanced)
+                if is_respelling or (patch.is_last_resort and self._has_offer):
+                    continue
                 if not (patch.exact or self._approximate):
                     self._outcome.withheld.append(repair)
                     continue
@@ -132,7 +154,7 @@ class Mender:
         site = Site(
             cut,
             open=partial(self._project.document, version.texts),
-            starves_everything=lambda: proof.starves_everything(self._measure(version.texts)),
+            measure=lambda: self._measure(version.texts),
             recognise=lambda texts: self._trials.recognise(self._project.encoded({**version.texts, **texts})),
             approximate=self._approximate,
         )
@@ -143,8 +165,10 @@ class Mender:
         diagnosis = after.diagnosis
         if diagnosis.error and (diagnosis.is_ours or not after.blocking):
             return f"the script raises {diagnosis.error}"
+        if gap := next((gap for gap in diagnosis.gaps if gap not in before.diagnosis.gaps), ""):
+            return f"the patched copy cannot be checked: {gap}"
         line = self._moved(cut, before.texts, after.texts)
-        for finding in diagnosis.findings:
+        for finding in (*diagnosis.findings, *diagnosis.notes):
             if (finding.cause, finding.file) != (cut.cause, cut.file):
                 continue
             if (
@@ -170,20 +194,30 @@ class Mender:
         return "" if version.diagnosis.steps else "the script takes no gradient"
 
     def _prove(self, version: Version) -> proof.Verdict:
-        exact = all(repair.patch.exact for repair in version.repairs)
-        same_loss = all(repair.patch.same_loss for repair in version.repairs)
-        key = (frozenset(version.texts.items()), exact, same_loss)
+        patches = [repair.patch for repair in version.repairs]
+        key = (frozenset(version.texts.items()), *((patch.exact, patch.same_loss) for patch in patches))
         if key not in self._verdicts:
+            self._verdicts[key] = self._judge(version, patches)
+        return self._verdicts[key]
+
+    def _judge(self, version: Version, patches: list[Patch]) -> proof.Verdict:
+        patched, verdict = self._project.encoded(version.texts), proof.Verdict()
+        if of_gradients := [patch for patch in patches if patch.target is not Target.UPDATE]:
             before, after = self._compare(version)
-            patched = self._project.encoded(version.texts)
-            self._verdicts[key] = proof.prove(
+            is_carry = all(patch.target is Target.CARRY for patch in of_gradients)
+            if is_carry and not proof.keeps_first_gradient(before, after):
+                return proof.Verdict("it also changes the gradient of the first step")
+            verdict = proof.prove(
                 before,
                 after,
                 lambda nudge: self._trials.measure(patched, Extent(nudge.request + 1), nudge),
-                same_loss=same_loss,
-                exact=exact,
+                same_loss=all(patch.same_loss for patch in patches),
+                exact=all(patch.exact for patch in of_gradients),
             )
-        return self._verdicts[key]
+        if verdict.objection or len(of_gradients) == len(patches):
+            return verdict
+        trained = proof.prove_training(self._trials.train(patched))
+        return replace(trained, evidence=verdict.evidence + trained.evidence)
 
     def _compare(self, version: Version) -> tuple[Measurement, Measurement]:
         """Runs of the original and of `version`: up to the request that was starved, if that shows the repair."""
@@ -242,4 +276,11 @@ class Mender:
         mended = self._outcome.mended
         if mended is None:
             return self._outcome.original.findings
-        return [self._placed(finding, mended.texts) for finding in mended.diagnosis.findings]
+        left = [*mended.diagnosis.findings, *(note for note in mended.diagnosis.notes if note in mended.blocking)]
+        return [self._placed(finding, mended.texts) for finding in left]
+
+    def notes(self) -> list[Finding]:
+        """The cuts that may be meant, which the proof takes as they are."""
+        mended = self._outcome.mended
+        notes = (note for note in mended.diagnosis.notes if note not in mended.blocking) if mended else ()
+        return [self._placed(note, mended.texts) for note in notes if mended]

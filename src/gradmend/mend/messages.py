@@ -1,11 +1,15 @@
 """What `gradmend fix` says. The diff alone goes to stdout, so that it can be saved or piped."""
 
+import math
 import re
 import sys
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.prompt import Confirm
 from rich.text import Text
 
@@ -13,7 +17,7 @@ from gradmend._usercode import is_notebook
 from gradmend.diagnose.report import Finding
 from gradmend.mend.loop import Outcome, Repair, Version
 from gradmend.mend.sources import shown
-from gradmend.mend.trials.jobs import Diagnosis
+from gradmend.mend.trials.jobs import Diagnosis, Job
 
 _DECISIONS = {
     "unused": "whether these should feed the loss, and where, or should be removed",
@@ -66,6 +70,16 @@ def allows_unconfined(script: Path, reason: Exception) -> bool:
     return False
 
 
+@contextmanager
+def progress() -> Iterator[Callable[[Job], None]]:
+    """Gives the function to call as each run starts. On a terminal, a line shows what is running."""
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    console, runs = Console(file=sys.stderr), count(1)
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
+        task = display.add_task("")
+        yield lambda job: display.update(task, description=f"run {next(runs)}: {job.purpose}")
+
+
 def trying(repair: Repair) -> None:
     say(f"{_where(repair.finding)}: {repair.patch.why}", "trying ", "dim")
 
@@ -73,10 +87,18 @@ def trying(repair: Repair) -> None:
 def nothing_to_mend(diagnosis: Diagnosis) -> None:
     if diagnosis.error:
         error(f"the script fails for a reason that is no cut gradient: {diagnosis.error}")
+    elif diagnosis.gaps:
+        _gaps(diagnosis)
+        say("No cut was found, but the check is incomplete.")
     elif diagnosis.steps:
         say(f"Nothing to mend: no gradient is cut in the {_steps(diagnosis)} that ran.")
     else:
         say("Nothing to mend: the script took no gradient.")
+
+
+def _gaps(diagnosis: Diagnosis) -> None:
+    for gap in diagnosis.gaps:
+        say(gap, "not checked: ", "bold yellow")
 
 
 def _steps(diagnosis: Diagnosis) -> str:
@@ -97,6 +119,21 @@ def patch(version: Version, diff: bytes) -> None:
         kind, style = ("exact", "bold green") if repair.patch.exact else ("approximate", "bold yellow")
         say(f"{_where(repair.finding)}: {repair.patch.why}", f"{kind}[{repair.finding.cause}] ", style)
     say("; ".join([*version.evidence, f"no new finding in {_steps(version.diagnosis)}"]), "proof: ", "bold")
+    _gaps(version.diagnosis)
+
+
+def standings(outcome: Outcome) -> None:
+    if outcome.standings:
+        say(f"Several patches pass. Your own loss starts at {outcome.first_loss:.4g}, and after a short training is:")
+    for version, loss in outcome.standings:
+        whys = "; ".join(repair.patch.why for repair in version.repairs)
+        figure = "unknown" if math.isnan(loss) else f"{loss:.4g}"
+        say(f"{whys}{' (offered)' * (version is outcome.mended)}", f"  {figure}  ", "bold")
+
+
+def notes(found: list[Finding]) -> None:
+    for note in found:
+        say(f"{_where(note)}: {note.message}", f"left as it is[{note.cause}] ", "bold yellow")
 
 
 def left_over(outcome: Outcome, findings: list[Finding]) -> None:

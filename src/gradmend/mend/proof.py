@@ -2,22 +2,14 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
-from gradmend.mend.trials.jobs import Measurement
-from gradmend.mend.trials.meter import Nudge, Request, Source
+from gradmend.mend import slopes
+from gradmend.mend.trials.meter import Measurement, Request, Source
 
 _LOSS_TOLERANCE = 1e-4
-_SLOPE_TOLERANCE = 0.01
-_MOST_NOISE = 0.05
-_STEP_SIZES = (3e-3, 3e-4, 3e-2, 3e-5)
 _MOST_REQUESTS = 3
-
-
-class Remeasure(Protocol):
-    def __call__(self, nudge: Nudge) -> Measurement: ...
 
 
 @dataclass(frozen=True)
@@ -28,7 +20,9 @@ class Verdict:
     """The gradient is not that of the loss, as when a second path is still cut."""
 
 
-def prove(before: Measurement, after: Measurement, remeasure: Remeasure, *, same_loss: bool, exact: bool) -> Verdict:
+def prove(
+    before: Measurement, after: Measurement, remeasure: slopes.Remeasure, *, same_loss: bool, exact: bool
+) -> Verdict:
     if after.error or not after.requests:
         return Verdict(f"its gradients could not be measured: {after.error or 'it took none'}")
     # Nothing differs when the fault shows only in a compiled step, in the optimizer or late in training.
@@ -55,10 +49,9 @@ def prove(before: Measurement, after: Measurement, remeasure: Remeasure, *, same
     elif len(compared) > min(mended):
         evidence.append(f"the first loss is unchanged ({compared[-1][1].loss:.6g})")
     if exact:
-        for index in list(moving)[:_MOST_REQUESTS]:
-            if objection := _check_slope(index, after.requests[index], moving[index], remeasure):
-                return Verdict(objection, slope_differs=True)
-        evidence.append("the gradient agrees with finite differences")
+        if (checked := _check_slopes(after, moving, remeasure)).objection:
+            return checked
+        evidence += checked.evidence
     return Verdict(evidence=tuple(evidence))
 
 
@@ -86,10 +79,21 @@ def mended_sources(before: Sequence[Request], after: Sequence[Request]) -> dict[
 
 
 def starves_everything(measurement: Measurement) -> bool:
-    """Whether some request got no useful gradient at all, which nobody asks for on purpose."""
+    """Whether a request, or all that an optimizer holds, gets no useful gradient, which nobody does on purpose."""
     if not measurement.requests:
         return bool(measurement.error)
-    return any(not any(source.is_useful for source in request.sources.values()) for request in measurement.requests)
+    fed = _fed(measurement)
+    is_idle = (held and held.isdisjoint(set().union(*fed)) for held in measurement.requests[-1].optimizers)
+    return not all(fed) or any(is_idle)
+
+
+def starves_anything(measurement: Measurement) -> bool:
+    asked = {key for request in measurement.requests for key in request.sources}
+    return bool(asked.difference(*_fed(measurement)))
+
+
+def _fed(measurement: Measurement) -> list[set[Hashable]]:
+    return [{key for key, source in request.sources.items() if source.is_useful} for request in measurement.requests]
 
 
 def _is_same_gradient(new: Source, old: Source) -> bool:
@@ -103,39 +107,43 @@ def _is_same_loss(old: Request, new: Request) -> bool:
     return abs(old.loss - new.loss) <= tolerance * new.magnitude + new.precision
 
 
-def _check_slope(index: int, request: Request, keys: list[Hashable], remeasure: Remeasure) -> str:
-    """Compares the slope along one direction with central differences, at several step sizes because of kinks."""
-    direction = _direction({key: request.sources[key] for key in keys})
-    claimed = sum(float(np.vdot(request.sources[key].gradient, step).real) for key, step in direction.items())
-    seen: list[float] = []
-    for size in _STEP_SIZES:
-        noise = 2 * request.precision * request.magnitude / size
-        if noise > _MOST_NOISE * abs(claimed):
-            continue
-        losses = []
-        for signed in (size, -size):
-            steps = {key: signed * step for key, step in direction.items()}
-            run = remeasure(Nudge(index, request.moment, steps, request.held))
-            losses.append(run.requests[index].loss if len(run.requests) > index else np.nan)
-        slope = (losses[0] - losses[1]) / (2 * size)
-        if abs(slope - claimed) <= _SLOPE_TOLERANCE * abs(claimed) + noise:
-            return ""
-        if seen and abs(slope - seen[-1]) <= _SLOPE_TOLERANCE * abs(slope):
-            break
-        seen.append(slope)
-    if not seen:
-        return "its gradient is too small beside the loss for finite differences to confirm it"
-    return f"its gradient gives a slope of {claimed:.4g} where finite differences give {seen[0]:.4g}"
+def _check_slopes(after: Measurement, mended: dict[int, list[Hashable]], remeasure: slopes.Remeasure) -> Verdict:
+    """Checks every source. One that the patch leaves as it was may lie behind a deliberate stand-in, which is said."""
+    checks, doubts = [], []
+    for index in list(mended)[:_MOST_REQUESTS]:
+        request = after.requests[index]
+        every = [key for key, source in request.sources.items() if source.is_finite]
+        found = slopes.check(index, request, every, remeasure)
+        if found.objection and len(mended[index]) < len(every):
+            doubts = ["this holds only for the sources that the patch changes, so check the others"]
+            found = slopes.check(index, request, mended[index], remeasure)
+        if found.objection:
+            return Verdict(found.objection, slope_differs=True)
+        checks.append(found)
+    arithmetic = " in float64" if all(found.is_double for found in checks) else ""
+    tolerance = np.format_float_positional(
+        100 * max(found.tolerance for found in checks), 1, fractional=False, trim="-"
+    )
+    return Verdict(evidence=(f"the gradient agrees with finite differences{arithmetic}, to {tolerance}%", *doubts))
 
 
-def _direction(sources: dict[Hashable, Source]) -> dict[Hashable, np.ndarray]:
-    """Half along the gradient, to rise above rounding, and half at random, to meet what the gradient lacks."""
-    generator = np.random.default_rng(0)
-    direction = {}
-    for key, source in sources.items():
-        assert source.gradient is not None
-        stray = generator.standard_normal(source.gradient.shape)
-        along = source.gradient / (source.norm or 1.0)
-        step = along + 0.7 * stray / (np.linalg.norm(stray) or 1.0)
-        direction[key] = np.asarray(step * max(source.scale, 0.3) * generator.uniform(1, 2), source.gradient.dtype)
-    return direction
+def prove_training(run: Measurement) -> Verdict:
+    """For a patch to the update, which no gradient shows."""
+    if run.error or len(run.requests) < 2:
+        return Verdict(f"it could not be trained: {run.error or 'it took too few steps'}")
+    losses = np.array([request.loss for request in run.requests])
+    if not np.isfinite(losses).all():
+        return Verdict("the loss is not finite")
+    if not any(drift.any() for drift in run.drift.values()):
+        return Verdict("the weights still do not move")
+    span = max(len(losses) // 10, 1)
+    start, end = losses[:span].mean(), losses[-span:].mean()
+    return Verdict(evidence=(f"the weights move, and the loss goes from {start:.4g} to {end:.4g}",))
+
+
+def keeps_first_gradient(before: Measurement, after: Measurement) -> bool:
+    """For a patch to what is carried between steps, which must not cut anything within one."""
+    if not (before.requests and after.requests):
+        return True
+    old, new = before.requests[0].sources, after.requests[0].sources
+    return all(key in new and _is_same_gradient(new[key], source) for key, source in old.items() if source.is_useful)

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from gradmend.diagnose.report import Finding
 from gradmend.mend import messages
 from gradmend.mend.loop import Mender, Outcome
 from gradmend.mend.project import Project
@@ -15,7 +14,7 @@ from gradmend.mend.sources import SourceError, shown, write_all
 from gradmend.mend.trials.confinement import CannotConfineError
 from gradmend.mend.trials.runner import Trials, Worker
 
-MENDED, NOT_MENDED, WRONG_CALL, INTERRUPTED = 0, 1, 2, 130
+MENDED, NOT_MENDED, WRONG_CALL, INCOMPLETE, INTERRUPTED = 0, 1, 2, 3, 130
 
 
 def run(script: Path, arguments: Sequence[str], *, write: bool, approximate: bool, steps: int, confined: bool) -> int:
@@ -28,11 +27,11 @@ def run(script: Path, arguments: Sequence[str], *, write: bool, approximate: boo
         with _ending_cleanly():
             if (worker := _started_worker(script, confined)) is None:
                 return WRONG_CALL
-            with worker:
+            with worker, messages.progress() as on_run:
                 messages.announce(script, worker.is_confined)
-                mender = Mender(project, Trials(worker, script, arguments, steps), messages.trying)
+                mender = Mender(project, Trials(worker, script, arguments, steps, on_run), messages.trying)
                 outcome = mender.mend(approximate)
-            return _conclude(project, outcome, mender.remaining(), write)
+            return _conclude(project, outcome, mender, write)
     except (SourceError, CannotConfineError) as error:
         messages.error(f"{error}. No file was changed.")
         return NOT_MENDED
@@ -52,16 +51,18 @@ def _started_worker(script: Path, confined: bool) -> Worker | None:
     return worker
 
 
-def _conclude(project: Project, outcome: Outcome, remaining: list[Finding], write: bool) -> int:
-    original, mended = outcome.original, outcome.mended
+def _conclude(project: Project, outcome: Outcome, mender: Mender, write: bool) -> int:
+    original, mended, remaining = outcome.original, outcome.mended, mender.remaining()
     if not original.findings:
         messages.nothing_to_mend(original)
-        return NOT_MENDED if original.error else MENDED
+        return NOT_MENDED if original.error else INCOMPLETE if original.gaps else MENDED
     if mended is None:
         messages.left_over(outcome, remaining)
         return NOT_MENDED
     texts = {project.file(path): text for path, text in sorted(mended.texts.items())}
     messages.patch(mended, b"".join(file.diff(text) for file, text in texts.items()))
+    messages.standings(outcome)
+    messages.notes(mender.notes())
     messages.left_over(outcome, remaining)
     if mended.blocking:
         messages.say("This patch mends only part of the script, so --write does not apply it; `git apply` will.")

@@ -12,15 +12,25 @@ from gradmend.mend.repairs import (
     finite_differences,
     flat,
     indices,
+    losses,
     metrics,
     singularities,
     state,
     steps,
     stops,
+    updates,
 )
 from gradmend.mend.repairs.site import Patch, Repair, Site
 
-_SURROGATES: list[Repair] = [metrics.trainable_metric, indices.ranks, indices.choices, steps.surrogates]
+_SURROGATES: list[Repair] = [
+    losses.pass_logits,
+    losses.pass_probabilities,
+    metrics.trainable_metric,
+    indices.ranks,
+    indices.choices,
+    steps.masked_sum,
+    steps.surrogates,
+]
 
 REPAIRS: dict[str, list[Repair]] = {
     "left-framework": [
@@ -40,9 +50,18 @@ REPAIRS: dict[str, list[Repair]] = {
         state.loss_for_metric,
         metrics.trainable_metric,
     ],
-    "stop-gradient": [stops.rebracket, stops.remove_total_stop],
-    "non-finite": [singularities.fuse, singularities.guard_unused_branch, singularities.safe_forms],
+    "stop-gradient": [stops.rebracket, stops.remove_stop],
+    "non-finite": [
+        singularities.fuse,
+        singularities.guard_unused_branch,
+        singularities.safe_forms,
+        losses.fill_missing_targets,
+    ],
     "flat-region": [flat.sigmoid_for_lone_softmax, steps.surrogates, flat.leak],
+    "unused": [losses.chain_layers],
+    "broadcast-loss": [losses.match_shapes],
+    "not-updated": [updates.return_update, updates.keep_update],
+    "exploding": [updates.lower_rate],
 }
 
 

@@ -15,7 +15,8 @@ OPAQUE = f"{{gradmend}}.opaque({GRADIENT})"
 
 def patch(edit: Edit, called: list[str]) -> Patch:
     names = ", ".join(f"{name}()" for name in dict.fromkeys(called))
-    return Patch(edit, f"differentiate {names} by finite differences, at two calls for each input element", exact=False)
+    why = f"differentiate {names} by finite differences, at two calls for each input element"
+    return Patch(edit, why, exact=False, is_last_resort=True)
 
 
 def around_detour(site: Site) -> Iterator[Patch]:

@@ -1,4 +1,4 @@
-"""bad-custom-gradient: gives each returned gradient its place among the inputs."""
+"""bad-custom-gradient: gives each returned gradient its place among the inputs, its upstream factor and its sign."""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -7,6 +7,7 @@ import libcst as cst
 
 from gradmend.mend.repairs.site import Patch, Site
 from gradmend.mend.syntax import Document, Edit, find
+from gradmend.mend.syntax.flow import feeding, names
 from gradmend.mend.syntax.nodes import items, last_name
 
 _MOST_PLACEMENTS = 4
@@ -45,6 +46,42 @@ def padded(site: Site, rule: cst.FunctionDef, inputs: Sequence[str]) -> Iterator
         owners = " and ".join(inputs[place] for place in places)
         patch = Patch(edit, f"return one gradient for each input: the one that is written belongs to {owners}")
         yield from or_inexact(patch, is_certain=is_leading(places))
+
+
+def corrected(site: Site, rule: cst.FunctionDef, upstream: Sequence[str], skipped: int = 0) -> Iterator[Patch]:
+    """The two commonest slips in a rule's formula. The first `skipped` items of its result are no gradients."""
+    document = site.document
+    given = [item for value in returned(document, rule) for item in items(value)[skipped:] if not is_none(item)]
+    lines = document.statements(rule)
+    for name in upstream[:1] if len(upstream) == 1 else ():
+        edit = site.edit()
+        for item in given:
+            if not any(name in names(document, node) for node in (item, *feeding(document, lines, item))):
+                edit.replace(item, "{0} * {1}" if _is_factor(item) else "{0} * {1:p}", name, item)
+        if edit:
+            yield Patch(edit, f"multiply by {name}, as the chain rule demands")
+    for flipped in [[item] for item in given] + [given] * (len(given) > 1):
+        edit = site.edit()
+        for item in flipped:
+            first = item
+            while (
+                isinstance(first, cst.BinaryOperation)
+                and _is_factor(first)
+                and not isinstance(first.operator, cst.Power)
+            ):
+                first = first.left
+            if isinstance(first, cst.UnaryOperation) and isinstance(first.operator, cst.Minus):
+                edit.replace(first, "{0}", first.expression)
+            else:
+                edit.replace(item, "-{0}" if _is_factor(item) else "-{0:p}", item)
+        yield Patch(edit, "turn the sign of the gradient")
+
+
+def _is_factor(node: cst.BaseExpression) -> bool:
+    """Whether it binds at least as tightly as a product."""
+    if isinstance(node, cst.BinaryOperation):
+        return isinstance(node.operator, (cst.Multiply, cst.Divide, cst.Power))
+    return not isinstance(node, (cst.IfExp, cst.Comparison, cst.BooleanOperation))
 
 
 def is_leading(places: Sequence[int]) -> bool:

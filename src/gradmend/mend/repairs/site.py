@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
 
@@ -10,11 +11,20 @@ import libcst as cst
 
 from gradmend.diagnose.flow import Position
 from gradmend.diagnose.report import Finding
-from gradmend.mend import support
+from gradmend.mend import proof, support
 from gradmend.mend.dialect import Dialect
 from gradmend.mend.syntax import Document, Edit, Span
 from gradmend.mend.syntax.nodes import Node
+from gradmend.mend.trials.meter import Measurement
 from gradmend.mend.trials.recognition import Metric
+
+
+class Target(Enum):
+    """What a patch changes, which decides how it is proved."""
+
+    GRADIENT = auto()
+    CARRY = auto()  # what one step hands to the next
+    UPDATE = auto()  # what is done with the gradients
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,11 @@ class Patch:
     exact: bool = True
     same_loss: bool = True
     """Whether it claims to leave the first loss as it was. A surrogate gradient does too."""
+    target: Target = Target.GRADIENT
+    is_last_resort: bool = False
+    """It is not tried as a rival to a patch that has passed."""
+    form_of: cst.CSTNode | None = None
+    """Patches with the same node here spell one idea in several ways, so the first that runs stands for all."""
 
     def texts(self) -> dict[Path, str]:
         return {self.edit.document.path: self.edit.text()}
@@ -35,8 +50,8 @@ class Site:
 
     finding: Finding
     open: Callable[[Path], Document]
-    starves_everything: Callable[[], bool]
-    """Whether some request gets no gradient at all. This takes a run of the script."""
+    measure: Callable[[], Measurement]
+    """Runs the script as it stands, for its first losses and gradients."""
     recognise: Callable[[dict[Path, str]], Metric | None]
     """Runs the script with these texts, which put the probe on one function."""
     approximate: bool
@@ -60,6 +75,12 @@ class Site:
         scope = self.document.scope(self.statement) if self.statement else None
         return scope if isinstance(scope, cst.FunctionDef) else None
 
+    def starves_everything(self) -> bool:
+        return proof.starves_everything(self.measure())
+
+    def starves_anything(self) -> bool:
+        return proof.starves_anything(self.measure())
+
     def frames(self) -> Iterator["Site"]:
         """This frame and its callers, as far as they are in files."""
         for depth in range(self.depth, len(self.finding.stack)):
@@ -74,7 +95,7 @@ class Site:
         if nodes and self.document.span(nodes[0]) == (at.line, span):
             return nodes
         # Without columns, an op on the labels alone is the less likely one.
-        return sorted(nodes, key=lambda node: _is_about_labels(self.document.code(node)))
+        return sorted(nodes, key=lambda node: is_about_labels(self.document.code(node)))
 
     def calls(self, *names: str) -> list[cst.Call]:
         named = self.document.calls(self.statement, *names) if self.statement else []
@@ -94,7 +115,7 @@ class Site:
         return Edit(self.document, support.modules(), self.dialect.spell)
 
 
-def _is_about_labels(code: str) -> bool:
+def is_about_labels(code: str) -> bool:
     return bool(re.search("true|truth|label|target", code)) and not re.search("pred|logit|prob|out|score", code)
 
 

@@ -55,6 +55,19 @@ def surrogates(site: Site) -> Iterator[Patch]:
     yield from list(filter(None, patches))[:_MOST_TRIED]
 
 
+def masked_sum(site: Site) -> Iterator[Patch]:
+    """`values[x < level].sum()` is the sum of the values times a mask, which can have a gradient."""
+    document = site.document
+    for test in site.nodes(cst.Comparison):
+        edit = site.edit()
+        for use in (use for use in document.uses(test) if isinstance(document.parent(use), cst.Index)):
+            picked = next(document.ancestors(use, cst.Subscript))
+            if callee(document.consumer(picked)) in ("sum", "reduce_sum"):
+                edit.replace(picked, "{0:p} * {1:p}", picked.value, use)
+        if edit and _comparison(edit, test):
+            yield Patch(edit, "multiply by the mask, and give that a surrogate gradient", exact=False)
+
+
 def _patch(site: Site, node: cst.BaseExpression) -> Patch | None:
     edit = site.edit()
     if what := _rounding(edit, node):

@@ -1,4 +1,4 @@
-"""stop-gradient: edits a stop only where it cannot have been meant."""
+"""stop-gradient: removes a stop, or moves it to where it was meant."""
 
 from collections.abc import Iterator
 
@@ -34,9 +34,14 @@ def rebracket(site: Site) -> Iterator[Patch]:
                 yield Patch(edit, "move the bracket of the straight-through estimator", exact=False)
 
 
-def remove_total_stop(site: Site) -> Iterator[Patch]:
-    """A stop that leaves nothing at all to train. One that leaves something may be a way of freezing the rest."""
+def remove_stop(site: Site) -> Iterator[Patch]:
+    """A stop that leaves some weights to train and others not may be a way of freezing those, so that is a guess."""
     for call in site.calls(*STOPS):
-        operands = site.document.operands(call)
-        if operands and site.starves_everything():
-            yield Patch(site.edit().replace(call, "{0}", operands[0]), "remove the stop, which leaves nothing to train")
+        for value in site.document.operands(call)[:1]:
+            edit = site.edit().replace(call, "{0}", value)
+            if site.starves_everything():
+                yield Patch(edit, "remove the stop, which leaves nothing to train")
+            elif not site.starves_anything():
+                yield Patch(edit, "remove the stop, so that this part of the loss trains too")
+            else:
+                yield Patch(edit, "remove the stop, unless it is there to freeze what lies before it", exact=False)

@@ -1,5 +1,7 @@
 """Which statements of one scope feed which. It only guides the repairs: the proof has the last word."""
 
+from collections.abc import Sequence
+
 import libcst as cst
 
 from gradmend.mend.syntax.document import Document
@@ -51,6 +53,20 @@ def free_names(document: Document, statements: list[cst.BaseStatement]) -> list[
         free.update(dict.fromkeys(name for name in read if name not in bound | local))
         bound.update(target.value for target in binds if isinstance(target, cst.Name))
     return list(free)
+
+
+def feeding(
+    document: Document, statements: Sequence[cst.BaseStatement], node: cst.CSTNode, *, is_ordered: bool = True
+) -> list[cst.BaseStatement]:
+    """Those of `statements` that `node` is computed from. Unless `is_ordered`, a later one may feed an earlier one."""
+    needed, found = set(names(document, node)), set()
+    for statement in list(reversed(statements)) * (1 if is_ordered else len(statements)):
+        if statement not in found and needed.intersection(bound := written(document, statement)):
+            found.add(statement)
+            if is_ordered and {type(target) for target in targets(statement)} == {cst.Name}:
+                needed.difference_update(bound)
+            needed.update(free_names(document, [statement]))
+    return [statement for statement in statements if statement in found]
 
 
 def asks_for_gradients(document: Document, node: cst.CSTNode) -> bool:

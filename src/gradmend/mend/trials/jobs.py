@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
 
 from gradmend.diagnose import settings
 from gradmend.diagnose.hooks import Hooks
@@ -15,7 +14,7 @@ from gradmend.diagnose.report import Finding
 from gradmend.diagnose.session import Session, StepsDone
 from gradmend.mend import support
 from gradmend.mend.trials import recognition, script
-from gradmend.mend.trials.meter import Enough, Extent, Meter, Nudge, Request
+from gradmend.mend.trials.meter import Enough, Extent, Measurement, Meter, Nudge
 
 _LONGEST_ERROR = 300
 
@@ -70,21 +69,8 @@ class Diagnosis:
     """The error is gradmend's refusal of the patched code, so it is no further cut."""
     refused: tuple[Path, ...] = ()
     """Files that the error may be about, which confinement may have kept the script from changing."""
-
-
-@dataclass(frozen=True)
-class Measurement:
-    requests: list[Request]
-    error: str = ""
-
-
-@dataclass(frozen=True)
-class Channel:
-    """The way from a trial back to the command."""
-
-    report_steps: Callable[[int], object]
-    finish: Callable[[object], NoReturn]
-    """Hands over the job's result and ends the trial, wherever in the script it is."""
+    gaps: tuple[str, ...] = ()
+    """What could not be checked."""
 
 
 @dataclass(frozen=True)
@@ -92,25 +78,27 @@ class Job(ABC):
     run: Run
     seconds: float | None
 
+    @property
+    def purpose(self) -> str:
+        return f"diagnosing {'the patched copy' if self.run.copies else 'the script'}"
+
     @abstractmethod
-    def perform(self, channel: Channel) -> object: ...
+    def perform(self) -> object: ...
 
 
 @dataclass(frozen=True)
 class Diagnose(Job):
     steps: int
 
-    def perform(self, channel: Channel) -> Diagnosis:
+    def perform(self) -> Diagnosis:
         session = Session(steps=self.steps, ignore=settings.load(self.run.script).ignore, echo=False)
         session.start()
         error = self.run.execute()
         session.stop(error)
         report, text = session.report, self.run.describe(error)
-        if not report.complete:
-            return Diagnosis(error=text or "a fault inside gradmend, which `gradmend run` shows", is_ours=True)
         findings, notes = (list(map(self.run.in_originals, found)) for found in (report.findings, report.notes))
         is_ours = error is not None and "gradmend.compiler.errors." in "".join(traceback.format_exception(error))
-        return Diagnosis(findings, notes, report.steps, text, is_ours, _refused(error))
+        return Diagnosis(findings, notes, report.steps, text, is_ours, _refused(error), tuple(report.gaps))
 
 
 @dataclass(frozen=True)
@@ -118,19 +106,26 @@ class Measure(Job):
     extent: Extent
     nudge: Nudge | None
 
-    def perform(self, channel: Channel) -> Measurement:
-        requests: list[Request] = []
-        _on_each_framework(lambda meter: meter(requests, self.extent, self.nudge).install())
+    @property
+    def purpose(self) -> str:
+        if self.extent.is_training:
+            return f"training for {self.extent.requests} steps"
+        return "measuring the loss with other weights" if self.nudge else "measuring the gradients"
+
+    def perform(self) -> Measurement:
+        found = Measurement()
+        _on_each_framework(lambda meter: meter(found, self.extent, self.nudge).install())
         error = self.run.execute()
-        return Measurement(requests, "" if self.extent.is_reached(requests) else self.run.describe(error))
+        found.error = "" if self.extent.is_reached(found.requests) else self.run.describe(error)
+        return found
 
 
 @dataclass(frozen=True)
 class Recognise(Job):
     """The script has been patched to put `recognition.probe` on one function."""
 
-    def perform(self, channel: Channel) -> recognition.Metric | None:
-        _on_each_framework(lambda meter: meter([], Extent(4), None).install())
+    def perform(self) -> recognition.Metric | None:
+        _on_each_framework(lambda meter: meter(Measurement(), Extent(4), None).install())
         self.run.execute()
         return next(iter(recognition.found), None)
 

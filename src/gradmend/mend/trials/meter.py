@@ -5,12 +5,14 @@ every path from a source to it, inside the framework or not.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+from gradmend.diagnose.hooks import Hooks
 
 _MOST_BYTES = 256 << 20
 
@@ -30,6 +32,10 @@ class Source:
         return 0.0 if self.gradient is None else float(np.linalg.norm(np.abs(self.gradient).astype(np.float64)))
 
     @property
+    def is_finite(self) -> bool:
+        return self.gradient is not None and self.norm < np.inf
+
+    @property
     def is_useful(self) -> bool:
         return 0 < self.norm < np.inf
 
@@ -46,15 +52,29 @@ class Request:
     moment: Any
     """When the sources have to be nudged, in the meter's own terms."""
     held: list[np.ndarray]
-    """The values whose gradient was stopped on purpose. Finite differences keep them fixed."""
+    """The values whose gradient was stopped on purpose, up to here. Finite differences keep them fixed."""
+    can_double: bool = False
+    """Whether the framework can be made to compute this loss in float64."""
+    optimizers: Sequence[set[Hashable]] = ()
+    """The sources that each optimizer holds, where that is known."""
 
 
 @dataclass(frozen=True)
 class Nudge:
     request: int
     moment: Any
+    """That of the request, or None for the start of training."""
     steps: dict[Hashable, np.ndarray]
     held: list[np.ndarray] = field(default_factory=list)
+    is_double: bool = False
+
+
+@dataclass
+class Measurement:
+    requests: list[Request] = field(default_factory=list)
+    error: str = ""
+    drift: dict[Hashable, np.ndarray] = field(default_factory=dict)
+    """In a training run, how far each source that was asked for more than once has moved."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +84,8 @@ class Extent:
     requests: int
     starved: int | None = None
     """It also stops at the first request that leaves this many sources without a useful gradient."""
+    is_training: bool = False
+    """It keeps the losses and the sources' drift, and no gradients."""
 
     def is_reached(self, requests: list[Request]) -> bool:
         lacking = sum(not source.is_useful for source in requests[-1].sources.values()) if requests else -1
@@ -73,8 +95,13 @@ class Extent:
 class Meter(ABC):
     """Each framework's `mending.meter` module has a subclass with this name."""
 
-    def __init__(self, requests: list[Request], extent: Extent, nudge: Nudge | None) -> None:
-        self.requests, self._extent, self.nudge = requests, extent, nudge
+    can_double = False
+
+    def __init__(self, measurement: Measurement, extent: Extent, nudge: Nudge | None) -> None:
+        self.requests, self._drift = measurement.requests, measurement.drift
+        self._extent, self.nudge = extent, nudge
+        self.hooks = Hooks(warn=lambda message: None)
+        self._first_values: dict[Hashable, np.ndarray] = {}
         self._steps = dict(nudge.steps) if nudge else {}
         self._held: list[np.ndarray] = []
         self.busy = False
@@ -118,13 +145,25 @@ class Meter(ABC):
 
     def hold(self, value: np.ndarray) -> np.ndarray | None:
         """Notes a value whose gradient is stopped; returns what it was without the nudge."""
-        self._held.append(value)
-        if self.nudge is None or len(self.requests) != self.nudge.request or len(self._held) > len(self.nudge.held):
+        if self._extent.is_training:
             return None
-        return self.nudge.held[len(self._held) - 1]
+        self._held.append(value)
+        if self.nudge is None or len(self._held) > len(self.nudge.held):
+            return None
+        before = self.nudge.held[len(self._held) - 1]
+        return before if before.shape == value.shape else None
 
-    def record(self, terms: list[Any], sources: Mapping[Any, tuple[Any, Any]], moment: Any = 0) -> None:
+    def record(
+        self,
+        terms: list[Any],
+        sources: Mapping[Any, tuple[Any, Any]],
+        moment: Any = 0,
+        optimizers: Sequence[set[Hashable]] = (),
+    ) -> None:
         """Notes a request: the arrays that add up to its loss, and each source's value and gradient."""
+        if self._extent.is_training:
+            self._note_drift({key: np.array(value) for key, (value, _) in sources.items()})
+            sources = {}
         arrays = [np.asarray(term) for term in terms]
         precisions = [float(np.finfo(array.dtype).eps) for array in arrays if array.dtype.kind == "f"]
         precisions += [float(np.finfo(value.dtype).eps) for value, _ in sources.values() if value.dtype.kind == "f"]
@@ -136,10 +175,11 @@ class Meter(ABC):
                     precision=max(precisions, default=float(np.finfo(np.float32).eps)),
                     sources={key: _source(*pair) for key, pair in sources.items()},
                     moment=moment,
-                    held=self._held,
+                    held=list(self._held),
+                    can_double=self.can_double,
+                    optimizers=optimizers,
                 )
             )
-        self._held = []
         if self._extent.is_reached(self.requests) or (self.nudge is None and self._bytes() > _MOST_BYTES):
             raise Enough
 
@@ -151,6 +191,12 @@ class Meter(ABC):
         except Exception:
             self.record(terms, {}, moment)
             raise
+
+    def _note_drift(self, values: Mapping[Hashable, np.ndarray]) -> None:
+        for key, value in values.items():
+            first = self._first_values.setdefault(key, value)
+            if first is not value and first.shape == value.shape and value.dtype.kind in "fc":
+                self._drift[key] = value - first
 
     def _bytes(self) -> int:
         sources = (source for request in self.requests for source in request.sources.values())

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from gradmend.mend.trials.confinement import CannotConfineError, remove_tree
-from gradmend.mend.trials.jobs import Diagnose, Diagnosis, Job, Measure, Measurement, Recognise, Run
-from gradmend.mend.trials.meter import Extent, Nudge
+from gradmend.mend.trials.jobs import Diagnose, Diagnosis, Job, Measure, Recognise, Run
+from gradmend.mend.trials.meter import Extent, Measurement, Nudge
 from gradmend.mend.trials.recognition import Metric
 
 Patched = Mapping[Path, bytes]
@@ -24,6 +24,7 @@ Patched = Mapping[Path, bytes]
 
 _HURRIED_SECONDS = 30
 _MOST_COPIED = 12
+_SETTINGS = {"PYTHONHASHSEED": "0", "MPLBACKEND": "agg", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
 _SLOWDOWN, _GRACE_SECONDS = 10, 120
 
 
@@ -50,7 +51,7 @@ class Worker:
         path.write_bytes(data)
         return path
 
-    def perform(self, job: Job, on_steps: Callable[[int], None]) -> Any:
+    def perform(self, job: Job) -> Any:
         """The job's result; None if its process died."""
         order, result = self._folder / "trial.job", self._folder / "trial.result"
         order.write_bytes(pickle.dumps(job))
@@ -60,8 +61,7 @@ class Worker:
         process = self._process
         assert process and process.stdin and process.stdout
         process.stdin.write(os.fsencode(order) + b"\n")
-        while (answer := process.stdout.readline()).strip():
-            on_steps(int(answer))
+        answer = process.stdout.readline()
         found = pickle.loads(result.read_bytes()) if result.exists() else None
         if not answer:
             self._stop()
@@ -99,7 +99,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
-            env={"PYTHONHASHSEED": "0", "MPLBACKEND": "agg", **os.environ},
+            env={**_SETTINGS, "JAX_COMPILATION_CACHE_DIR": str(self._folder / "jax"), **os.environ},
             start_new_session=True,
         )
         assert self._process.stdout
@@ -130,8 +130,11 @@ def _may_be_refused(path: Path, usual: Sequence[Path]) -> bool:
 
 
 class Trials:
-    def __init__(self, worker: Worker, script: Path, arguments: Sequence[str], steps: int) -> None:
+    def __init__(
+        self, worker: Worker, script: Path, arguments: Sequence[str], steps: int, on_start: Callable[[Job], None]
+    ) -> None:
         self._worker, self._script, self._arguments, self._steps = worker, script, tuple(arguments), steps
+        self._on_start = on_start
         self._seconds: float | None = None
 
     def diagnose(self, patched: Patched) -> Diagnosis:
@@ -148,6 +151,9 @@ class Trials:
         job = Measure(self._run(patched), _HURRIED_SECONDS if hurry else self._seconds, extent, nudge)
         return self._perform(job) or Measurement([], self._worker.cause_of_death())
 
+    def train(self, patched: Patched) -> Measurement:
+        return self.measure(patched, Extent(self._steps, is_training=True))
+
     def recognise(self, patched: Patched) -> Metric | None:
         return self._perform(Recognise(self._run(patched), self._seconds))
 
@@ -156,8 +162,9 @@ class Trials:
         return Run(self._script, self._arguments, copies)
 
     def _perform(self, job: Job) -> Any:
+        self._on_start(job)
         started = time.monotonic()
-        result = self._worker.perform(job, lambda steps: None)
+        result = self._worker.perform(job)
         # The original may take as long as it likes. A patched copy that takes far longer is stuck.
         self._seconds = self._seconds or _GRACE_SECONDS + _SLOWDOWN * (time.monotonic() - started)
         return result

@@ -13,7 +13,7 @@ from importlib import import_module
 from importlib.machinery import PathFinder
 from itertools import takewhile
 from pathlib import Path
-from typing import BinaryIO, NoReturn
+from typing import NoReturn
 
 from gradmend._usercode import is_user_file
 from gradmend.mend import support
@@ -21,11 +21,13 @@ from gradmend.mend.trials import jobs, trackers
 from gradmend.mend.trials.confinement import Confinement
 from gradmend.mend.trials.script import source
 
+_GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
+
 
 def serve(script: Path, log: Path, confinement: Confinement | None) -> NoReturn:
     """Reads the path of a job from each line of the input, and answers with an empty line once it is done.
 
-    Until then, each line of the answer is the number of steps taken. An empty line of input ends it.
+    An empty line of input ends it.
     """
     orders, answers = open(os.dup(0), "rb"), open(os.dup(1), "wb", buffering=0)  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -38,10 +40,10 @@ def serve(script: Path, log: Path, confinement: Confinement | None) -> NoReturn:
         job = Path(os.fsdecode(order.rstrip(b"\n")))
         can_fork = can_fork and _catch_up(job.with_suffix(".imports"))
         if not can_fork:  # The process ends with this job, so the view of the imports can serve it.
-            _perform(job, answers, None)
+            _perform(job, None)
         if (child := os.fork()) == 0:
             os.setpgid(0, 0)
-            _perform(job, answers, confinement)
+            _perform(job, confinement)
         os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
         with suppress(OSError):
             os.killpg(child, signal.SIGKILL)  # whatever the script has started
@@ -50,7 +52,7 @@ def serve(script: Path, log: Path, confinement: Confinement | None) -> NoReturn:
     os._exit(0)  # The frameworks take long to shut down.
 
 
-def _perform(path: Path, answers: BinaryIO, confinement: Confinement | None) -> NoReturn:
+def _perform(path: Path, confinement: Confinement | None) -> NoReturn:
     """Runs one job and ends the process, without waiting for the script's threads or exit handlers."""
     process = os.getpid()
     try:
@@ -59,15 +61,11 @@ def _perform(path: Path, answers: BinaryIO, confinement: Confinement | None) -> 
         job: jobs.Job = pickle.loads(path.read_bytes())
         if job.seconds:
             faulthandler.dump_traceback_later(job.seconds, exit=True)
-
-        def finish(result: object) -> NoReturn:
-            if os.getpid() == process:  # and not a child that the script forked
-                path.with_suffix(".imports").write_text("\n".join(sys.modules), encoding="utf-8")
-                path.with_suffix(".part").write_bytes(pickle.dumps(result))
-                path.with_suffix(".part").replace(path.with_suffix(".result"))
-            os._exit(0)
-
-        finish(job.perform(jobs.Channel(lambda steps: answers.write(b"%d\n" % steps), finish)))
+        result = job.perform()
+        if os.getpid() == process:  # and not a child that the script forked
+            path.with_suffix(".imports").write_text("\n".join(sys.modules), encoding="utf-8")
+            path.with_suffix(".part").write_bytes(pickle.dumps(result))
+            path.with_suffix(".part").replace(path.with_suffix(".result"))
     except BaseException:
         sys.excepthook(*sys.exc_info())
         sys.stderr.flush()
@@ -100,7 +98,12 @@ def _can_fork() -> bool:
     loaded = [name for name in support.names() if name in sys.modules]
     has_started = any(support.meter(name).has_started() for name in loaded)
     gc.freeze()  # A collection in a trial would copy every page that holds an object.
-    return not has_started
+    return not (has_started or _has_opened_gpu())
+
+
+def _has_opened_gpu() -> bool:
+    """Counting the GPUs, as Keras does on import, starts their driver, which a forked process cannot use."""
+    return any(os.path.realpath(handle).startswith(_GPU_DEVICES) for handle in Path("/proc/self/fd").iterdir())
 
 
 def _prelude(file: Path, folder: Path, seen: set[Path]) -> Generator[ast.stmt, None, bool]:

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 
+import libcst as cst
+
 from gradmend.mend.dialect import Dialect
-from gradmend.mend.repairs.returns import fill, is_none, or_inexact, padded, returned
-from gradmend.mend.repairs.site import Patch, Repair, Site
-from gradmend.mend.syntax import positional, receiver
-from gradmend.mend.syntax.nodes import items, parameters
+from gradmend.mend.repairs.returns import corrected, fill, is_none, or_inexact, padded, returned
+from gradmend.mend.repairs.site import Patch, Repair, Site, Target
+from gradmend.mend.repairs.updates import RATES
+from gradmend.mend.syntax import find, positional, receiver
+from gradmend.mend.syntax.flow import names, targets
+from gradmend.mend.syntax.nodes import items, last_name, only, parameters
 
 DIALECT = Dialect(
     package="jax",
@@ -23,6 +27,9 @@ DIALECT = Dialect(
         "stop_gradient": "{jax}.lax.stop_gradient",
         "tensor": "asarray",
     },
+    cross_entropies=(
+        "-{jnp}.mean({jnp}.take_along_axis({jax}.nn.log_softmax({0}), {1:p}.astype(int)[..., None], axis=-1))",
+    ),
 )
 
 _WHILE_LOOP = '''
@@ -56,6 +63,7 @@ def _complete_rule(site: Site) -> Iterator[Patch]:
         primal, forward, backward = functions
         inputs, values = parameters(primal), returned(document, backward)
         yield from padded(site, backward, inputs)
+        yield from corrected(site, backward, parameters(backward)[-1:])
         pairs = [items(value) for value in returned(document, forward)]
         if len(values) != 1 or len(items(values[0])) != len(inputs) or len(pairs) != 1 or len(pairs[0]) != 2:
             continue
@@ -70,4 +78,36 @@ def _complete_rule(site: Site) -> Iterator[Patch]:
         yield from or_inexact(patch)
 
 
-REPAIRS: dict[str, list[Repair]] = {"no-gradient-op": [_unroll_while], "bad-custom-gradient": [_complete_rule]}
+def _correct_tangent(site: Site) -> Iterator[Patch]:
+    """A `defjvp` rule returns its value and then its tangent."""
+    document = site.document
+    for rule in document.functions():
+        if any(last_name(decorator.decorator) == "defjvp" for decorator in rule.decorators):
+            tangents = parameters(rule)[-1]
+            unpacked = [line for line in document.statements(rule) if tangents in names(document, line)]
+            given = [document.code(target) for line in unpacked for target in targets(line)]
+            yield from corrected(site, rule, given or [f"{tangents}[0]"], skipped=1)
+
+
+def _add_descent(site: Site) -> Iterator[Patch]:
+    """For a loop that takes gradients and has no update at all."""
+    document = site.document
+    if document.calls(document.module, "apply_updates", "apply_gradients", "tree_map", "map"):
+        return
+    for line in (line for loop in find(document.module, cst.For) for line in find(loop, cst.SimpleStatementLine)):
+        call, bound = getattr(only(line), "value", None), targets(line)
+        made = document.value(call.func) if isinstance(call, cst.Call) and bound else None
+        transforms = document.calls(made, "grad", "value_and_grad") if made else []
+        if isinstance(call, cst.Call) and transforms and len(transforms[0].args) == 1 and call.args:
+            for rate in RATES:
+                template = "{0} = {jax}.tree.map(lambda value, gradient: value - {2} * gradient, {0}, {1})"
+                edit = site.edit().insert_after(line, template, call.args[0].value, bound[-1], str(rate))
+                why = f"add a step of gradient descent, at a rate of {rate}"
+                yield Patch(edit, why, exact=False, target=Target.UPDATE)
+
+
+REPAIRS: dict[str, list[Repair]] = {
+    "no-gradient-op": [_unroll_while],
+    "bad-custom-gradient": [_complete_rule, _correct_tangent],
+}
+LAST_RESORTS: dict[str, list[Repair]] = {"not-updated": [_add_descent]}

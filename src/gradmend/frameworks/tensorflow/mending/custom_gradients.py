@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from gradmend.mend.repairs.returns import fill, is_leading, is_none, or_inexact, padded, placements, returned
+from gradmend.mend.repairs.returns import corrected, fill, is_leading, is_none, or_inexact, padded, placements, returned
 from gradmend.mend.repairs.site import Patch, Site
-from gradmend.mend.syntax import Document, Edit
+from gradmend.mend.syntax import Document, Edit, callee, find
 from gradmend.mend.syntax.nodes import items, last_name, only, parameters
 
 _SUM_TO_SHAPE = '''
@@ -78,10 +78,21 @@ def _customs(site: Site) -> Iterator[_Custom]:
 
 def complete(site: Site) -> Iterator[Patch]:
     for custom in _customs(site):
-        about_variables = "variables" in f"{site.finding.label} {site.finding.message.partition(', which')[0]}"
-        repairs = (_variables, _upstream, _count, _order, _shapes, _missing, _pass_through, _variables)
-        for repair in repairs[not about_variables :]:
+        repairs = [_upstream, _count, _formula, _order, _shapes, _missing, _pass_through]
+        repairs.insert(0 if _may_read_variables(custom) else len(repairs), _variables)
+        for repair in repairs:
             yield from repair(site, custom)
+
+
+def _may_read_variables(custom: _Custom) -> bool:
+    document = custom.document
+    read = [name for name in find(custom.function, cst.Name) if document.is_variable(name)]
+    return any(name.value == "self" or callee(document.value(name)) == "Variable" for name in read)
+
+
+def _formula(site: Site, custom: _Custom) -> Iterator[Patch]:
+    is_whole = all(len(items(value)) == len(custom.inputs) for value in custom.values)
+    return corrected(site, custom.rule, custom.upstream) if is_whole and not custom.takes_variables else iter(())
 
 
 def _count(site: Site, custom: _Custom) -> Iterator[Patch]:

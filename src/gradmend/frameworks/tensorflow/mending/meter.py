@@ -1,33 +1,19 @@
 """Measures TensorFlow's gradient requests: on tapes, with every `tf.function` run eagerly, and in v1 sessions."""
 
-import ctypes
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import wraps
 from itertools import count
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context
-from tensorflow.python.framework import op_callbacks, random_seed
-from tensorflow.python.ops import gen_array_ops, gradients_util, resource_variable_ops
+from tensorflow.python.eager import context, record
+from tensorflow.python.framework import op_callbacks
 
 from gradmend import frameworks
+from gradmend.diagnose.hooks import Hooks
 from gradmend.mend.trials import meter
-
-
-def _around(owner: Any, name: str, hook: Callable[..., Any]) -> None:
-    """Makes `owner.name(...)` call `hook(original, ...)`."""
-    original = getattr(owner, name)
-
-    @tf.autograph.experimental.do_not_convert
-    @wraps(original)
-    def hooked(*args: Any, **kwargs: Any) -> Any:
-        return hook(original, *args, **kwargs)
-
-    setattr(owner, name, hooked)
 
 
 def _plain(value: Any) -> Any:
@@ -62,7 +48,7 @@ class Meter(meter.Meter):
                 op_seed = next(serials)
             return original(op_seed)
 
-        _around(random_seed, "get_seed", get_seed)
+        Hooks(warn=lambda message: None).wrap("tensorflow.python.framework.random_seed:get_seed", get_seed, "seeds")
         context.set_global_seed(0)
 
     @staticmethod
@@ -82,15 +68,19 @@ class Meter(meter.Meter):
         tf.config.run_functions_eagerly(True)
         tf.config.experimental.enable_tensor_float_32_execution(False)
         op_callbacks.add_op_callback(self._on_op)
-        _around(resource_variable_ops.ResourceVariable, "__init__", self._on_variable)
-        _around(gen_array_ops, "stop_gradient", self._on_stop)
-        _around(tf.GradientTape, "__enter__", self._on_enter)
-        _around(tf.GradientTape, "watch", self._on_watch)
-        _around(tf.GradientTape, "gradient", self._on_gradient)
-        _around(tf.GradientTape, "jacobian", self._on_jacobian)
-        _around(tf.GradientTape, "batch_jacobian", self._on_batch_jacobian)
-        _around(gradients_util, "_GradientsHelper", self._on_graph_gradients)
-        _around(tf.compat.v1.Session, "run", self._on_session_run)
+        tape = "tensorflow:GradientTape"
+        for path, hook in {
+            "tensorflow.python.ops.resource_variable_ops:ResourceVariable.__init__": self._on_variable,
+            "tensorflow.python.ops.gen_array_ops:stop_gradient": self._on_stop,
+            f"{tape}.__enter__": self._on_enter,
+            f"{tape}.watch": self._on_watch,
+            f"{tape}.gradient": self._on_gradient,
+            f"{tape}.jacobian": self._on_jacobian,
+            f"{tape}.batch_jacobian": self._on_batch_jacobian,
+            "tensorflow.python.ops.gradients_util:_GradientsHelper": self._on_graph_gradients,
+            "tensorflow:compat.v1.Session.run": self._on_session_run,
+        }.items():
+            self.hooks.wrap(path, hook, "gradients")  # type: ignore[arg-type]
 
     @property
     def _idle(self) -> bool:
@@ -114,9 +104,9 @@ class Meter(meter.Meter):
         """Tensors cannot be assigned to, and the script holds this very one, so its buffer is overwritten."""
         if (step := self.step_for(key)) is not None:
             context.context()._clear_caches()  # Equal Python scalars share one tensor.
-            view = tensor._numpy()
-            moved = np.ascontiguousarray(view + step, view.dtype)
-            ctypes.memmove(view.ctypes.data, moved.ctypes.data, view.nbytes)
+            with self.paused(), record.stop_recording(), tf.device(tensor.backing_device):
+                moved = tf.constant(step.reshape(1, -1), tensor.dtype)
+                tf.raw_ops.InplaceAdd(x=tf.reshape(tensor, [1, -1]), i=[0], v=moved)  # A reshape shares the buffer.
 
     def _on_op(self, op_type: str, inputs: Any, attrs: Any, outputs: Any, *_: Any, **__: Any) -> None:
         if not self._idle:
@@ -135,7 +125,7 @@ class Meter(meter.Meter):
     def _on_enter(self, original: Any, tape: Any) -> Any:
         if not self._idle and not hasattr(tape, "_gradmend"):
             tape._gradmend = _Tape(next(self._tapes))
-            if self.nudge and self.nudge.moment == tape._gradmend.serial:
+            if self.nudge and self.nudge.moment in (None, tape._gradmend.serial):
                 self._open = True
                 for serial in range(len(self._variables)):
                     self._nudge_variable(serial)
@@ -241,7 +231,7 @@ class Meter(meter.Meter):
         values = session.run(sources, feeds)
         if self.nudge and self.nudge.request == len(self.requests):
             for place, step in self.nudge.steps.items():
-                source, moved = sources[place], values[place] + step  # type: ignore[call-overload]
+                source, moved = sources[place], (values[place] + step).astype(values[place].dtype)  # type: ignore[call-overload]
                 if isinstance(source, tf.Variable):
                     source.load(moved, session)
                 else:

@@ -1,6 +1,6 @@
 """TensorFlow's spelling and its own repairs."""
 
-from gradmend.frameworks.tensorflow.mending import custom_gradients, equivalents, integers, tapes, watching
+from gradmend.frameworks.tensorflow.mending import custom_gradients, equivalents, integers, tapes, updates, watching
 from gradmend.mend.dialect import Dialect
 from gradmend.mend.repairs.site import Repair
 
@@ -19,6 +19,7 @@ DIALECT = Dialect(
         "concatenate": "concat",
         "eq": "equal",
         "linalg.norm": "norm",
+        "nan_to_num": "keras.ops.nan_to_num",
         "power": "pow",
         "std": "math.reduce_std",
         "tensor": "convert_to_tensor",
@@ -27,11 +28,14 @@ DIALECT = Dialect(
     },
     promotes=False,
     has_methods=False,
+    cross_entropies=("{xp.mean}({tf}.keras.losses.sparse_categorical_crossentropy({1}, {0}, from_logits=True))",),
 )
 
 REPAIRS: dict[str, list[Repair]] = {
     "outside-tape": [watching.slice_gradient, tapes.move_inside],
     "not-watched": [watching.slice_gradient, watching.update_in_place, watching.watch, watching.track_in_keras],
+    "not-updated": [watching.update_in_place, updates.apply_gradients],
+    "stale-graph": [tapes.make_persistent],
     "unused": [watching.slice_gradient],
     "integer-dtype": [integers.make_floats],
     "bad-custom-gradient": [custom_gradients.complete],

@@ -8,7 +8,7 @@ import libcst as cst
 from gradmend.mend.repairs.site import Patch, Site
 from gradmend.mend.syntax import Document, Edit, argument, callee, find, receiver
 from gradmend.mend.syntax.flow import Downstream, free_names, written
-from gradmend.mend.syntax.nodes import last_name, parameters, positional, without_argument
+from gradmend.mend.syntax.nodes import last_name, parameters, positional, with_argument, without_argument
 
 REQUESTS = ("gradient", "jacobian", "batch_jacobian")
 
@@ -145,3 +145,13 @@ def allow_back_prop(site: Site) -> Iterator[Patch]:
         if argument(call, None, "back_prop") is not None:
             edit = site.edit().change(call, lambda loop: without_argument(loop, "back_prop"))
             yield Patch(edit, "drop back_prop=False, since what feeds this loop is being trained")
+
+
+def make_persistent(site: Site) -> Iterator[Patch]:
+    document = site.document
+    owners = {document.code(document.operands(call)[0]) for call in site.calls("gradient", "jacobian")}
+    for item in reversed(list(find(document.scope(site.statement or document.module.body[0]), cst.WithItem))):
+        is_named = item.asname is not None and document.code(item.asname.name) in owners
+        if is_named and document.line(item) < site.position.line and not getattr(item.item, "args", True):
+            edit = site.edit().change(item.item, lambda call: with_argument(call, "persistent", cst.Name("True")))
+            yield Patch(edit, "make the tape persistent, since it is asked for gradients more than once")

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from gradmend.mend.repairs.returns import padded
-from gradmend.mend.repairs.site import Patch, Site
+from gradmend.frameworks.torch.mending import loops
+from gradmend.mend.repairs.returns import corrected, padded
+from gradmend.mend.repairs.site import Patch, Site, Target
 from gradmend.mend.syntax import Document, Edit, argument, callee, find, receiver
+from gradmend.mend.syntax.flow import targets
 from gradmend.mend.syntax.nodes import last_name, only, parameters
 
 _PAUSES = ("no_grad", "inference_mode")
@@ -39,14 +41,48 @@ def detach_for_first_loss(site: Site) -> Iterator[Patch]:
             yield Patch(edit, "detach it for the first loss only, since the next one has to train what made it")
 
 
+def _shared_training_step(site: Site) -> Iterator[tuple[Site, list[cst.BaseStatement]]]:
+    """The statements that train, in a function that the line calls and that is called from elsewhere too."""
+    for frame in site.frames():
+        document = frame.document
+        for function in filter(
+            None, [frame.function, *(document.definition(call.func) for call in frame.nodes(cst.Call))]
+        ):
+            parts = [*loops.backwards(document, function), *loops.steps(document, function)]
+            callers = document.calls(document.module, function.name.value)
+            if parts and len(callers) > 1 and not any(map(_is_pause, find(function, cst.With))):
+                parts = sorted([*parts, *loops.clearings(document, function)], key=document.line)
+                run = document.run_between(parts[0], parts[-1])
+                is_mixed = any(targets(line) for line in run)
+                yield (
+                    frame,
+                    document.run_between(loops.backwards(document, function)[0], parts[-1]) if is_mixed else run,
+                )
+
+
+def _is_pause(block: cst.CSTNode) -> bool:
+    return isinstance(block, cst.With) and len(block.items) == 1 and _pauses(block.items[0].item)
+
+
+def _pauses(call: cst.BaseExpression) -> bool:
+    is_off = callee(call) == "set_grad_enabled" and last_name(argument(call, 0, "mode") or call) == "False"  # type: ignore[arg-type]
+    return is_off or callee(call) in _PAUSES
+
+
 def record_again(site: Site) -> Iterator[Patch]:
+    for frame, run in _shared_training_step(site):  # Without the pause, validation would train on its data.
+        edit = frame.edit().enclose(run, "if {torch}.is_grad_enabled():")
+        yield Patch(edit, "train only where gradients are on, since evaluation calls this too", target=Target.CARRY)
+        return
     why = "drop {}(), since the optimiser has been given what runs under it"
     for frame in site.frames():
         document, statement = frame.document, frame.statement
         if statement is None:
             continue
+        if isinstance(small := only(statement), cst.Expr) and _pauses(small.value):
+            yield Patch(frame.edit().remove(statement), why.format(callee(small.value)))
         for block in [statement, *document.ancestors(statement, cst.With)]:
-            if isinstance(block, cst.With) and len(block.items) == 1 and callee(block.items[0].item) in _PAUSES:
+            if isinstance(block, cst.With) and _is_pause(block):
                 yield Patch(frame.edit().dissolve(block), why.format(callee(block.items[0].item)))
         for decorator in frame.function.decorators if frame.function else ():
             if (name := callee(decorator.decorator) or last_name(decorator.decorator)) in _PAUSES:
@@ -60,6 +96,7 @@ def complete_backward(site: Site) -> Iterator[Patch]:
         if "forward" in methods and "backward" in methods:
             inputs = parameters(methods["forward"])["setup_context" not in methods :]
             yield from padded(site, methods["backward"], inputs)
+            yield from corrected(site, methods["backward"], parameters(methods["backward"])[1:])
 
 
 def drop_pasted_flags(site: Site, edit: Edit) -> None:
@@ -74,12 +111,20 @@ def drop_pasted_flags(site: Site, edit: Edit) -> None:
             if (
                 isinstance(small, cst.Assign)
                 and document.code(small.targets[0].target) == f"{document.code(loss)}.requires_grad"
-            ):
+            ) or (isinstance(small, cst.Expr) and _flagged(document, small.value) == document.code(loss)):
                 edit.remove(line)
         made = document.value(loss)
+        if isinstance(made, cst.Call) and _flagged(document, made) and not edit.changes(made):
+            edit.replace(made, "{0}", document.operands(made)[0])
         is_copy = callee(made) in ("tensor", "Variable") and argument(made, None, "requires_grad")  # type: ignore[arg-type]
         if is_copy and not edit.changes(made):
             edit.replace(made, "{0}", document.operands(made)[0])  # type: ignore[arg-type]
+
+
+def _flagged(document: Document, node: cst.BaseExpression) -> str:
+    """`x` for `x.requires_grad_()`."""
+    is_flag = isinstance(node, cst.Call) and callee(node) == "requires_grad_"
+    return document.code(document.operands(node)[0]) if is_flag else ""  # type: ignore[arg-type]
 
 
 def _is_near(site: Site, document: Document, step: cst.Call) -> bool:

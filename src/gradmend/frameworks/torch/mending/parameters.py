@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from gradmend.mend.repairs.site import Patch, Site
+from gradmend.frameworks.torch.mending import loops
+from gradmend.mend.repairs.site import Patch, Site, Target
 from gradmend.mend.syntax import Document, argument, callee, find, receiver
+from gradmend.mend.syntax.flow import names, targets, written
 from gradmend.mend.syntax.nodes import last_name, only, without_argument
 
 _CONTAINERS = {cst.List: "List", cst.ListComp: "List", cst.Dict: "Dict", cst.DictComp: "Dict"}
+_ADDS_PARAMETERS = ("add_adapter", "load_adapter", "add_module", "append", "resize_token_embeddings")
 _MOVES = ("to", "cuda", "float", "double", "view", "reshape")
 
 
@@ -38,26 +41,80 @@ def register(site: Site) -> Iterator[Patch]:
             edit.change(value, lambda call: without_argument(call, "requires_grad"))
             edit.replace(value, "{nn}.Parameter({0})", value)
     if edit:
-        yield Patch(edit, "register these with the module, so that parameters() hands them to the optimiser")
+        yield Patch(
+            edit,
+            "register these with the module, so that parameters() hands them to the optimiser",
+            target=Target.UPDATE,
+        )
 
 
 def make_optimizer_later(site: Site) -> Iterator[Patch]:
     """An optimiser holds the parameters that existed when it was made."""
     document = site.document
-    for call in find(document.module, cst.Call):
-        if not document.qualified(call.func).startswith("torch.optim.") or not call.args:
-            continue
-        made, models = document.statement(call), document.calls(call, "parameters")
-        owners = tuple(document.code(receiver(model) or model) + mark for model in models for mark in ".[")
+    for call in loops.constructions(document):
+        made, models = document.statement(call), document.calls(call, "parameters", "named_parameters")
+        owners = [document.code(receiver(model) or model) for model in models]
         block = document.block(made)
-        swaps = [
-            line
-            for line in block[block.index(made) + 1 :]
-            if isinstance(small := only(line), cst.Assign) and document.code(small.targets[0].target).startswith(owners)
-        ]
-        if swaps:
-            edit = site.edit().move([made], swaps[-1], after=True)
-            yield Patch(edit, "make the optimiser after the model's last change, so that it gets the new parameters")
+        changes = [line for line in block[block.index(made) + 1 :] if _changes_model(document, line, owners)]
+        if changes:
+            between = block[block.index(made) + 1 : block.index(changes[-1])]
+            users = [line for line in between if set(written(document, made)).intersection(names(document, line))]
+            edit = site.edit().move([made, *users], changes[-1], after=True)
+            why = "make the optimiser after the model's last change, so that it gets the new parameters"
+            yield Patch(edit, why, target=Target.UPDATE)
+
+
+def _changes_model(document: Document, line: cst.BaseStatement, models: list[str]) -> bool:
+    parts = tuple(model + mark for model in models for mark in ".[")
+    small = only(line)
+    if isinstance(small, cst.Expr):
+        return callee(small.value) in _ADDS_PARAMETERS and document.code(small.value).startswith(parts)
+    bound = [document.code(target) for target in targets(line)] if isinstance(small, cst.Assign) else []
+    return any(target in models or target.startswith(parts) for target in bound)
+
+
+def hand_to_optimizer(site: Site) -> Iterator[Patch]:
+    """A module or parameter that the line makes, and that the only optimizer of its scope is not given."""
+    document, statement = site.document, site.statement
+    small = only(statement) if statement else None
+    made = loops.constructions(document)
+    if not isinstance(small, cst.Assign) or len(made) != 1 or not (given := argument(made[0], 0, "params")):
+        return
+    name = small.targets[0].target
+    if document.scope(small) is not document.scope(given) or document.line(small) >= document.line(given):
+        return
+    is_tensor = callee(small.value) == "Parameter" or "requires_grad" in document.code(small.value)
+    if isinstance(name, cst.Name) and name.value not in names(document, given) and callee(given) == "parameters":
+        edit = site.edit().replace(given, "[*{0}, {1}]" if is_tensor else "[*{0}, *{1}.parameters()]", given, name)
+        yield Patch(edit, f"hand {name.value} to the optimiser too", exact=False, target=Target.UPDATE)
+
+
+def flag_last(site: Site) -> Iterator[Patch]:
+    """`randn(n, requires_grad=True) * 0.01` is no leaf, and so gets no `.grad`."""
+    document = site.document
+    flagged = [call for call in find(document.module, cst.Call) if _is_true(argument(call, None, "requires_grad"))]
+    edit = site.edit()
+    for call in flagged:
+        small = only(document.statement(call))
+        if (
+            not isinstance(small, cst.Assign)
+            or small.value is call
+            or (document.consumer(call) is small.value and callee(small.value) == "Parameter")
+        ):
+            continue
+        name = document.code(small.targets[0].target)
+        is_source = f"{name}.grad" in document.text or any(
+            name in names(document, made) for made in loops.constructions(document)
+        )
+        if is_source:
+            edit.change(call, lambda old: without_argument(old, "requires_grad"))
+            edit.replace(small.value, "{0:p}.requires_grad_()", small.value)
+    if edit:
+        yield Patch(edit, "ask for the gradient of the finished tensor, so that it is a leaf")
+
+
+def _is_true(node: cst.BaseExpression | None) -> bool:
+    return node is not None and last_name(node) == "True"
 
 
 def keep_leaf(site: Site) -> Iterator[Patch]:

@@ -1,6 +1,6 @@
 """PyTorch's spelling and its own repairs."""
 
-from gradmend.frameworks.torch.mending import graphs, parameters
+from gradmend.frameworks.torch.mending import carried, graphs, libraries, parameters, updates, writes
 from gradmend.frameworks.torch.mending.graphs import drop_pasted_flags as tidy
 from gradmend.mend.dialect import Dialect
 from gradmend.mend.repairs.site import Repair
@@ -22,12 +22,60 @@ DIALECT = Dialect(
         "stop_gradient": "detach",
         "tensor": "as_tensor",
     },
+    cross_entropies=(
+        "{nn}.functional.cross_entropy({0}, {1})",
+        "{nn}.functional.cross_entropy({0}, {1:p}.long())",
+        "{nn}.functional.cross_entropy({0:p}.flatten(0, -2), {1:p}.flatten().long())",
+    ),
 )
+
+_TO_OPTIMIZER: list[Repair] = [
+    libraries.load_trainable,
+    parameters.make_optimizer_later,
+    updates.update_in_place,
+    parameters.flag_last,
+    parameters.keep_leaf,
+    parameters.register,
+    parameters.hand_to_optimizer,
+]
+_BETWEEN_STEPS: list[Repair] = [carried.restart_total, carried.compute_in_loop, carried.detach_carried]
 
 REPAIRS: dict[str, list[Repair]] = {
     "stop-gradient": [graphs.drop_data, graphs.detach_for_first_loss],
-    "outside-tape": [graphs.record_again],
+    "outside-tape": [
+        libraries.checkpoint_without_reentry,
+        libraries.score_generated_tokens,
+        updates.update_in_place,
+        graphs.record_again,
+    ],
+    "discrete-op": [libraries.reparameterise],
     "state-write": [parameters.lend_tensor],
-    "not-watched": [parameters.register, parameters.make_optimizer_later, parameters.keep_leaf],
+    "not-watched": _TO_OPTIMIZER,
+    "not-updated": [
+        updates.add_parentheses,
+        libraries.return_loss,
+        updates.reorder,
+        updates.add_step,
+        *_TO_OPTIMIZER,
+        updates.step_schedule_per_epoch,
+        libraries.keep_weights_in_float32,
+    ],
+    "not-cleared": [updates.add_parentheses, updates.add_clearing],
+    "overwritten": [
+        writes.out_of_place,
+        writes.clone_around_item,
+        carried.detach_for_other_model,
+        writes.step_last,
+        carried.compute_again,
+        *_BETWEEN_STEPS,
+        writes.drop_inplace_flag,
+    ],
+    "stale-graph": [
+        parameters.flag_last,
+        carried.detach_for_other_model,
+        carried.compute_again,
+        *_BETWEEN_STEPS,
+        carried.retain_graph,
+    ],
     "bad-custom-gradient": [graphs.complete_backward],
 }

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gradmend import layers, losses, metrics, surrogates
     from gradmend.checks import check_gradient, custom_gradient
-    from gradmend.compiler import differentiable, opaque
+    from gradmend.compiler import differentiable, grad, hessian, jacobian, opaque, value_and_grad
     from gradmend.diagnose import assert_trainable, watch
 
 __version__ = "0.1.0"
@@ -15,11 +15,15 @@ __all__ = [
     "check_gradient",
     "custom_gradient",
     "differentiable",
+    "grad",
+    "hessian",
+    "jacobian",
     "layers",
     "losses",
     "metrics",
     "opaque",
     "surrogates",
+    "value_and_grad",
     "watch",
 ]
 
@@ -29,7 +33,11 @@ _HOMES = {
     "check_gradient": "checks",
     "custom_gradient": "checks",
     "differentiable": "compiler",
+    "grad": "compiler",
+    "hessian": "compiler",
+    "jacobian": "compiler",
     "opaque": "compiler",
+    "value_and_grad": "compiler",
     "watch": "diagnose",
 }
 

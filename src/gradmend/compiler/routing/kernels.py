@@ -22,12 +22,12 @@ if TYPE_CHECKING:
     from gradmend.compiler.routing.call import Call
 
 
-def _with_sizes(captured: Captured, arrays: Sequence[Any]) -> list[Any]:
+def with_sizes(captured: Captured, arrays: Sequence[Any]) -> list[Any]:
     return [*(np.asarray(arrays[which].shape[axis], np.int64) for which, axis in captured.extents), *arrays]
 
 
 def on_numpy(kernel: HostFunction, captured: Captured) -> Sequence[np.ndarray]:
-    return kernel(_with_sizes(captured, captured.sources))[0]
+    return kernel(with_sizes(captured, captured.sources))[0]
 
 
 class _Host:
@@ -53,7 +53,7 @@ class _Host:
         given = iter(inputs)
         arrays = [each or next(given) for each in self.fixed]
         try:
-            outputs, pullback = self.kernel(_with_sizes(self.captured, arrays))
+            outputs, pullback = self.kernel(with_sizes(self.captured, arrays))
         except Unsupported:
             if self.call.options.route or not self.call.is_staging:
                 raise

@@ -4,6 +4,8 @@ Constant arrays and incidental floats are passed as data, so graphs that differ 
 """
 
 import hashlib
+from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,12 @@ import numpy as np
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Graph, Op, Value, ops_in
 from gradmend.compiler.ir.ops.structural import HOST_ONLY
-from gradmend.compiler.ir.sizes import values_in
+from gradmend.compiler.ir.sizes import TERMS, evaluate, values_in
 from gradmend.compiler.ir.text import Printer
+from gradmend.compiler.ir.types import INT
+
+Shapes = tuple[tuple[int, ...], ...]
+_REMEMBERED_SHAPES = 16
 
 
 def is_literal(constant: np.ndarray) -> bool:
@@ -66,6 +72,13 @@ class Interface:
         given = set(self.given)
         if any(value not in given for out in graph.outputs for size in out.shape for value in values_in(size)):
             raise Unsupported("the shape of a result depends on the data")
+        self._integers = [place for place, value in enumerate(self.given) if _is_integer(value)]
+        self._output_shapes = lru_cache(_REMEMBERED_SHAPES)(partial(_output_shapes, self.given, graph.outputs))
+
+    def output_shapes(self, arguments: Sequence[Any]) -> Shapes:
+        integers = [arguments[place] for place in self._integers]
+        numbers = [int(each.as_dtype(INT) if type(each) is Unchanging else each) for each in integers]
+        return self._output_shapes(tuple([each.shape for each in arguments]), *numbers)
 
     def constants(self) -> list[np.ndarray]:
         arrays = [np.array(op.params["value"], order="C") for op in self.arrays]
@@ -81,3 +94,23 @@ class Interface:
 
 def _least(value: Value) -> int | None:
     return value.low if isinstance(value.low, int) else None
+
+
+def _is_integer(value: Value) -> bool:
+    return value.kind == "int" and not value.shape
+
+
+def _output_shapes(given: list[Value], outputs: list[Value], shapes: Shapes, *numbers: int) -> Shapes:
+    """It also checks the shapes and the bounds that the graph states, because the machine code trusts them."""
+    integers = dict(zip(filter(_is_integer, given), numbers, strict=True))
+
+    def shape_of(value: Value) -> tuple[int, ...]:
+        return tuple(evaluate(size, integers.__getitem__, TERMS) for size in value.shape)
+
+    for value, shape in zip(given, shapes, strict=True):
+        if shape != shape_of(value):
+            raise ValueError(f"an argument has shape {shape} where the compiled function expects {shape_of(value)}")
+        low, high = value.low, value.high
+        if (isinstance(low, int) and integers[value] < low) or (isinstance(high, int) and integers[value] > high):
+            raise ValueError(f"a size is {integers[value]}, which is outside what the function was compiled for")
+    return tuple(map(shape_of, outputs))

@@ -7,7 +7,6 @@ import struct
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +14,9 @@ import numpy as np
 from gradmend.compiler.backends.cpu import runtime, workspace
 from gradmend.compiler.backends.cpu.callouts import Callout, entry_point
 from gradmend.compiler.backends.cpu.failures import failure
-from gradmend.compiler.backends.cpu.interface import Interface, Unchanging
+from gradmend.compiler.backends.cpu.interface import Interface, Shapes, Unchanging
 from gradmend.compiler.backends.cpu.workspace import Workspace, address_of
-from gradmend.compiler.ir.graph import Op, Value
-from gradmend.compiler.ir.sizes import TERMS, evaluate
-
-Shapes = tuple[tuple[int, ...], ...]
-_REMEMBERED_SHAPES = 16
+from gradmend.compiler.ir.graph import Op
 
 
 class Compiled(NamedTuple):
@@ -73,8 +68,6 @@ class Kernel:
         self._constant_addresses = list(map(address_of, self._constants))
         self.dtypes = [value.dtype for value in interface.given]
         self.output_dtypes = [value.dtype for value in interface.graph.outputs]
-        self._integers = [place for place, value in enumerate(interface.given) if _is_integer(value)]
-        self._output_shapes = lru_cache(_REMEMBERED_SHAPES)(partial(_output_shapes, interface))
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[list[np.ndarray], "KernelPullback"]:
         own, reads, arrays, held = self.forward.take(), self.reads, [], []
@@ -84,7 +77,7 @@ class Kernel:
             arrays.append(array.as_dtype(dtype) if is_unchanging else own.copy(place, array, dtype))
             held.append(array if is_unchanging else arrays[-1])
         shapes = tuple([array.shape for array in arrays])
-        output_shapes = self._output_shapes(shapes, *[int(arrays[place]) for place in self._integers])
+        output_shapes = self.interface.output_shapes(arrays)
         first = self.interface.first_output
         outputs = list(map(own.result, itertools.count(first), output_shapes, self.output_dtypes))
         addresses = [*map(address_of, arrays), *self._constant_addresses, *map(address_of, outputs)]
@@ -141,23 +134,3 @@ def _plain(array: Any, dtype: np.dtype[Any]) -> np.ndarray:
 def _callout(op: Op) -> Callout:
     types = [(value.dtype, len(value.shape)) for value in (*op.operands, *op.results)]
     return Callout(op.name, op.params, types)
-
-
-def _is_integer(value: Value) -> bool:
-    return value.kind == "int" and not value.shape
-
-
-def _output_shapes(interface: Interface, shapes: Shapes, *numbers: int) -> Shapes:
-    """It also checks the shapes and the bounds that the graph states, because the machine code trusts them."""
-    integers = dict(zip(filter(_is_integer, interface.given), numbers, strict=True))
-
-    def shape_of(value: Value) -> tuple[int, ...]:
-        return tuple(evaluate(size, integers.__getitem__, TERMS) for size in value.shape)
-
-    for value, shape in zip(interface.given, shapes, strict=True):
-        if shape != shape_of(value):
-            raise ValueError(f"an argument has shape {shape} where the compiled function expects {shape_of(value)}")
-        low, high = value.low, value.high
-        if (isinstance(low, int) and integers[value] < low) or (isinstance(high, int) and integers[value] > high):
-            raise ValueError(f"a size is {integers[value]}, which is outside what the function was compiled for")
-    return tuple(map(shape_of, interface.graph.outputs))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.backends.framework.ops import Ops, Tensor
-from gradmend.compiler.backends.framework.terms import Namespace
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
+from gradmend.compiler.ir.ops.terms import Namespace
 from gradmend.compiler.ir.types import BOOL, CASTS, INT, Kind
 
 # Every framework gives these the table's derivative, and no NaN from a zero cotangent.
@@ -29,6 +29,10 @@ def apply(ops: Ops, name: str, kind: Kind, *operands: Tensor, guarded: bool = Tr
         return ops.cast(apply(ops, name, "int", *(ops.cast(x, INT) for x in operands)), BOOL)
     if kind == "int":
         return _on_integers(ops, name, *operands)
+    if name == "strong_multiply":
+        return apply(
+            ops, "multiply", kind, _finite_beside_zero(ops, *operands), _finite_beside_zero(ops, *operands[::-1])
+        )
     rule = ELEMENTWISE[name]
     if kind == "bool" or rule.dtype is BOOL or name in _AS_THEY_ARE or (name == "multiply" and not guarded):
         return ops.elementwise(name, *operands)
@@ -48,6 +52,12 @@ def number_like(ops: Ops, x: Tensor, number: float) -> Tensor:
 
 def is_finite(ops: Ops, x: Tensor) -> Tensor:
     return ops.elementwise("less", ops.elementwise("absolute", ops.stop_gradient(x)), number_like(ops, x, np.inf))
+
+
+def _finite_beside_zero(ops: Ops, x: Tensor, other: Tensor) -> Tensor:
+    zero = number_like(ops, x, 0)
+    stays = ops.elementwise("logical_or", is_finite(ops, x), ops.elementwise("not_equal", other, zero))
+    return ops.elementwise("where", stays, x, zero)
 
 
 def _first(ops: Ops, a: Tensor, b: Tensor) -> Tensor:

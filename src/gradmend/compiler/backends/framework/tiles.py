@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from gradmend.compiler.backends.framework import dialect
 from gradmend.compiler.backends.framework.fusion import tables_of
-from gradmend.compiler.backends.framework.terms import Namespace
 from gradmend.compiler.ir.graph import Graph, Op, Value
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
+from gradmend.compiler.ir.ops.terms import Namespace
 
 BATCH, ROWS, COLUMNS, INNER = range(4)
 

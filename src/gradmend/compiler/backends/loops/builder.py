@@ -135,11 +135,11 @@ class Builder:
     def _rewritten(self, name: str, *args: Any) -> Any:
         if name == "power" and isinstance(args[1], (int, float)):
             return self._power(*args)
-        if name == "scale" and (_is(args[0], 0) or _is(args[1], 0)):
+        if name in ("scale", "strong_multiply") and (_is(args[0], 0) or _is(args[1], 0)):
             return 0.0
         if name == "scale" and _is(args[1], -1):
             return self.op("negative", args[0])
-        if name == "scale" and isinstance(args[1], float) and math.isfinite(args[1]):
+        if name in ("scale", "strong_multiply") and isinstance(args[1], float) and math.isfinite(args[1]):
             return self.op("multiply", *args)
         return None
 

@@ -49,6 +49,7 @@ _CHEAP = {
     "add",
     "subtract",
     "multiply",
+    "strong_multiply",
     "negative",
     "absolute",
     "less",

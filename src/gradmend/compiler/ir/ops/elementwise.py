@@ -51,6 +51,10 @@ def _round_bfloat16(x: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(x), x, np.asarray(nearest).view(FLOAT32))
 
 
+def _strong_multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.where((a == 0) | (b == 0), 0, a * b)
+
+
 def _no_derivative(*_: Any) -> Any:
     raise NotImplementedError("the derivative of trigamma is not available")
 
@@ -73,6 +77,8 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "add": _smooth(np.add, lambda m, y, a, b: 1.0, lambda m, y, a, b: 1.0),
     "subtract": _smooth(np.subtract, lambda m, y, a, b: 1.0, lambda m, y, a, b: -1.0),
     "multiply": _smooth(np.multiply, lambda m, y, a, b: b, lambda m, y, a, b: a),
+    # A product in which zero times an infinity or NaN is zero. Forward mode scales its tangents with it.
+    "strong_multiply": _smooth(_strong_multiply, lambda m, y, a, b: b, lambda m, y, a, b: a),
     "divide": _smooth(np.divide, lambda m, y, a, b: 1.0 / b, lambda m, y, a, b: -y / b),
     "negative": _smooth(np.negative, lambda m, y, x: -1.0),
     "power": _smooth(

@@ -141,6 +141,7 @@ LIBM = {name: name for name in ("tan", "sinh", "cosh", "erf", "erfc")} | {
 _ON_FLOATS: dict[str, Rule] = _ANY_KIND | {
     **{name: operator.methodcaller("apply", intrinsic) for name, intrinsic in _INTRINSICS.items()},
     "multiply": _product,
+    "strong_multiply": lambda a, b: (a.differs(0) & b.differs(0)).pick(_product(a, b), 0),
     "divide": operator.truediv,
     "maximum": lambda a, b: b.differs(b).pick(b, (a < b).pick(b, a)),
     "minimum": lambda a, b: b.differs(b).pick(b, (b < a).pick(b, a)),

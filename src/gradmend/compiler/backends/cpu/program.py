@@ -1,0 +1,76 @@
+"""A graph with the transformed graphs that derive from it, each compiled when it is first called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gradmend.compiler.backend import Pullback
+from gradmend.compiler.backends.cpu.interface import Interface
+from gradmend.compiler.backends.loops.scalarise import supports
+from gradmend.compiler.errors import Unsupported
+from gradmend.compiler.ir.graph import Graph, ops_in
+from gradmend.compiler.transforms.batching import vmap
+from gradmend.compiler.transforms.forward import jvp
+
+if TYPE_CHECKING:
+    from gradmend.compiler.backends.cpu.kernel import Kernel
+
+
+class Program:
+    """A `HostFunction` of the graph's sizes and then its inputs, each an array or an `Unchanging`.
+
+    A *place* counts through both. Making a program raises `Unsupported` for what has no machine code, and so does
+    a call in which an assumed `require` fails.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        for op in ops_in(graph.body):
+            if not supports(op):
+                raise Unsupported(f"there is no machine code for `{op.name}`", op.site)
+        self.graph, self.interface = graph, Interface(graph)
+        self._derived: dict[Hashable, Program] = {}
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        # These load LLVM, which a program that never takes this route is spared.
+        from gradmend.compiler.backends.cpu import cache, kernel, pipeline
+        from gradmend.compiler.backends.cpu.llvm.machine import host
+
+        interface = self.interface
+        name = f"{interface.fingerprint()} {host()}"
+        saved = cache.cached(name, lambda: pipeline.build(interface, host()).to_bytes())
+        return kernel.Kernel(interface, kernel.Compiled.from_bytes(saved))
+
+    def __call__(self, inputs: Sequence[Any]) -> tuple[list[np.ndarray], Pullback]:
+        return self.kernel(inputs)
+
+    def wrt(self, places: Collection[int]) -> Program:
+        """The program whose pullback serves these places alone. With none, it keeps no tape."""
+        if list(places) == self.interface.differentiated:
+            return self
+
+        def restricted() -> Graph:
+            return replace(self.graph, constant=set(self.graph.inputs) - {self.interface.given[n] for n in places})
+
+        return self._derive(("wrt", *places), restricted)
+
+    def jvp(self, places: Collection[int], directions: tuple[int, ...] = ()) -> Program:
+        """It also takes a tangent for each of the places, and also gives one for each float output."""
+        return self._derive(("jvp", directions, *places), lambda: jvp(self.graph, self._inputs(places), directions))
+
+    def vmap(self, places: Collection[int]) -> Program:
+        """It takes the size of the batch first. The arguments at the places, and all outputs, have a row for each."""
+        return self._derive(("vmap", *places), lambda: vmap(self.graph, self._inputs(places)))
+
+    def _inputs(self, places: Collection[int]) -> list[int]:
+        return [place - len(self.graph.sizes) for place in places]
+
+    def _derive(self, key: Hashable, transformed: Callable[[], Graph]) -> Program:
+        if key not in self._derived:
+            self._derived[key] = Program(transformed())
+        return self._derived[key]

@@ -1,7 +1,8 @@
 """Runs one-line cases of library calls, on both engines, against the real library and finite differences.
 
 A case is statements separated by `;`, of which the last is the result. Its arguments are the names from `ARRAYS` that
-it mentions. A leading `!` marks one that needs values, so that only the recorded route can run it.
+it mentions. A leading `!` marks one that needs values, so that only the recorded route can run it. A leading `~`
+marks one whose precision the real library picks erratically, where ours is at least as wide.
 """
 
 import ast
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.frontend.tracing import capture_graph
+from gradmend.compiler.frontend.tracing import Facts, Request, capture, capture_graph
 from tests.compiler.python.helper import value_and_gradient, weights_like
 from tests.compiler.reference import evaluate
 
@@ -54,25 +55,30 @@ _numbers = itertools.count()
 
 
 def cases(table, **options):
-    """Each line of `table`, once for every combination of the `{options}` that it mentions."""
+    """Each line of `table`, once for every combination of the `{options}` that it mentions.
+
+    Of many combinations, every other one is left to the slow tests.
+    """
     lines = []
     for line in filter(None, map(str.strip, table.splitlines())):
         used = [name for name in options if f"{{{name}}}" in line]
-        for values in itertools.product(*(options[name] for name in used)):
+        combinations = list(itertools.product(*(options[name] for name in used)))
+        for number, values in enumerate(combinations):
             text = line
             for name, value in zip(used, values, strict=True):
                 text = text.replace(f"{{{name}}}", str(value))
-            lines.append(text)
+            lines.append(pytest.param(text, marks=[pytest.mark.slow] * (len(combinations) > 3 and number % 2)))
     return pytest.mark.parametrize("case", lines, ids=lambda line: line[:90])
 
 
 def function_of(case, imports=""):
     """The case as a function with source text, and its arguments."""
-    *steps, result = (step.strip() for step in case.lstrip("!").split(";"))
-    mentioned = {node.id for node in ast.walk(ast.parse(case.lstrip("!").strip())) if isinstance(node, ast.Name)}
+    *steps, result = (step.strip() for step in case.lstrip("!~").split(";"))
+    mentioned = {node.id for node in ast.walk(ast.parse(case.lstrip("!~").strip())) if isinstance(node, ast.Name)}
     names = [name for name in ARRAYS if name in mentioned]
     body = "".join(f"    {step}\n" for step in steps)
     source = f"{imports}\n{HEADER}\ndef case({', '.join(names)}):\n{body}    return parts(({result}))\n"
+    source += "def dtypes(*args):\n    return [part.dtype.name for part in case(*args)]\n"
     filename, scope = f"<case {next(_numbers)}>", {"__name__": "case"}
     linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
     exec(compile(source, filename, "exec"), scope)
@@ -105,6 +111,15 @@ def assert_slopes(gradients, run, args, step=1e-6):
             np.testing.assert_allclose(np.sum(gradient * direction), slope, rtol=2e-5, atol=2e-6)
 
 
+def assert_same_precision(dtypes, args):
+    """Given float32, each float result is as wide as the real library's."""
+    singles = [arg.astype(np.float32) if arg.dtype.kind == "f" else arg for arg in args]
+    ours = capture(Request(dtypes, singles, {}), Facts()).structure
+    with warnings.catch_warnings(action="ignore"):
+        theirs = dtypes(*singles)
+    assert [name for name in ours if "float" in name] == [name for name in theirs if "float" in name]
+
+
 def check(case, imports="", tensor=np.asarray, tolerance=1e-8):
     """`tensor` makes the arguments of the undecorated call. The result is the graph, if the case compiles."""
     function, args = function_of(case, imports)
@@ -125,4 +140,6 @@ def check(case, imports="", tensor=np.asarray, tolerance=1e-8):
         return None
     graph, arrays, sizes = capture_graph(function, *args)
     assert_same(evaluate(graph, arrays, sizes), wanted, tolerance)
+    if tensor is np.asarray and not case.startswith("~"):
+        assert_same_precision(function.__globals__["dtypes"], args)
     return graph

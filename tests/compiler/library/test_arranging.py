@@ -20,7 +20,8 @@ AXES = [0, 1, -1]
     np.rot90(m), np.rot90(t, 3, (1, 2)), np.fliplr(m), np.flipud(m), np.split(v, 3), np.hsplit(m, [1, 3])
     np.vstack([v, w]), np.hstack([m, s]), np.dstack([m, n]), np.column_stack([q, m]), np.block([[s, m], [s, n]])
     np.meshgrid(v, k), np.meshgrid(v, k, q, indexing="ij"), np.broadcast_to(v, (2, 6)), np.broadcast_arrays(m, c)
-    np.mgrid[0:2, 1:7:2] * c, np.ogrid[c : c + 1 : 3j, :2][0], np.ogrid[c : c + 1 : 3j, :2][1], np.mgrid[0:c:4j]
+    np.mgrid[0:2, 1:7:2] * c, np.ogrid[c : c + 1 : 3j, :2][0], np.mgrid[0:c:4j]
+    ~np.ogrid[c : c + 1 : 3j, :2][1]
     np.r_[v, 0, c, 1:4], np.c_[v, w], np.r_[0:1:3j] * c
     np.diag(v), np.diag(k, {axis}), np.diag(m, {axis}), np.trace(m, {axis}), np.tril(t, {axis}), np.triu(m, {axis})
     np.diagonal(t, 1, 2, 1), np.diagflat(s[:2, :2]), m[np.triu_indices_from(m, 1)], s[np.diag_indices_from(s)]

@@ -9,7 +9,7 @@ isclose divmod"""
 INTEGER = "add subtract multiply floor_divide remainder fmod maximum bitwise_and bitwise_or bitwise_xor less gcd lcm"
 MATH = """sin cos tan sinh cosh tanh asin acos atan asinh atanh exp expm1 log log2 log10 log1p sqrt erf erfc gamma
 lgamma
-fabs floor ceil trunc degrees radians isnan isfinite modf"""
+fabs floor ceil degrees radians isnan isfinite modf"""
 
 
 @cases(
@@ -21,6 +21,7 @@ fabs floor ceil trunc degrees radians isnan isfinite modf"""
     np.{binary}(0.3, v)
     np.{integer}(j, i)
     math.{math}(p[0])
+    math.trunc(float(3 * p[0]))
     cmath.{cmath}(complex(v[0], v[1]))
     """,
     smooth=SMOOTH.split(),

@@ -173,7 +173,7 @@ def test_ndimage(case):
     signal.filtfilt(B, A, img, 0, padlen=3)
     signal.savgol_filter(sig, 7, 2), signal.savgol_filter(img, 4, 2, 1, 0.5, 0)
     signal.savgol_filter(sig, 5, 2, mode="mirror")
-    signal.freqz(k, q, 5), signal.freqz(v, worN=p, fs=4), signal.freqz(k, 2, 4, True)
+    ~signal.freqz(k, q, 5), signal.freqz(v, worN=p, fs=4), signal.freqz(k, 2, 4, True)
     signal.detrend(m), signal.detrend(m, 0, "constant"), signal.hilbert(v), signal.hilbert(m), signal.medfilt(img, 3)
     signal.resample(sig, 31), signal.resample_poly(sig, 2, 3), signal.decimate(sig, 2), signal.resample(m, 9, axis=1)
     signal.periodogram(sig, 8.0), signal.periodogram(m, window="hann", scaling="spectrum", axis=0)

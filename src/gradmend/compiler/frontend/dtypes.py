@@ -1,6 +1,8 @@
 """The dtypes that users' code sees, and NumPy's rules for mixing them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -13,6 +15,21 @@ HALF_INPUT = np.dtype(np.float16, metadata={"stands for": "an input"})
 
 _KINDS = "buifc"
 _OF_PYTHON = {"b": BOOL, "i": INT, "u": INT, "f": FLOAT64, "c": np.dtype(np.complex128)}
+_default: ContextVar[DType | None] = ContextVar("gradmend_default_float", default=None)
+default_float = _default.get
+
+
+@contextmanager
+def defaulting_to(dtype: DType | None) -> Iterator[None]:
+    """Promotes as the frameworks do: an integer never widens a float, and a float made of no other has `dtype`.
+
+    None restores NumPy's rules.
+    """
+    token = _default.set(dtype)
+    try:
+        yield
+    finally:
+        _default.reset(token)
 
 
 def rounding_for(dtype: DType) -> str | None:
@@ -25,6 +42,9 @@ def rounding_for(dtype: DType) -> str | None:
 def common_type(strong: Sequence[DType], weak: str) -> DType:
     """`weak` has NumPy's letter for the kind of each Python number. Those adopt the others' precision."""
     kind = max(weak, key=_KINDS.index, default="b")
+    if (default := default_float()) is not None:
+        floats = [each for each in strong if each.kind in "fc"]
+        strong = floats or ([default] if kind in "fc" else strong)
     if not strong:
         return _OF_PYTHON[kind]
     dtype = strong[0]

@@ -17,7 +17,7 @@ from gradmend.compiler.frontend.library.joining import column_stack, concatenate
 from gradmend.compiler.frontend.library.registry import numpy, only
 from gradmend.compiler.frontend.library.shapes import at_least, broadcast_arrays, expand_dims, moveaxis
 from gradmend.compiler.frontend.library.ufuncs import UFUNCS
-from gradmend.compiler.frontend.library.values import Traced, as_kind, asarray, cast, copy, expanded
+from gradmend.compiler.frontend.library.values import Traced, as_kind, asarray, cast, copy, expanded, promoted
 
 _REDUCTIONS = {
     "add": "sum",
@@ -155,9 +155,10 @@ def _spelt_out(key: Any) -> list[Traced]:
     def spelt(item: Any) -> Traced:
         if isinstance(item, str):
             raise Unsupported("a directive in np.r_ or np.c_ is not supported")
-        return _steps(item) if isinstance(item, slice) else at_least(item, 1)
+        return _steps(item) if isinstance(item, slice) else asarray(item)
 
-    return [spelt(item) for item in (key if isinstance(key, tuple) else (key,))]
+    parts, _ = promoted(*map(spelt, key if isinstance(key, tuple) else (key,)))
+    return [at_least(part, 1) for part in parts]
 
 
 def _grid(key: Any, sparse: bool) -> Any:

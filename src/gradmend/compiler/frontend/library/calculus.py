@@ -17,6 +17,7 @@ from gradmend.compiler.frontend.library.axes import (
 from gradmend.compiler.frontend.library.creation import zeros_like
 from gradmend.compiler.frontend.library.indexing import gathered
 from gradmend.compiler.frontend.library.joining import concatenate
+from gradmend.compiler.frontend.library.precision import in_double, like
 from gradmend.compiler.frontend.library.registry import Namespace, numpy, only
 from gradmend.compiler.frontend.library.shapes import moveaxis
 from gradmend.compiler.frontend.library.sorting import argsort, searchsorted
@@ -63,7 +64,7 @@ def _slopes(f: Traced, spacing: Traced, edge_order: int) -> Traced:
     return concatenate([first, chords[..., :-1] + bends * steps[:-1], last], -1)
 
 
-@numpy()
+@numpy.under(like(0))()
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     only("gradient: edge_order", edge_order, 1, 2)
     x = floats(f)
@@ -112,7 +113,7 @@ def segment(x: Traced, knots: Traced) -> tuple[Traced, Traced]:
     return index, select(width == 0, 1.0, (x - start) / select(width == 0, 1.0, width))
 
 
-@numpy()
+@numpy.under(in_double)()
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Traced:
     x, xp, fp = floats(x), floats(xp), floats(fp)
     if xp.ndim != 1 or fp.ndim != 1:

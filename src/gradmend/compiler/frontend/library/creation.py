@@ -9,6 +9,7 @@ from gradmend.compiler.frontend.array import bind
 from gradmend.compiler.frontend.library import arithmetic, rounding
 from gradmend.compiler.frontend.library.axes import aligned, as_dim, as_shape, permuted, reshaped
 from gradmend.compiler.frontend.library.complex_pair import Complex
+from gradmend.compiler.frontend.library.precision import in_double
 from gradmend.compiler.frontend.library.registry import method, numpy, only
 from gradmend.compiler.frontend.library.values import (
     INT,
@@ -23,6 +24,7 @@ from gradmend.compiler.frontend.library.values import (
     copy,
     expanded,
     fresh,
+    in_precision,
     inexact,
     is_plain,
     known,
@@ -169,7 +171,7 @@ def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None
             floor_divide(stop - start + step - 1, step) if step > 0 else floor_divide(start - stop - step - 1, -step)
         )
     result = _stepped(start, step, maximum(count, 0))
-    return _converted(result, common_dtype(*map(operand, bounds)) if dtype is None else dtype)
+    return _converted(result, (float if result.kind == "float" else INT) if dtype is None else dtype)
 
 
 @numpy()
@@ -180,7 +182,7 @@ def linspace(
     start, stop = inexact(start), inexact(stop)
     step = arithmetic.divide(stop - start, maximum(count - 1 if endpoint else count, 1))
     places = aligned(iota(count), 0, step.ndim + 1)
-    result = places * step + start
+    result = in_precision(places, common_dtype(start, stop)) * step + start
     if endpoint:
         result = select((places == count - 1) & (places > 0), stop, result)
     if dtype is not None:
@@ -195,7 +197,7 @@ def logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: 
     return _converted(base ** linspace(start, stop, num, endpoint), dtype)
 
 
-@numpy()
+@numpy.under(in_double)()
 def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None) -> Traced:
     start = inexact(start)
     fractions = linspace(0.0, 1.0, num, endpoint)

@@ -12,6 +12,7 @@ from gradmend.compiler.frontend.library.creation import offsets
 from gradmend.compiler.frontend.library.joining import block, concatenate
 from gradmend.compiler.frontend.library.matrices import last_diagonal
 from gradmend.compiler.frontend.library.perturbation import first_order, undetermined
+from gradmend.compiler.frontend.library.precision import rounded_to
 from gradmend.compiler.frontend.library.products import conjugated
 from gradmend.compiler.frontend.library.registry import Namespace, only
 from gradmend.compiler.frontend.library.values import (
@@ -26,6 +27,8 @@ from gradmend.compiler.frontend.library.values import (
 )
 
 linalg = Namespace("numpy.linalg")
+# NumPy calls only the double-precision routines of LAPACK.
+lapack = linalg.under(rounded_to(0))
 
 
 class EigResult(NamedTuple):
@@ -77,7 +80,7 @@ def mirrored(a: Any, lower: bool = True) -> Traced:
     return select(diagonals == 0, x.real, x) if isinstance(x, Complex) else x
 
 
-@linalg()
+@lapack()
 def cholesky(a: Any, *, upper: bool = False) -> Traced:
     factor = bind("cholesky", real_only(mirrored(a, not upper), "cholesky"))
     # Some frameworks answer with NaN.
@@ -100,7 +103,7 @@ def _perturbed(x: Traced, values: np.ndarray, vectors: np.ndarray, real_entry: n
     return EigResult(first_order(values, last_diagonal(change)), first_order(vectors, turn))
 
 
-@linalg()
+@lapack()
 def eig(a: Any) -> EigResult:
     x = square(a)
     values, vectors = np.linalg.eig(sampled(x, "np.linalg.eig"))
@@ -115,7 +118,7 @@ def _is_lower(triangle: str) -> bool:
     return triangle.upper() == "L"
 
 
-@linalg()
+@lapack()
 def eigh(a: Any, UPLO: str = "L") -> EigResult:
     x = mirrored(a, _is_lower(UPLO))
     if isinstance(x, Complex):
@@ -124,7 +127,7 @@ def eigh(a: Any, UPLO: str = "L") -> EigResult:
     return EigResult(*bind("eigh", x))
 
 
-@linalg()
+@lapack()
 def eigvalsh(a: Any, UPLO: str = "L") -> Traced:
     x = mirrored(a, _is_lower(UPLO))
     return bind("eigh", as_real_matrix(x))[0][..., ::2] if isinstance(x, Complex) else bind("eigh", x)[0]
@@ -139,13 +142,13 @@ def _completed(basis: Traced, whole: np.ndarray, name: str) -> Traced:
     return concatenate([basis, undetermined(rest, basis, problem)], -1)
 
 
-@linalg()
+@lapack()
 def svdvals(x: Any) -> Traced:
     x = matrices(x)
     return bind("svd", as_real_matrix(x))[1][..., ::2] if isinstance(x, Complex) else bind("svd", x)[1]
 
 
-@linalg()
+@lapack()
 def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     only("svd: hermitian", hermitian, False)
     if not compute_uv:
@@ -160,7 +163,7 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
     return SVDResult(u, s, _completed(vh.mT, right.mT, "svd").mT)
 
 
-@linalg()
+@lapack()
 def qr(a: Any, mode: str = "reduced") -> Any:
     only("qr: mode", mode, "reduced", "complete", "r")
     x = real_only(matrices(a), "qr")
@@ -171,4 +174,4 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     return r if mode == "r" else QRResult(q, r)
 
 
-linalg.update({"eigvals": lambda a: eig(a).eigenvalues})
+lapack.update({"eigvals": lambda a: eig(a).eigenvalues})

@@ -13,7 +13,15 @@ from gradmend.compiler.frontend.library.joining import roll, stack
 from gradmend.compiler.frontend.library.padding import extended
 from gradmend.compiler.frontend.library.registry import Namespace
 from gradmend.compiler.frontend.library.shapes import moveaxis
-from gradmend.compiler.frontend.library.values import Traced, as_kind, asarray, copy, floats, select
+from gradmend.compiler.frontend.library.values import (
+    Traced,
+    as_kind,
+    asarray,
+    copy,
+    floats,
+    in_precision,
+    inexact,
+)
 from gradmend.compiler.ir.sizes import Dim, maximum
 
 _transforms = Namespace("numpy.fft", "scipy.fft")
@@ -45,7 +53,7 @@ def _of_real(x: Traced, size: Dim) -> Traced:
 def _to_real(x: Traced, size: Dim) -> Traced:
     """Each frequency but 0 and the highest stands for its mirror image too."""
     places = iota(size // 2 + 1)
-    doubled = _fitted(x, size // 2 + 1) * select((places == 0) | (2 * places == size), 1.0, 2.0)
+    doubled = _fitted(x, size // 2 + 1) * in_precision(1 + ((places > 0) & (2 * places < size)), x.dtype)
     return _forward(conjugate(doubled), size).real
 
 
@@ -57,7 +65,7 @@ def _transform(core: Callable[[Traced, Dim], Traced], inverse: bool, halved: boo
         size = as_dim(n) if n is not None else 2 * (signal.shape[-1] - 1) if halved else signal.shape[-1]
         require_order(1, size, "Invalid number of FFT data points specified.")
         result, power = core(signal, size), 1 - _NORMS[norm] if inverse else _NORMS[norm]
-        return moveaxis(result / floats(size) ** power if power else result, -1, axis)
+        return moveaxis(result / inexact(size) ** power if power else result, -1, axis)
 
     return function
 

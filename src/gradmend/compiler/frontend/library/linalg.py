@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradmend.compiler.frontend.array import bind
+from gradmend.compiler.frontend.dtypes import real_type
 from gradmend.compiler.frontend.library.arithmetic import root_of_squares, squared_magnitude
 from gradmend.compiler.frontend.library.axes import as_int, some_axes
 from gradmend.compiler.frontend.library.complex_pair import Complex
 from gradmend.compiler.frontend.library.creation import eye, zeros
-from gradmend.compiler.frontend.library.decompositions import as_real_matrix, linalg, matrices, square, svdvals
+from gradmend.compiler.frontend.library.decompositions import as_real_matrix, lapack, linalg, matrices, square, svdvals
 from gradmend.compiler.frontend.library.joining import concatenate
 from gradmend.compiler.frontend.library.matrices import diagonal_matrix
 from gradmend.compiler.frontend.library.perturbation import first_order
+from gradmend.compiler.frontend.library.precision import rounded_to
 from gradmend.compiler.frontend.library.reductions import keeping
 from gradmend.compiler.frontend.library.registry import only
 from gradmend.compiler.frontend.library.shapes import moveaxis
@@ -29,6 +31,7 @@ from gradmend.compiler.frontend.library.values import (
     detached,
     expanded,
     floats,
+    in_precision,
     needed,
     real_only,
     sampled,
@@ -53,7 +56,7 @@ def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 
     if order in (np.inf, -np.inf):
         return (abs(x).max if order > 0 else abs(x).min)(axis, keepdims=keepdims)
     if order in (0, 1):
-        return (abs(x) if order else floats(x != 0)).sum(axis, keepdims=keepdims)
+        return (abs(x) if order else in_precision(x != 0, x.dtype)).sum(axis, keepdims=keepdims)
     total = (abs(x) ** order).sum(axis, keepdims=keepdims)
     return select(total == 0, 0.0, select(total == 0, 1.0, total) ** (1 / order))
 
@@ -81,7 +84,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> T
     return keeping(_matrix_norm(moveaxis(x, axes, (-2, -1)), ord), x, axes, keepdims)
 
 
-@linalg()
+@linalg.under(rounded_to(0, 1))()
 def solve(a: Any, b: Any) -> Traced:
     a, b = square(a), floats(b)
     if b.ndim == 1:
@@ -97,13 +100,13 @@ def solve(a: Any, b: Any) -> Traced:
     return bind("solve", expanded(a, batch + a.shape[-2:]), expanded(b, batch + b.shape[-2:]))
 
 
-@linalg()
+@lapack()
 def inv(a: Any) -> Traced:
     x = square(a)
-    return solve(x, eye(x.shape[-1]))
+    return solve(x, eye(x.shape[-1], dtype=real_type(x.dtype)))
 
 
-@linalg()
+@lapack()
 def det(a: Any) -> Traced:
     x = square(a)
     if not isinstance(x, Complex):
@@ -113,7 +116,7 @@ def det(a: Any) -> Traced:
     return first_order(value, (x * np.linalg.inv(values).mT).sum((-2, -1)) * value)
 
 
-@linalg()
+@lapack()
 def slogdet(a: Any) -> SlogdetResult:
     x = square(a)
     if isinstance(x, Complex):
@@ -137,7 +140,7 @@ def _pseudoinverse(x: Traced, rcond: Any) -> Traced:
     kept = _kept(s, rcond)
     scale = select(kept, 1 / select(kept, s, 1.0), 0.0)[..., None, :]
     columns, rows = x @ (vh.mT * scale), x.mT @ (u * scale)
-    return rows @ solve(columns.mT @ x @ rows + diagonal_matrix(floats(~kept)), columns.mT)
+    return rows @ solve(columns.mT @ x @ rows + diagonal_matrix(in_precision(~kept, x.dtype)), columns.mT)
 
 
 def resolution(x: Traced) -> float:
@@ -146,7 +149,7 @@ def resolution(x: Traced) -> float:
     return float(np.finfo(x.dtype).eps) * (longest if isinstance(longest, int) else 1000)
 
 
-@linalg()
+@lapack()
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Traced:
     only("pinv: hermitian", hermitian, False)
     x, rcond = matrices(a), 1e-15 if rcond is None and rtol is None else rtol if rcond is None else rcond
@@ -165,7 +168,7 @@ def matrix_rank(A: Any, tol: Any = None) -> Traced:
     return (_kept(values, resolution(x)) if tol is None else values > floats(tol)[..., None]).sum(-1)
 
 
-@linalg()
+@linalg.under(rounded_to(0, 1))()
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Traced, ...]:
     """In compiled code the rank is not known when the shapes are fixed, so a tall system always has residuals."""
     a, b = matrices(a), floats(b)
@@ -174,7 +177,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Traced, ...]:
     rank = _kept(detached(values), rcond).sum()
     rows, columns = a.shape
     if at_most(rows, columns) or (rank._known() is not None and rank < columns):
-        return solution, zeros(0), rank, values
+        return solution, zeros(0, values.dtype), rank, values
     residuals = squared_magnitude(a @ solution - b).sum(0).reshape(-1)
     is_tall = minimum(maximum(rows - columns, 0), 1)
     return solution, residuals[: is_tall * residuals.shape[0]], rank, values
@@ -192,7 +195,7 @@ def matrix_power(a: Any, n: Any) -> Traced:
     return half @ half @ x if n % 2 else half @ half
 
 
-@linalg()
+@lapack()
 def cond(x: Any, p: Any = None) -> Traced:
     if p in (None, 2, -2):
         values = svdvals(x)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gradmend import frameworks
+from gradmend.compiler.frontend.dtypes import defaulting_to
 from gradmend.compiler.frontend.library import rounding
 from gradmend.compiler.frontend.library.indexing import deliver
 from gradmend.compiler.frontend.library.ufuncs import UFUNCS
@@ -61,7 +62,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
         require(asarray(b) != 0 if isinstance(b, Sym) else b != 0, ZeroDivisionError, "division by zero")
     if name == "power" and asarray(b).dtype.kind == "i" and (exponent := known(b)) is not None and exponent < 0:
         b = float(exponent)
-    return weakly(UFUNCS[name](a, b))
+    with defaulting_to(None):
+        return weakly(UFUNCS[name](a, b))
 
 
 def in_place(name: str, a: Traced, b: Any) -> Any:

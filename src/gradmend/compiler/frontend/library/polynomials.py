@@ -14,9 +14,20 @@ from gradmend.compiler.frontend.library.decompositions import eig
 from gradmend.compiler.frontend.library.joining import concatenate, stack
 from gradmend.compiler.frontend.library.linalg import lstsq
 from gradmend.compiler.frontend.library.padding import extended
+from gradmend.compiler.frontend.library.precision import like, rounded_to
 from gradmend.compiler.frontend.library.registry import Namespace, numpy, only
 from gradmend.compiler.frontend.library.shapes import at_least
-from gradmend.compiler.frontend.library.values import Traced, asarray, copy, floats, require, select
+from gradmend.compiler.frontend.library.values import (
+    Traced,
+    asarray,
+    cast,
+    common_dtype,
+    copy,
+    doubles,
+    floats,
+    require,
+    select,
+)
 from gradmend.compiler.ir.sizes import maximum
 
 
@@ -69,7 +80,7 @@ def polyint(p: Any, m: Any = 1, k: Any = None) -> Traced:
     return p
 
 
-@numpy()
+@numpy.under(like(0))()
 def poly(seq_of_zeros: Any) -> Traced:
     only("poly: ndim", asarray(seq_of_zeros).ndim, 1)
     only("poly: dtype", asarray(seq_of_zeros).dtype.kind, "f", "i")
@@ -79,7 +90,7 @@ def poly(seq_of_zeros: Any) -> Traced:
     return result
 
 
-@numpy()
+@numpy.under(rounded_to(0))()
 def roots(p: Any) -> Traced:
     p = floats(p)
     only("roots: a zero at either end", bool((p[0] == 0) | (p[-1] == 0)), False)
@@ -109,7 +120,7 @@ def basis(family: str, x: Traced, degree: int) -> list[Traced]:
 
 @numpy()
 def vander(x: Any, N: Any = None, increasing: bool = False) -> Traced:
-    x = asarray(x)
+    x = cast(x, common_dtype(asarray(x), asarray(np.int64(0))))
     powers = basis("polynomial.poly", x, (len(x) if N is None else as_int(N)) - 1)
     return stack(powers if increasing else powers[::-1], -1)
 
@@ -131,7 +142,7 @@ def _fit(family: str, x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = N
         table, y = table * floats(w)[:, None], (y.T * w).T
     scale = root_of_squares((table * table).sum(0))
     scale = select(scale == 0, 1.0, scale)
-    return (lstsq(table / scale, y, rcond)[0].T / scale).T
+    return (rounded_to(0, 1)(lstsq)(table / scale, y, rcond)[0].T / scale).T
 
 
 def _evaluate(family: str, series: Any, arg: Any) -> Traced:
@@ -157,6 +168,8 @@ numpy.update(
         "poly1d": Poly1d,
         "polysub": lambda a1, a2: polyadd(a1, -asarray(a2)),
         "polymul": lambda a1, a2: convolve(a1, a2),
-        "polyfit": lambda x, y, deg, rcond=None, *, w=None: _fit("polynomial.poly", x, y, deg, rcond, w=w)[::-1],
+        "polyfit": lambda x, y, deg, rcond=None, *, w=None: _fit("polynomial.poly", doubles(x), y, deg, rcond, w=w)[
+            ::-1
+        ],
     }
 )

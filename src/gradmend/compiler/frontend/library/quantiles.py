@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.frontend.library.arithmetic import clip, divide, isnan, maximum, minimum
+from gradmend.compiler.frontend.library.arithmetic import clip, isnan, maximum, minimum
 from gradmend.compiler.frontend.library.axes import flattened, reshaped, some_axes
 from gradmend.compiler.frontend.library.reductions import merged_last
 from gradmend.compiler.frontend.library.registry import numpy, only
@@ -13,7 +13,19 @@ from gradmend.compiler.frontend.library.rounding import ceil, floor, round_
 from gradmend.compiler.frontend.library.selection import take, take_along_axis
 from gradmend.compiler.frontend.library.shapes import moveaxis
 from gradmend.compiler.frontend.library.sorting import sort
-from gradmend.compiler.frontend.library.values import INT, Traced, asarray, cast, floats, known, require, select
+from gradmend.compiler.frontend.library.values import (
+    INT,
+    Traced,
+    asarray,
+    cast,
+    common_dtype,
+    floats,
+    in_precision,
+    known,
+    operand,
+    require,
+    select,
+)
 
 # Where quantile `q` of `n` sorted values lies, counted from 0.
 _PLACES: dict[str, Callable[[Any, Any], Any]] = {
@@ -35,7 +47,8 @@ _PICKING = ("lower", "higher", "nearest", "inverted_cdf")
 
 def _quantiles(a: Any, q: Any, axis: Any, method: str, keepdims: bool, skips_nan: bool) -> Traced:
     only("quantile: method", method, *_PLACES)
-    x, q = asarray(a), floats(q)
+    x = asarray(a)
+    q, dtype = floats(q), common_dtype(floats(x), operand(q))
     require((q >= 0) & (q <= 1), ValueError, "Quantiles must be in the range [0, 1]")
     axes = some_axes(axis, x.ndim)
     rows = sort(merged_last(x if method in _PICKING else floats(x), axes))
@@ -45,7 +58,7 @@ def _quantiles(a: Any, q: Any, axis: Any, method: str, keepdims: bool, skips_nan
     pick = take_along_axis if skips_nan else take
     result = pick(rows, below, -1)
     if method not in _PICKING:
-        share, above = place - below, pick(rows, minimum(below + 1, count - 1), -1)
+        share, above = in_precision(place - below, dtype), pick(rows, minimum(below + 1, count - 1), -1)
         blend = result * (1 - share) + above * share
         # A neighbour that has no share may be infinite.
         result = blend if known(q) is None else select(share == 0, result, blend)
@@ -60,7 +73,7 @@ def _family(prefix: str) -> tuple[Callable[..., Traced], ...]:
         return _quantiles(a, q, axis, method, keepdims, bool(prefix))
 
     def percentile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Traced:
-        return quantile(a, divide(q, 100), axis, method=method, keepdims=keepdims)
+        return quantile(a, operand(q) / 100, axis, method=method, keepdims=keepdims)
 
     def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Traced:
         return quantile(a, 0.5, axis, keepdims=keepdims)

@@ -24,12 +24,14 @@ from gradmend.compiler.frontend.library.values import (
     copy,
     detached,
     expanded,
+    in_precision,
     inexact,
     real_only,
     select,
     typed,
     weakly,
 )
+from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.ir.sizes import maximum, product
 
 _COMBINE: dict[str, Callable[..., Traced]] = {
@@ -151,12 +153,16 @@ def _count(x: Traced, axis: Any, keepdims: Any, where: Any) -> Any:
     return sum_(expanded(where, x.shape), axis, keepdims=keepdims)
 
 
+def _divisor(count: Any, x: Traced) -> Any:
+    return in_precision(count, x.dtype) if isinstance(count, Surface) else count
+
+
 @method()
 @numpy()
 @followed_by("out keepdims")
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True) -> Traced:
     x = inexact(a)
-    result = sum_(x, axis, keepdims=keepdims, where=where) / _count(x, axis, keepdims, where)
+    result = sum_(x, axis, keepdims=keepdims, where=where) / _divisor(_count(x, axis, keepdims, where), x)
     return result if dtype is None else cast(result, dtype)
 
 
@@ -174,7 +180,7 @@ def var(
         freedom = maximum(count - ddof, 0)
     else:
         freedom = arithmetic.maximum(arithmetic.subtract(count, ddof), 0)
-    result = sum_(squares, axis, keepdims=keepdims) / freedom
+    result = sum_(squares, axis, keepdims=keepdims) / _divisor(freedom, x)
     return result if dtype is None else cast(result, dtype)
 
 

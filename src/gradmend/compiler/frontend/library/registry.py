@@ -8,20 +8,22 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from copy import copy
 from functools import partial, wraps
 from importlib import import_module
 from importlib.util import find_spec
 from types import BuiltinMethodType, MethodType, ModuleType
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from gradmend import frameworks
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.surface import Surface
 
 Implementation = Callable[..., Any]
+Policy = Callable[[Implementation], Implementation]
 F = TypeVar("F", bound=Implementation)
 
-# Module name -> dotted name within it -> implementation.
+# Module name -> dotted name within it -> implementation, under no policy.
 ENTRIES: dict[str, dict[str, Implementation]] = {}
 METHODS: dict[str, Implementation] = {}
 PROPERTIES: dict[str, Implementation] = {}
@@ -86,6 +88,13 @@ class Namespace:
 
     def __init__(self, *modules: str) -> None:
         self.modules = modules
+        self.policy: Policy | None = None
+
+    def under(self, policy: Policy | None) -> Self:
+        """The same modules, for functions whose precision follows one of the policies in `precision`."""
+        other = copy(self)
+        other.policy = policy
+        return other
 
     def __call__(self, names: str = "") -> Callable[[F], F]:
         """A decorator. The names are separated by spaces; the default is the function's own."""
@@ -103,8 +112,10 @@ class Namespace:
 
     def _add(self, name: str, function: Implementation) -> None:
         for module in self.modules:
-            entry = guarded(function, f"{module}.{name}")
-            ENTRIES.setdefault(module, {})[name] = _unmatched.setdefault(module, {})[name] = entry
+            entry = ENTRIES.setdefault(module, {})[name] = guarded(function, f"{module}.{name}")
+            if self.policy is not None:
+                entry = guarded(self.policy(function), f"{module}.{name}")
+            _unmatched.setdefault(module, {})[name] = entry
 
 
 class _Methods(Namespace):

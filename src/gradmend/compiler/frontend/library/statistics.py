@@ -12,6 +12,7 @@ from gradmend.compiler.frontend.library.creation import full, linspace, ones, ze
 from gradmend.compiler.frontend.library.indexing import write
 from gradmend.compiler.frontend.library.joining import concatenate
 from gradmend.compiler.frontend.library.matrices import diagonal
+from gradmend.compiler.frontend.library.precision import in_double
 from gradmend.compiler.frontend.library.products import conjugated
 from gradmend.compiler.frontend.library.registry import Namespace, numpy
 from gradmend.compiler.frontend.library.shapes import at_least, expand_dims, moveaxis
@@ -23,13 +24,19 @@ from gradmend.compiler.frontend.library.values import (
     agreed,
     as_kind,
     asarray,
+    cast,
+    common_dtype,
     copy,
+    doubles,
     expanded,
     floats,
+    in_precision,
     known,
+    operand,
     require,
     sampled,
     select,
+    weakly,
 )
 from gradmend.compiler.ir.sizes import maximum
 
@@ -39,7 +46,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
     x = floats(a)
     if weights is None and not returned:
         return reductions.mean(x, axis, keepdims=keepdims)
-    weights = ones(x.shape) if weights is None else floats(weights)
+    weights = ones(x.shape, x.dtype) if weights is None else floats(weights)
     if weights.ndim != x.ndim:
         if axis is None:
             raise TypeError("Axis must be specified when shapes of a and weights differ.")
@@ -51,7 +58,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
     return (result, total) if returned else result
 
 
-@numpy()
+@numpy.under(in_double)()
 def cov(
     m: Any,
     y: Any = None,
@@ -75,7 +82,7 @@ def cov(
     return (centred @ conjugated(weighted).T / freedom).squeeze()
 
 
-@numpy()
+@numpy.under(in_double)()
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Traced:
     matrix = cov(x, y, rowvar)
     if not matrix.shape:
@@ -114,7 +121,7 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Traced:
     if rank_of(bins):
         return copy(bins)
     low, high = (reductions.min_(a), reductions.max_(a)) if range is None else range
-    margin = 0.5 * equal(low, high)
+    margin = in_precision(0.5 * equal(low, high), common_dtype(floats(a), operand(low), operand(high)))
     return linspace(low - margin, high + margin, as_dim(bins) + 1)
 
 
@@ -124,7 +131,9 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     # The last bin includes its right edge. What falls outside goes to a spare bin at either end.
     places = searchsorted(edges, x, "right") - (x == edges[-1])
     totals = binned(places, None if weights is None else flattened(asarray(weights)), edges.shape[0] + 1)[1:-1]
-    return (totals / (edges[1:] - edges[:-1]) / totals.sum() if density else totals), edges
+    if density:
+        return totals / doubles(edges[1:] - edges[:-1]) / totals.sum(), edges
+    return (totals if weights is None else cast(totals, asarray(weights).dtype)), edges
 
 
 def _replacing_nan(function: Callable[..., Traced], neutral: Any) -> Callable[..., Traced]:
@@ -202,7 +211,9 @@ def _spread(function: Callable[..., Traced], ddof: int) -> Callable[[Any], Trace
     def call(data: Any) -> Traced:
         values = _sample(data)
         require(asarray(values.shape[0]) > ddof, ValueError, f"at least {ddof + 1} data points are needed")
-        return function(values, ddof=ddof)
+        return (
+            function(values, ddof=ddof) if function is reductions.var else weakly(function(doubles(values), ddof=ddof))
+        )
 
     return call
 
@@ -210,7 +221,7 @@ def _spread(function: Callable[..., Traced], ddof: int) -> Callable[[Any], Trace
 Namespace("statistics").update(
     {
         "mean": lambda data: _sample(data).mean(),
-        "fmean": lambda data, weights=None: average(_sample(data), weights=weights),
+        "fmean": lambda data, weights=None: weakly(average(doubles(_sample(data)), weights=weights)),
         "variance": _spread(reductions.var, 1),
         "pvariance": _spread(reductions.var, 0),
         "stdev": _spread(reductions.std, 1),

@@ -9,6 +9,7 @@ import numpy as np
 from gradmend.compiler.frontend.array import bind
 from gradmend.compiler.frontend.library.arithmetic import absolute, divide, equal, isinf, multiply, signbit
 from gradmend.compiler.frontend.library.complex_pair import Complex
+from gradmend.compiler.frontend.library.precision import like
 from gradmend.compiler.frontend.library.registry import Implementation, numpy
 from gradmend.compiler.frontend.library.ufuncs import ufunc
 from gradmend.compiler.frontend.library.values import (
@@ -22,6 +23,7 @@ from gradmend.compiler.frontend.library.values import (
     expanded,
     floats,
     fresh,
+    in_precision,
     inexact,
     known,
     operand,
@@ -114,7 +116,7 @@ def arctan2(y: Any, x: Any) -> Traced:
     return primitive("arctan2", select(origin, detached(y), y), select(origin, select(signbit(x), -1.0, 1.0), x))
 
 
-@numpy()
+@numpy.under(like(0))()
 def angle(z: Any, deg: bool = False) -> Traced:
     z = inexact(z)
     result = arctan2(z.imag, z.real)
@@ -183,7 +185,8 @@ def sinc(x: Any) -> Traced:
 @numpy()
 def i0(x: Any) -> Traced:
     """The mean of `cosh(x cos t)` over a quarter turn. The midpoint rule is exact to rounding until that overflows."""
-    return cosh(real_only(floats(x), "i0")[..., None] * np.cos((np.arange(64) + 0.5) * (math.pi / 128))).mean(-1)
+    cosines = in_precision(np.cos((np.arange(64) + 0.5) * (math.pi / 128)), floats(x).dtype)
+    return cosh(real_only(floats(x), "i0")[..., None] * cosines).mean(-1)
 
 
 def _logarithm(base: int) -> Callable[[Any], Traced]:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.frontend.dtypes import real_type
+from gradmend.compiler.frontend.dtypes import default_float, defaulting_to, real_type
 from gradmend.compiler.frontend.library.indexing import deliver
 from gradmend.compiler.frontend.library.registry import F, Implementation, Namespace, numpy, only
 from gradmend.compiler.frontend.library.values import cast, common_dtype, in_precision, operand, select
 from gradmend.compiler.frontend.surface import Surface
-from gradmend.compiler.ir.types import FLOAT64, held_as
+from gradmend.compiler.ir.types import FLOAT32, FLOAT64, held_as
 
 # NumPy's name -> the bare function, which takes the operands alone and returns a fresh array.
 UFUNCS: dict[str, Implementation] = {}
@@ -65,6 +65,10 @@ def in_its_precision(function: Implementation, module: str, name: str) -> Implem
         if not inputs or inputs[0].kind not in "fc":
             return function(*operands)
         common = common_dtype(*operands)
+        if default_float() is not None:
+            common = common_dtype(*operands, 0.0)
+            kinds = {"f": real_type(common), "c": np.result_type(common, np.complex64)}
+            *inputs, output = (kinds.get(each.kind, each) for each in (*inputs, output))
 
         def prepared(x: Any, dtype: np.dtype[Any]) -> Any:
             if dtype.kind not in "fc" or (real_type(dtype) == FLOAT64 and not isinstance(x, Surface)):
@@ -73,7 +77,9 @@ def in_its_precision(function: Implementation, module: str, name: str) -> Implem
             x = in_precision(x, common if dtype == common else dtype)
             return in_precision(x, held_as(real_type(dtype)))
 
-        result = function(*map(prepared, operands, inputs))
+        # The constants in a formula must not widen it.
+        with defaulting_to(None if real_type(inputs[0]) == FLOAT64 else FLOAT32):
+            result = function(*map(prepared, operands, inputs))
         return in_precision(result, common if output == common else output) if output.kind in "fc" else result
 
     return call

@@ -8,7 +8,7 @@ import numpy as np
 from gradmend import frameworks
 from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.frontend.array import Array, bind, to_float
-from gradmend.compiler.frontend.dtypes import BFLOAT16, common_type, real_type
+from gradmend.compiler.frontend.dtypes import BFLOAT16, common_type, default_float, real_type
 from gradmend.compiler.frontend.engine import engine
 from gradmend.compiler.frontend.library.complex_pair import Complex
 from gradmend.compiler.frontend.surface import Surface
@@ -64,6 +64,8 @@ def _lift_plain(x: Any) -> Traced:
     values = x if isinstance(x, (np.ndarray, np.generic)) else np.asarray(x)
     if values.dtype == object and values.ndim:
         values = np.array(values.tolist())
+    if values is not x and values.dtype.kind in "fc" and default_float() is not None:
+        return cast(_lift_plain(values), common_type((), values.dtype.kind))
     if values.dtype.kind == "c":
         return Complex(engine().lift(values.real.copy()), engine().lift(values.imag.copy()))
     if values.dtype.kind not in "biuf":
@@ -78,7 +80,10 @@ def weakly(fresh: Traced, weak: bool = True) -> Traced:
 
 
 def copy(x: Any) -> Traced:
-    return weakly(asarray(x)._copied(), False)
+    x = asarray(x)
+    if x.weak and x.dtype.kind in "fc" and default_float() is not None:
+        x = cast(x, common_type((), x.dtype.kind))
+    return weakly(x._copied(), False)
 
 
 def detached(x: Any) -> Traced:
@@ -112,6 +117,8 @@ def sampled(x: Any, purpose: str) -> np.ndarray:
 
 def as_dtype(spec: Any) -> np.dtype[Any]:
     """The dtype that stands for `spec`, which may be a framework's."""
+    if spec is float or spec is complex:
+        return common_type((), _PYTHON_KINDS[spec])
     if not isinstance(spec, np.dtype):
         module = type(spec).__module__.partition(".")[0]
         if module in frameworks.names() and not isinstance(spec, type):
@@ -156,6 +163,8 @@ def as_kind(x: Any, kind: str) -> Traced:
         return Complex(real, real.imag)
     if have == "c":
         return x != 0 if kind == "b" else as_kind(x.real, kind)
+    if kind == "f" and not x.weak and x.dtype != UINT:
+        return to_float(x, as_dtype(float))
     result = bind(_CONVERSIONS[kind], x)
     if kind == "f" and x.dtype == UINT:
         # The upper half of uint64 is held as negative numbers.

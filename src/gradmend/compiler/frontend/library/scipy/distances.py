@@ -16,12 +16,13 @@ from gradmend.compiler.frontend.library.creation import iota
 from gradmend.compiler.frontend.library.joining import concatenate
 from gradmend.compiler.frontend.library.linalg import inv, vector_norm
 from gradmend.compiler.frontend.library.matrices import diagonal, pairs_among, triu_indices
+from gradmend.compiler.frontend.library.precision import in_double, like
 from gradmend.compiler.frontend.library.registry import Namespace, only
 from gradmend.compiler.frontend.library.scipy.special import rel_entr
 from gradmend.compiler.frontend.library.shapes import at_least, moveaxis
 from gradmend.compiler.frontend.library.statistics import cov
 from gradmend.compiler.frontend.library.transcendental import log, sqrt
-from gradmend.compiler.frontend.library.values import Traced, agreed, asarray, floats, needed, require, select
+from gradmend.compiler.frontend.library.values import Traced, agreed, asarray, doubles, floats, needed, require, select
 from gradmend.compiler.ir.sizes import symbol, values_in
 
 distance = Namespace("scipy.spatial.distance")
@@ -80,7 +81,7 @@ def _between(u: Traced, v: Traced, metric: Any, sample: Callable[[], Traced], op
 
 
 def _points(x: Any) -> Traced:
-    x = floats(x)
+    x = doubles(x)
     if x.ndim != 2:
         raise ValueError("the points must be a 2-dimensional array.")
     return x
@@ -134,7 +135,7 @@ def directed_hausdorff(u: Any, v: Any) -> tuple[Traced, Traced, Traced]:
     return table[farthest].min(), farthest, table[farthest].argmin()
 
 
-@distance()
+@distance.under(like(0, 1))()
 def jensenshannon(p: Any, q: Any, base: Any = None, *, axis: Any = 0) -> Traced:
     result = _jensenshannon(moveaxis(floats(p), as_int(axis), -1), moveaxis(floats(q), as_int(axis), -1))
     return result if base is None else result / sqrt(log(base))
@@ -150,7 +151,9 @@ def _of_vectors(metric: Callable[..., Traced]) -> Callable[..., Traced]:
     return call
 
 
-distance.update({name: _of_vectors(metric) for name, metric in _METRICS.items() if name != "jensenshannon"})
+for _name in _METRICS.keys() - {"jensenshannon"}:
+    _policy = in_double if _name in ("euclidean", "canberra", "braycurtis") else None
+    distance.under(_policy)(_name)(_of_vectors(_METRICS[_name]))
 Namespace("scipy.spatial").update(
     {
         "distance_matrix": lambda x, y, p=2: cdist(x, y, "minkowski", p=p),

@@ -31,7 +31,7 @@ from gradmend.compiler.frontend.library.scipy.special import (
 )
 from gradmend.compiler.frontend.library.shapes import at_least
 from gradmend.compiler.frontend.library.transcendental import arctan, exp, expm1, log, log1p, tan
-from gradmend.compiler.frontend.library.values import Traced, floats, select
+from gradmend.compiler.frontend.library.values import Traced, doubles, select
 
 Formula = Callable[..., Traced]
 stats = Namespace("scipy.stats")
@@ -186,8 +186,8 @@ class Distribution:
         ):
             raise TypeError(f"the parameters of scipy.stats.{name} are {', '.join(names)}")
         given = {"loc": 0.0, "scale": 1.0} | given | kwargs
-        self.loc, self.scale = floats(given["loc"]), floats(given["scale"])
-        self.shapes = [floats(given[each]) for each in family.shapes.split()]
+        self.loc, self.scale = doubles(given["loc"]), doubles(given["scale"])
+        self.shapes = [doubles(given[each]) for each in family.shapes.split()]
         self.is_valid = self.scale > 0
         for each, value in zip(family.shapes.split(), self.shapes, strict=True):
             self.is_valid = (
@@ -201,7 +201,7 @@ class Distribution:
     def _within(self, formula: Formula | None, x: Any, below: float, above: float) -> Traced:
         if formula is None:
             raise Unsupported("this method of the distribution is not supported")
-        z, (low, high) = (floats(x) - self.loc) / self.scale, self.family.support
+        z, (low, high) = (doubles(x) - self.loc) / self.scale, self.family.support
         if low == -np.inf:
             return self._checked(formula(z, *self.shapes))
         result = formula(clip(z, low, high), *self.shapes)
@@ -214,7 +214,7 @@ class Distribution:
         return exp(self.logpdf(x))
 
     def logpmf(self, k: Any) -> Traced:
-        steps = floats(k) - self.loc
+        steps = doubles(k) - self.loc
         return select(floor(steps) < steps, -np.inf, self.logpdf(k))
 
     def pmf(self, k: Any) -> Traced:
@@ -237,13 +237,13 @@ class Distribution:
     def ppf(self, q: Any) -> Traced:
         if self.family.ppf is None:
             raise Unsupported("the quantiles of this distribution are not supported")
-        q = floats(q)
+        q = doubles(q)
         return self._checked(
             select((q < 0) | (q > 1), np.nan, self.loc + self.scale * self.family.ppf(q, *self.shapes))
         )
 
     def isf(self, q: Any) -> Traced:
-        return 2 * self.loc - self.ppf(q) if self.family.symmetric else self.ppf(1 - floats(q))
+        return 2 * self.loc - self.ppf(q) if self.family.symmetric else self.ppf(1 - doubles(q))
 
     def __getattr__(self, name: str) -> Any:
         raise (AttributeError if name.startswith("_") else Unsupported)(f"a distribution's `.{name}` is not supported")
@@ -273,15 +273,15 @@ Namespace("scipy.stats._distn_infrastructure").update(
 
 class MultivariateNormal:
     def __init__(self, mean: Any = None, cov: Any = 1) -> None:
-        spread = floats(cov)
-        self.mean = zeros(spread.shape[0] if spread.shape else 1) if mean is None else at_least(floats(mean), 1)
+        spread = doubles(cov)
+        self.mean = zeros(spread.shape[0] if spread.shape else 1) if mean is None else at_least(doubles(mean), 1)
         self.cov = mirrored(spread) if spread.ndim == 2 else spread * eye(self.mean.shape[0])
 
     def logpdf(self, x: Any) -> Traced:
-        x, size, factor = floats(x), self.mean.shape[0], cholesky(self.cov)
+        x, size, factor = doubles(x), self.mean.shape[0], cholesky(self.cov)
         whitened = ((x[..., None] if size == 1 and x.ndim < 2 else x) - self.mean) @ inv(factor).T
         return (
-            -(whitened * whitened).sum(-1) / 2 - log(diagonal(factor)).sum() - floats(size) * _LOG_ROOT_TAU
+            -(whitened * whitened).sum(-1) / 2 - log(diagonal(factor)).sum() - doubles(size) * _LOG_ROOT_TAU
         ).squeeze()
 
     def pdf(self, x: Any) -> Traced:

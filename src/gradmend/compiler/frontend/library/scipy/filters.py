@@ -17,6 +17,7 @@ from gradmend.compiler.frontend.library.fourier import fft, ifft
 from gradmend.compiler.frontend.library.joining import concatenate, stack
 from gradmend.compiler.frontend.library.linalg import solve
 from gradmend.compiler.frontend.library.padding import extended
+from gradmend.compiler.frontend.library.precision import in_double, like, rounded_to
 from gradmend.compiler.frontend.library.products import conjugated
 from gradmend.compiler.frontend.library.registry import Namespace, only
 from gradmend.compiler.frontend.library.scipy.ndimage import convolve1d, image, middle, neighbours, per_axis
@@ -30,6 +31,7 @@ from gradmend.compiler.frontend.library.values import (
     copy,
     expanded,
     floats,
+    in_precision,
     known,
     real_only,
     require,
@@ -95,7 +97,7 @@ def _impulse_response(run: Callable[[np.ndarray], np.ndarray], x: Traced) -> np.
 def _filtered(b: Traced, a: Traced, x: Traced, zi: Traced | None) -> tuple[Traced, Traced]:
     """Along the last axis. Constant coefficients make it a convolution, which needs no loop."""
     order, top, bottom = len(a) - 1, known(b), known(a)
-    zi = zeros(order) if zi is None else zi
+    zi = zeros(order, x.real.dtype) if zi is None else zi
     run = None if top is None or bottom is None else partial(import_module("scipy.signal").lfilter, top, bottom)
     if bottom is not None and not bottom[1:].any():
         y = _causal(x, b) + extended(zi, -1, 0, x.shape[-1])[..., : x.shape[-1]]
@@ -104,7 +106,7 @@ def _filtered(b: Traced, a: Traced, x: Traced, zi: Traced | None) -> tuple[Trace
     else:
         spread = (..., *[None] * (x.ndim - 1))
         state = copy(moveaxis(extended(expanded(zi, (*x.shape[:-1], order)), -1, 0, 1), -1, 0))
-        y = zeros((x.shape[-1], *x.shape[:-1]))
+        y = zeros((x.shape[-1], *x.shape[:-1]), x.real.dtype)
         engine().call(prelude.linear_filter, b[spread], a[spread], moveaxis(real_only(x, "filtering"), -1, 0), state, y)
         return moveaxis(y, 0, -1), moveaxis(state[:-1], 0, -1)
     latest = [flip(extended(each, -1, order, 0)[..., x.shape[-1] :], -1) for each in (x, y)]
@@ -115,13 +117,14 @@ def _filtered(b: Traced, a: Traced, x: Traced, zi: Traced | None) -> tuple[Trace
 
 @signal()
 def lfilter(b: Any, a: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
-    y, final = _filtered(
-        *_normalised(b, a), moveaxis(floats(x), axis, -1), None if zi is None else moveaxis(zi, axis, -1)
-    )
+    dtype = common_dtype(*(floats(each) for each in (b, a, x, zi) if each is not None))
+    b, a, x = (in_precision(each, dtype) for each in (b, a, x))
+    results = _filtered(*_normalised(b, a), moveaxis(x, axis, -1), None if zi is None else moveaxis(zi, axis, -1))
+    y, final = (in_precision(each, dtype) for each in results)
     return moveaxis(y, -1, axis) if zi is None else (moveaxis(y, -1, axis), moveaxis(final, -1, axis))
 
 
-@signal()
+@signal.under(rounded_to(0, 1))()
 def lfilter_zi(b: Any, a: Any) -> Traced:
     b, a = _normalised(b, a)
     order = len(a) - 1
@@ -156,13 +159,13 @@ def _both_ways(sections: list[tuple[Traced, Traced]], x: Any, axis: Any, padtype
     return moveaxis(x[..., edge : x.shape[-1] - edge], -1, axis)
 
 
-@signal()
+@signal.under(like(0, 1, 2))()
 def filtfilt(b: Any, a: Any, x: Any, axis: Any = -1, padtype: Any = "odd", padlen: Any = None) -> Traced:
     b, a = _normalised(b, a)
     return _both_ways([(b, a)], x, axis, padtype, 3 * len(a) if padlen is None else as_int(padlen))
 
 
-@signal()
+@signal.under(like(0, 1))()
 def sosfiltfilt(sos: Any, x: Any, axis: Any = -1, padtype: Any = "odd", padlen: Any = None) -> Traced:
     sos = at_least(floats(sos), 2)
     if padlen is None:
@@ -170,7 +173,7 @@ def sosfiltfilt(sos: Any, x: Any, axis: Any = -1, padtype: Any = "odd", padlen: 
     return _both_ways([_normalised(row[:3], row[3:]) for row in sos], x, axis, padtype, as_int(padlen))
 
 
-@signal()
+@signal.under(rounded_to(0))()
 def savgol_filter(
     x: Any,
     window_length: Any,
@@ -199,12 +202,12 @@ def detrend(data: Any, axis: Any = -1, type: str = "linear") -> Traced:
     x = moveaxis(floats(data), axis, -1)
     x = x - x.mean(-1, keepdims=True)
     if type[0] == "l":
-        ramp = 2 * iota(x.shape[-1]) - (x.shape[-1] - 1) + 0.0
+        ramp = in_precision(2 * iota(x.shape[-1]) - (x.shape[-1] - 1), x.dtype)
         x = x - (x @ ramp)[..., None] * ramp / (ramp @ ramp)
     return moveaxis(x, -1, axis)
 
 
-@signal()
+@signal.under(like(0))()
 def hilbert(x: Any, N: Any = None, axis: Any = -1) -> Traced:
     spectrum = fft(moveaxis(real_only(x, "hilbert"), axis, -1), N)
     size = as_dim(spectrum.shape[-1])
@@ -212,7 +215,7 @@ def hilbert(x: Any, N: Any = None, axis: Any = -1) -> Traced:
     return moveaxis(ifft(spectrum * select((twice == 0) | (twice == size), 1.0, 2.0 * (twice < size))), -1, axis)
 
 
-@signal()
+@signal.under(in_double)()
 def freqz(b: Any, a: Any = 1, worN: Any = 512, whole: bool = False, *, fs: Any = 2 * np.pi) -> tuple[Traced, Traced]:
     b, a, given = at_least(floats(b), 1), at_least(floats(a), 1), asarray(512 if worN is None else worN)
     only("freqz: the coefficients' ndim", max(b.ndim, a.ndim), 1)

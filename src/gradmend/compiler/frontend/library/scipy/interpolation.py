@@ -16,7 +16,7 @@ from gradmend.compiler.frontend.library.registry import Namespace, only
 from gradmend.compiler.frontend.library.scipy.probing import constant, through_matrix
 from gradmend.compiler.frontend.library.shapes import broadcast_arrays, moveaxis
 from gradmend.compiler.frontend.library.sorting import argsort
-from gradmend.compiler.frontend.library.values import Traced, asarray, floats, needed, require, select
+from gradmend.compiler.frontend.library.values import Traced, asarray, doubles, floats, needed, require, select
 
 interpolate = Namespace("scipy.interpolate")
 
@@ -55,7 +55,7 @@ class Piecewise:
 @interpolate("CubicSpline")
 def cubic_spline(x: Any, y: Any, axis: Any = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None) -> Piecewise:
     only("CubicSpline: bc_type", bc_type, "not-a-knot", "natural", "clamped")
-    knots, y = constant(x, "x"), floats(y)
+    knots, y = constant(x, "x"), doubles(y)
 
     def coefficients(rows: np.ndarray) -> np.ndarray:
         spline = import_module("scipy.interpolate").CubicSpline(knots, rows, -1, bc_type)

@@ -16,6 +16,7 @@ from gradmend.compiler.frontend.library.decompositions import adjoint, mirrored,
 from gradmend.compiler.frontend.library.joining import block, concatenate
 from gradmend.compiler.frontend.library.matrices import tril, triu
 from gradmend.compiler.frontend.library.perturbation import first_order
+from gradmend.compiler.frontend.library.precision import in_double
 from gradmend.compiler.frontend.library.products import conjugated
 from gradmend.compiler.frontend.library.registry import Namespace, only
 from gradmend.compiler.frontend.library.rounding import ceil
@@ -110,7 +111,7 @@ def expm(A: Any) -> Traced:
     counts = known(halvings)
     rounds = _MOST_SQUARINGS if counts is None else int(np.nan_to_num(counts, posinf=0).max())
     require(~(halvings > rounds), OverflowError, f"expm: the matrix's norm is above 2**{rounds}")
-    x, identity = x / 2.0**halvings, eye(x.shape[-1])
+    x, identity = x / 2.0**halvings, eye(x.shape[-1], dtype=x.dtype)
     result = identity
     for order in range(18, 0, -1):
         result = identity + x @ result / order
@@ -190,7 +191,7 @@ def lstsq(a: Any, b: Any) -> tuple[Traced, ...]:
 linalg.update(
     {
         "inv": dense.inv,
-        "det": dense.det,
+        "det": in_double(dense.det),
         "norm": lambda a, ord=None, axis=None, keepdims=False: dense.norm(a, ord, axis, keepdims),
         "pinv": lambda a: dense.pinv(a, dense.resolution(floats(a))),
         "svd": lambda a, full_matrices=True, compute_uv=True: decompositions.svd(a, full_matrices, compute_uv),

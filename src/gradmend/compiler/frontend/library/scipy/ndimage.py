@@ -11,17 +11,18 @@ from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.library.arithmetic import root_of_squares
 from gradmend.compiler.frontend.library.axes import aligned, along, as_int, one_axis, rank_of, some_axes
 from gradmend.compiler.frontend.library.convolution import slid
-from gradmend.compiler.frontend.library.creation import iota
+from gradmend.compiler.frontend.library.creation import iota, zeros
 from gradmend.compiler.frontend.library.joining import stack
 from gradmend.compiler.frontend.library.padding import extended
 from gradmend.compiler.frontend.library.polynomials import basis
+from gradmend.compiler.frontend.library.precision import like, rounded_to
 from gradmend.compiler.frontend.library.registry import Namespace, only
 from gradmend.compiler.frontend.library.shapes import flip
 from gradmend.compiler.frontend.library.sorting import sort
 from gradmend.compiler.frontend.library.transcendental import exp
 from gradmend.compiler.frontend.library.values import Traced, asarray, copy, floats, known, needed, real_only, sampled
 
-ndimage = Namespace("scipy.ndimage")
+ndimage = Namespace("scipy.ndimage").under(rounded_to(0))
 # SciPy's name for each way to extend an axis, and `np.pad`'s.
 MODES = {
     "reflect": "symmetric",
@@ -259,7 +260,7 @@ def _morphology(*dilations: bool) -> Callable[..., Traced]:
     ) -> Traced:
         x = image(input)
         mask = _footprint(x.ndim, size, footprint, structure)
-        heights = asarray(np.zeros(1)) if structure is None else floats(structure)[mask]
+        heights = zeros(1) if structure is None else floats(structure)[mask]
         for dilates in dilations:
             if dilates:
                 around = neighbours(x, np.flip(mask), mode, cval, _mirrored_origin(origin, mask.shape))
@@ -275,7 +276,7 @@ def middle(values: Traced) -> Traced:
     return along(sort(values), -1, values.shape[-1] // 2)
 
 
-@ndimage()
+@ndimage.under(None)()
 def center_of_mass(input: Any) -> tuple[Traced, ...]:
     x = floats(input)
     return tuple((x * aligned(iota(size), axis, x.ndim)).sum() / x.sum() for axis, size in enumerate(x.shape))
@@ -287,6 +288,10 @@ ndimage.update(
         "prewitt": partial(_edges, [1.0, 1.0, 1.0]),
         "gaussian_laplace": _gaussian_derivatives(2, lambda parts: parts.sum(0)),
         "gaussian_gradient_magnitude": _gaussian_derivatives(1, lambda parts: root_of_squares((parts * parts).sum(0))),
+    }
+)
+ndimage.under(like(0)).update(
+    {
         "maximum_filter": _ranking(lambda values: values.max(-1)),
         "minimum_filter": _ranking(lambda values: values.min(-1)),
         "median_filter": _ranking(middle),

@@ -13,7 +13,7 @@ import numpy as np
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.library.registry import Namespace, only
 from gradmend.compiler.frontend.library.shapes import moveaxis
-from gradmend.compiler.frontend.library.values import Traced, floats, is_plain, needed
+from gradmend.compiler.frontend.library.values import Traced, floats, in_precision, is_plain, needed
 
 LONGEST = 4096
 
@@ -34,8 +34,8 @@ def through_matrix(function: Callable[[np.ndarray], np.ndarray], x: Any, axis: A
     if size > LONGEST:
         raise Unsupported(f"an axis of more than {LONGEST} elements is not supported")
     offset = function(np.zeros((1, size)))[0]
-    result = x @ (function(np.eye(size)) - offset)
-    result = result + offset if offset.any() else result
+    result = x @ in_precision(function(np.eye(size)) - offset, x.dtype)
+    result = result + in_precision(offset, x.dtype) if offset.any() else result
     return moveaxis(result, -1, axis) if offset.shape else result
 
 

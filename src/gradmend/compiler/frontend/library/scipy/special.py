@@ -14,12 +14,22 @@ from gradmend.compiler.frontend.library.arithmetic import equal, isfinite, isnan
 from gradmend.compiler.frontend.library.axes import as_int, reshaped
 from gradmend.compiler.frontend.library.perturbation import first_order
 from gradmend.compiler.frontend.library.polynomials import basis
+from gradmend.compiler.frontend.library.precision import in_double
 from gradmend.compiler.frontend.library.registry import Namespace, only
 from gradmend.compiler.frontend.library.scalar_math import gamma, gamma_sign
 from gradmend.compiler.frontend.library.shapes import broadcast_arrays
 from gradmend.compiler.frontend.library.transcendental import cbrt, exp, exp2, expm1, log, log1p, power, sqrt
 from gradmend.compiler.frontend.library.ufuncs import ufunc
-from gradmend.compiler.frontend.library.values import Traced, floats, known, primitive, real_only, sampled, select
+from gradmend.compiler.frontend.library.values import (
+    Traced,
+    doubles,
+    floats,
+    known,
+    primitive,
+    real_only,
+    sampled,
+    select,
+)
 
 MODULE = "scipy.special"
 special = Namespace(MODULE)
@@ -117,21 +127,22 @@ def _boxcox(logarithm: Traced, lmbda: Any) -> Traced:
 
 @_ufunc()
 def betaln(a: Any, b: Any) -> Traced:
-    return gammaln(a) + gammaln(b) - gammaln(floats(a) + b)
+    a, b = doubles(a), doubles(b)
+    return gammaln(a) + gammaln(b) - gammaln(a + b)
 
 
 def _gamma_ratio(above: list[Any], below: list[Any]) -> Traced:
     """A ratio of gamma functions, none of which need be finite as a float."""
     signs = math.prod(gamma_sign(floats(x)) for x in above + below)
-    return signs * exp(sum(map(gammaln, above)) - sum(map(gammaln, below)))
+    return signs * exp(sum(gammaln(doubles(x)) for x in above) - sum(gammaln(doubles(x)) for x in below))
 
 
 @_ufunc()
 def binom(n: Any, k: Any) -> Traced:
-    return _gamma_ratio([floats(n) + 1], [floats(k) + 1, floats(n) - k + 1])
+    return _gamma_ratio([doubles(n) + 1], [doubles(k) + 1, doubles(n) - k + 1])
 
 
-@special()
+@special.under(in_double)()
 def comb(N: Any, k: Any, *, exact: bool = False) -> Traced:
     only("comb: exact", exact, False)
     n, k = floats(N), floats(k)
@@ -239,7 +250,7 @@ def _orthogonal(family: str) -> Callable[[Any, Any], Traced]:
         degree = known(n)
         if degree is None or degree.shape or degree.dtype.kind not in "iu" or degree < 0:
             raise Unsupported("the degree has to be one whole number")
-        return basis(family, floats(x), int(degree))[-1]
+        return basis(family, doubles(x), int(degree))[-1]
 
     return function
 
@@ -252,8 +263,8 @@ _ELEMENTWISE: dict[str, Callable[..., Traced]] = {
     "rgamma": lambda x: gamma_sign(floats(x)) * exp(-gammaln(x)),
     "gammasgn": lambda x: gamma_sign(floats(x)),
     "loggamma": lambda x: select(real_only(floats(x), "loggamma") < 0, np.nan, gammaln(x)),
-    "beta": lambda a, b: _gamma_ratio([a, b], [floats(a) + b]),
-    "poch": lambda z, m: _gamma_ratio([floats(z) + m], [z]),
+    "beta": lambda a, b: _gamma_ratio([a, b], [doubles(a) + b]),
+    "poch": lambda z, m: _gamma_ratio([doubles(z) + m], [z]),
     "erfcinv": lambda y: ndtri(floats(y) / 2) * -math.sqrt(0.5),
     "kl_div": lambda x, y: rel_entr(x, y) - x + y,
     "boxcox": lambda x, lmbda: _boxcox(log(x), lmbda),
@@ -263,6 +274,8 @@ _ELEMENTWISE: dict[str, Callable[..., Traced]] = {
     "exp2": exp2,
     "exp10": lambda x: power(10.0, x),
     "cbrt": cbrt,
+}
+_ORTHOGONAL = {
     "eval_legendre": _orthogonal("legendre.leg"),
     "eval_chebyt": _orthogonal("chebyshev.cheb"),
     "eval_hermite": _orthogonal("hermite.herm"),
@@ -271,6 +284,7 @@ _ELEMENTWISE: dict[str, Callable[..., Traced]] = {
 }
 for _name, _function in _ELEMENTWISE.items():
     _ufunc(_name)(_function)
+special.update(_ORTHOGONAL)
 special.update({name: by_values(name) for name in _SLOPES if name != "polygamma"})
 special.update(
     {
@@ -278,7 +292,7 @@ special.update(
         "log_softmax": lambda x, axis=None: activations.log_softmax(x, axis),
         "softplus": lambda x: activations.softplus(x),
         "multigammaln": lambda a, d: (
-            d * (d - 1) / 4 * math.log(math.pi) + sum(gammaln(floats(a) - step / 2) for step in range(as_int(d)))
+            d * (d - 1) / 4 * math.log(math.pi) + sum(gammaln(doubles(a) - step / 2) for step in range(as_int(d)))
         ),
     }
 )

@@ -14,7 +14,7 @@ from gradmend.compiler.frontend.library.scipy.filters import detrend as detrende
 from gradmend.compiler.frontend.library.scipy.filters import signal
 from gradmend.compiler.frontend.library.shapes import moveaxis
 from gradmend.compiler.frontend.library.transcendental import angle, sqrt
-from gradmend.compiler.frontend.library.values import Traced, floats, real_only, select
+from gradmend.compiler.frontend.library.values import Traced, doubles, floats, in_precision, real_only
 
 
 class _Frames:
@@ -23,7 +23,7 @@ class _Frames:
     def __init__(
         self, x: Any, axis: Any, fs: Any, window: Any, nperseg: Any, noverlap: Any, nfft: Any, share: int = 2
     ) -> None:
-        self.axis, self.fs = one_axis(axis, floats(x).ndim), floats(fs)
+        self.axis, self.fs = one_axis(axis, floats(x).ndim), doubles(fs)
         if isinstance(window, (str, tuple)):
             width = min(256 if nperseg is None else as_int(nperseg), as_int(floats(x).shape[self.axis]))
             window = import_module("scipy.signal").get_window(window, width)
@@ -42,11 +42,14 @@ class _Frames:
         x = extended(moveaxis(real_only(floats(x), "a spectral estimate"), self.axis, -1), -1, *padding)
         frames = windows(x, x.ndim - 1, self.width, self.step)
         scale = sqrt(self.fs * (self.window @ self.window)) if scaling == "density" else abs(self.window.sum())
-        return rfft((detrended(frames, -1, detrend) if detrend else frames) * (self.window / scale), self.size)
+        return rfft(
+            (detrended(frames, -1, detrend) if detrend else frames) * in_precision(self.window / scale, x.dtype),
+            self.size,
+        )
 
     def one_sided(self, power: Traced) -> Traced:
         twice = 2 * iota(self.size // 2 + 1)
-        return power * select((twice == 0) | (twice == self.size), 1.0, 2.0)
+        return power * in_precision(1 + ((twice > 0) & (twice < self.size)), power.dtype)
 
     def over_time(self, values: Traced, start: float) -> tuple[Traced, Traced, Traced]:
         times = (iota(values.shape[-2]) * self.step + start) / self.fs

@@ -7,6 +7,7 @@ from gradmend.compiler.frontend.library.axes import along, as_int, with_axis
 from gradmend.compiler.frontend.library.calculus import diff
 from gradmend.compiler.frontend.library.creation import iota, ones
 from gradmend.compiler.frontend.library.joining import concatenate
+from gradmend.compiler.frontend.library.precision import in_double, like, rounded_to
 from gradmend.compiler.frontend.library.quantiles import median, percentile
 from gradmend.compiler.frontend.library.registry import only
 from gradmend.compiler.frontend.library.scipy.distributions import stats
@@ -14,7 +15,7 @@ from gradmend.compiler.frontend.library.scipy.special import betaln, entr, rel_e
 from gradmend.compiler.frontend.library.sorting import argsort, sort
 from gradmend.compiler.frontend.library.statistics import average
 from gradmend.compiler.frontend.library.transcendental import exp, log, sqrt
-from gradmend.compiler.frontend.library.values import Traced, floats, select
+from gradmend.compiler.frontend.library.values import Traced, floats, in_precision, select
 
 
 class PearsonRResult(NamedTuple):
@@ -37,7 +38,7 @@ def _length(a: Any, axis: Any) -> Any:
 
 
 def _count(a: Any, axis: Any) -> Traced:
-    return floats(_length(a, axis))
+    return in_precision(_length(a, axis), floats(a).dtype)
 
 
 @stats()
@@ -58,14 +59,14 @@ def kurtosis(a: Any, axis: Any = 0, fisher: bool = True, bias: bool = True) -> T
     return excess if fisher else excess + 3
 
 
-@stats()
+@stats.under(like(0, 1))()
 def entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0) -> Traced:
     p, *q = (floats(each) / floats(each).sum(axis, keepdims=True) for each in (pk, qk) if each is not None)
     total = (rel_entr(p, q[0]) if q else entr(p)).sum(axis)
     return total if base is None else total / log(base)
 
 
-@stats()
+@stats.under(rounded_to(0, 1))()
 def pearsonr(x: Any, y: Any, *, axis: Any = 0) -> PearsonRResult:
     a, b = _centred(x, axis), _centred(y, axis)
     r = clip((a * b).sum(axis) / sqrt((a * a).sum(axis) * (b * b).sum(axis)), -1.0, 1.0)
@@ -104,13 +105,13 @@ def _cdf_gaps(u_values: Any, v_values: Any, u_weights: Any, v_weights: Any) -> t
     return masses[order].cumsum()[:-1], diff(values[order])
 
 
-@stats()
+@stats.under(in_double)()
 def wasserstein_distance(u_values: Any, v_values: Any, u_weights: Any = None, v_weights: Any = None) -> Traced:
     gaps, widths = _cdf_gaps(u_values, v_values, u_weights, v_weights)
     return abs(gaps) @ widths
 
 
-@stats()
+@stats.under(in_double)()
 def energy_distance(u_values: Any, v_values: Any, u_weights: Any = None, v_weights: Any = None) -> Traced:
     gaps, widths = _cdf_gaps(u_values, v_values, u_weights, v_weights)
     return root_of_squares(2 * (gaps * gaps) @ widths)

@@ -25,7 +25,7 @@ class HostFunction(Protocol):
     or None for every input, and may be called any number of times.
     """
 
-    def __call__(self, inputs: Sequence[np.ndarray]) -> tuple[Sequence[np.ndarray], Pullback]: ...
+    def __call__(self, inputs: Sequence[np.ndarray], /) -> tuple[Sequence[np.ndarray], Pullback]: ...
 
 
 class Backend(Protocol):
@@ -64,8 +64,13 @@ class Backend(Protocol):
         every input is concrete. Every float input gets a dense gradient: zeros where the pullback gives None.
         """
 
-    def describe_call(self, call: Callable[..., list[Any]], inputs: Sequence[Spec]) -> list[Spec]:
-        """The types that a function of tensors returns, found without running it or changing its state."""
+    def describe_call(
+        self, call: Callable[..., list[Any]], inputs: Sequence[Spec], beside: Sequence[Any] = ()
+    ) -> list[Spec]:
+        """The types that a function of tensors returns, found without running it or changing its state.
+
+        The inputs are on the device of the tensors `beside` them.
+        """
 
     def pullback(
         self, call: Callable[..., list[Any]], inputs: Sequence[np.ndarray]

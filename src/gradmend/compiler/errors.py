@@ -1,5 +1,6 @@
 """What the compiler raises and warns."""
 
+import dis
 import linecache
 from typing import NamedTuple
 
@@ -27,11 +28,19 @@ class SlowRouteWarning(UserWarning):
     """The result is right, but it is computed in a slow way."""
 
 
+class CompilerFaultWarning(UserWarning):
+    """The compiler failed by a fault of its own. The result is right, because the function ran as Python."""
+
+
 class Unsupported(Exception):
     """One route cannot take this code, so the next is tried. Users meet it only as a reason."""
 
     # Whether capture might get past it if it knew more of the sizes or the arguments.
     may_pass = False
+    # Whether the same call might compile once it has run as Python.
+    is_passing = False
+    # An error that the compiler did not foresee. If the function then runs as Python, it was the compiler's fault.
+    fault: Exception | None = None
 
     def __init__(self, reason: str, site: Site | None = None) -> None:
         super().__init__(reason)
@@ -40,6 +49,15 @@ class Unsupported(Exception):
 
     def __str__(self) -> str:
         return f"{self.reason} at {self.site.quoted()}" if self.site else self.reason
+
+
+def is_deliberate(error: BaseException) -> bool:
+    """Whether a `raise` statement made `error`, as the library's own checks of users' code do."""
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    is_raise = last is not None and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    return is_raise and not isinstance(error, (AssertionError, NotImplementedError))
 
 
 class NeedsValue(Unsupported):

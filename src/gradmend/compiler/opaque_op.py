@@ -20,6 +20,7 @@ from gradmend.compiler.backends.python.surroundings import bindings, names_in
 from gradmend.compiler.errors import NotDifferentiableError, Unsupported
 from gradmend.compiler.frontend import library, origins
 from gradmend.compiler.frontend.engine import running_engine
+from gradmend.compiler.frontend.tracing import outlining
 
 Gradients = list[np.ndarray | None]
 
@@ -39,12 +40,17 @@ def opaque(fn: Callable[..., Any] | None = None, *, gradient: Any, output_shape:
     if not callable(fn):
         raise TypeError(f"opaque needs a function, not {type(fn).__name__}")
 
+    # The types that it has returned, so that a loop around it can be compiled.
+    outlines: dict[Any, Any] = {}
+
     def under_recorder(*args: Any, **kwargs: Any) -> Any:
         if gradient != "zero" and (variable := _hidden_variable(fn)):
             raise current().refuse(
                 f"the opaque function `{name}` reads `{variable}`, which would get no gradient. Pass it as an argument."
             )
-        return _Call(current(), fn, args, kwargs).recorded(gradient)
+        result = _Call(current(), fn, args, kwargs).recorded(gradient)
+        outlines[outlining.key_for((args, kwargs))] = outlining.outline_of(result)
+        return result
 
     def alone(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -57,7 +63,7 @@ def opaque(fn: Callable[..., Any] | None = None, *, gradient: Any, output_shape:
         if isinstance(running, Recorder):
             return under_recorder(*args, **kwargs)
         if running is not None:
-            raise Unsupported(f"the opaque function `{name}` needs real values")
+            return outlining.opaque_call(op, outlines, args, kwargs)
         framework = frameworks.first_owner(trees.leaves((args, kwargs)))
         return (backend_for(framework).untraced(alone) if framework else fn)(*args, **kwargs)
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from gradmend.compiler.backends.python.derivatives import PULLBACKS, pullback
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
+from gradmend.compiler.ir.ops.pullbacks import PULLBACKS, pullback
 from gradmend.compiler.ir.ops.structural import compute
 
 RNG = np.random.default_rng(0)

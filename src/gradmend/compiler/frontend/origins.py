@@ -8,6 +8,7 @@ from typing import Any
 from gradmend import frameworks
 from gradmend._usercode import is_user_file
 
+_QUERIES = ("executing_eagerly", "get_default_dtype", "floatx", "epsilon", "image_data_format")
 _KERAS = "keras"
 _NEVER_FOLLOWED = ("gradmend", "numpy", "scipy", "builtins", "functools")
 # They are plain NumPy under `differentiable`.
@@ -23,6 +24,12 @@ def receiver_of(function: Any) -> Any:
     """The object that a method is bound to, else None."""
     receiver = getattr(function, "__self__", None)
     return None if isinstance(receiver, ModuleType) else receiver
+
+
+def is_query(function: Any) -> bool:
+    """Whether a framework's function of no arguments tells a mode or a setting, such as `torch.is_grad_enabled`."""
+    name = name_of(function)
+    return receiver_of(function) is None and (name.startswith("is_") or name in _QUERIES)
 
 
 def module_of(function: Any) -> str:

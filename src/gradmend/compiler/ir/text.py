@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.ir.graph import Block, Graph, Loop, Op, Span, Value
+from gradmend.compiler.ir.ops.calls import Routine
 from gradmend.compiler.ir.sizes import Sym, spell
 
 
 class Printer:
-    def __init__(self) -> None:
+    def __init__(self, names_routines: bool = True) -> None:
+        self.names_routines = names_routines
         self.names: dict[Value, str] = {}
 
     def name(self, value: Value) -> str:
@@ -29,7 +31,7 @@ class Printer:
             return f"({', '.join(map(self.parameter, value))})"
         if isinstance(value, np.ndarray):
             return repr(value.item()) if value.ndim == 0 else hashlib.sha256(value.tobytes()).hexdigest()[:24]
-        return repr(value)
+        return repr(value) if self.names_routines or not isinstance(value, Routine) else value.traits
 
     def lines(self, block: Block, indent: str = "") -> Iterator[str]:
         for node in block:
@@ -56,10 +58,10 @@ def seal(graph: Graph) -> Graph:
     return graph
 
 
-def show(graph: Graph) -> str:
-    if graph.text is not None:
+def show(graph: Graph, names_routines: bool = True) -> str:
+    if graph.text is not None and (names_routines or "routine=" not in graph.text):
         return graph.text
-    printer = Printer()
+    printer = Printer(names_routines)
     sizes = [printer.name(size) for size in graph.sizes]
     inputs = [printer.declare(value) + " constant" * (value in graph.constant) for value in graph.inputs]
     body = list(printer.lines(graph.body, "  "))

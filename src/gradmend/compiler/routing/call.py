@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
+import traceback
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,20 +17,32 @@ from gradmend.compiler import trees
 from gradmend.compiler.backend import Backend, backend_for
 from gradmend.compiler.backends import framework as tensor
 from gradmend.compiler.backends import python as recorded
-from gradmend.compiler.errors import NotDifferentiableError, SlowRouteWarning, Unsupported
+from gradmend.compiler.errors import (
+    CompilerFaultWarning,
+    NotDifferentiableError,
+    SlowRouteWarning,
+    Unsupported,
+    is_deliberate,
+)
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.tracing import Captured, Facts, Output, Request, capture
 from gradmend.compiler.frontend.tracing.allowance import Allowance
 from gradmend.compiler.frontend.tracing.inputs import is_array, result_model, spec_of
 from gradmend.compiler.ir.graph import Op
+from gradmend.compiler.journal import journaling
 from gradmend.compiler.routing import kernels
 from gradmend.compiler.routing.memory import Memory
-from gradmend.compiler.routing.plan import NATIVE, RECORDED, Choice, Plan, Planner, Setting
+from gradmend.compiler.routing.plan import NATIVE, RECORDED, TENSOR, Choice, Plan, Planner, Setting
+from gradmend.compiler.routing.regions import Region
 from gradmend.compiler.routing.repeats import Repeat
 from gradmend.compiler.routing.work import Meter, calls_host_on_constants, roughly
 
-# Elements of input from which the recorded route is slow enough to mention.
-_LARGE = 4096
+# Steps of the recorded route from which it is slow enough to mention.
+_MANY_STEPS = 5000
+_OF_PYTHON = (
+    *(ArithmeticError, AssertionError, AttributeError, LookupError, NameError),
+    *(TypeError, ValueError, RecursionError, StopIteration),
+)
 # Scalar operations from which a call on NumPy arrays alone repays compiling.
 _WORTH_COMPILING = 200_000
 P = TypeVar("P")
@@ -62,6 +74,7 @@ class Call:
         self.tensors = [array for array in self.arrays if not isinstance(array, np.ndarray)]
         self.framework = frameworks.first_owner(self.tensors)
         self._context = (*map(_outline, self.leaves), *kwargs)
+        self._ran_as_python = False
         self._exact = (self._context, *self.specs)
 
     @cached_property
@@ -75,22 +88,27 @@ class Call:
     def run(self) -> Any:
         if self.options.route == RECORDED:
             return self._recorded(None)
-        captured = None
-        try:
-            captured, setting, plan = self._planned(self._plan)
-            result = self._recorded(None, captured) if plan is None else self._run(captured, plan, setting)
-        except Unsupported as reason:
-            failure = reason
-        except Exception as error:
-            # A framework's own exceptions, as for running out of memory or ending a checkpoint, must reach it.
-            if self.options.route or isinstance(error, MemoryError) or type(error).__module__ != "builtins":
-                raise
-            # If the error is the function's own, such as a bad index, Python raises it again with its traceback.
-            failure = Unsupported(f"compiled code met {type(error).__name__}: {error}")
-        else:
-            captured.effects.keep()
-            return result
-        return self._recorded(failure, captured)
+        with journaling() as done:
+            captured = None
+            try:
+                captured, setting, plan = self._planned(self._plan)
+                result = self._recorded(None, captured) if plan is None else self._run(captured, plan, setting)
+            except Unsupported as reason:
+                failure = reason
+            except Exception as error:
+                # A framework's own exceptions, as for running out of memory or ending a checkpoint, must reach it.
+                if self.options.route or self._ran_as_python or not isinstance(error, _OF_PYTHON):
+                    raise
+                # If the error is the function's own, such as a bad index, Python raises it again with its traceback.
+                failure = Unsupported(f"compiled code met {type(error).__name__}: {error}")
+                failure.fault = None if is_deliberate(error) else error
+            else:
+                captured.effects.keep()
+                return result
+            done.rewind()
+            if captured is not None and captured.frameworks:
+                self.memory.repeats.put(self._exact, None)
+            return self._recorded(failure, captured)
 
     def explain(self) -> list[Choice]:
         if self.options.route == RECORDED:
@@ -151,10 +169,13 @@ class Call:
         request.is_single = self.options.precision == "single"
         is_barred = self.framework is not None and self.backend.host_barrier(self.tensors)
         request.allowance = Allowance(is_patient=bool(self.options.route or is_barred))
+        request.can_call_host = not is_barred and not (self.options.route == TENSOR and self.is_staging)
+        request.outliner = None if self.options.route == TENSOR else Region
         try:
             captured, facts = self._first_that_works(request, self.memory.facts.get(key))
         except Unsupported as reason:
-            self.memory.failures.put(exact, Unsupported(reason.reason, reason.site))
+            if not reason.is_passing:
+                self.memory.failures.put(exact, Unsupported(reason.reason, reason.site))
             raise
         self.memory.facts.put(key, facts)
         if self.is_staging and calls_host_on_constants(captured.graph, captured.sources):
@@ -184,7 +205,7 @@ class Call:
                 return capture(attempt, facts), facts
             except Unsupported as reason:
                 first = first or reason
-                if not reason.may_pass:
+                if not reason.may_pass or reason.is_passing:
                     raise
         if len(self.tensors) < len(self.arrays) and (self.is_staging or self.options.route):
             # In a staged graph they are constants anyway.
@@ -208,8 +229,6 @@ class Call:
             if self.options.route != NATIVE and loops < _WORTH_COMPILING:
                 return None
             setting = setting._replace(forced=NATIVE)
-        if captured.frameworks:
-            return self._fresh_plan(captured, setting)
         key = (graph.text, setting)
         if (plan := self.memory.plans.get(key)) is None:
             self.memory.plans.put(key, plan := self._fresh_plan(captured, setting))
@@ -228,6 +247,8 @@ class Call:
                 self._warn(
                     "copy", f"copies its data to the host and back, because {Unsupported(choice.reason, choice.site)}"
                 )
+            if not self.is_staging and not self.options.route and (slow := [c for c in plan.choices if c.is_slow]):
+                self._warn("steps", f"runs a loop op by op, because {Unsupported(slow[0].reason, slow[0].site)}")
             if plan.kernel is not None:
                 results = kernels.on_tensors(plan.kernel, captured, self)
             else:
@@ -256,23 +277,28 @@ class Call:
         name = origins.name_of(self.options.function)
         if failure is not None and self.options.route:
             raise NotDifferentiableError(f"`{name}` cannot take the {self.options.route} route: {failure}")
+        self._ran_as_python = True
+        on_run = None if failure is None or failure.is_passing else partial(self._after_python, failure)
         try:
-            result = recorded.run(self.options.function, self.args, self.kwargs, output_shape=self.options.output_shape)
+            return recorded.run(
+                self.options.function, self.args, self.kwargs, output_shape=self.options.output_shape, on_run=on_run
+            )
         except Unsupported as barrier:
             why = f", because {failure}" if failure else ""
             raise NotDifferentiableError(
                 f"{user_line()}: `{name}` has to run on the host{why}. But {barrier}."
             ) from None
-        if failure is not None and self.tensors:
-            elements = sum(math.prod(32 if size is None else size for size in spec.shape) for spec in self.specs)
-            if elements >= _LARGE or self.backend.on_accelerator(self.tensors):
-                self._warn(
-                    "recorded", f"is not compiled, and runs as Python on the host at each call, because {failure}"
-                )
-        return result
 
-    def _warn(self, kind: str, text: str) -> None:
+    def _after_python(self, failure: Unsupported, steps: int) -> None:
+        if failure.fault is not None:
+            where = traceback.extract_tb(failure.fault.__traceback__)[-1]
+            text = f"runs as Python, because of a fault in gradmend ({where.filename}:{where.lineno}): {failure}"
+            self._warn("fault", text, CompilerFaultWarning)
+        elif self.tensors and (steps >= _MANY_STEPS or self.backend.on_accelerator(self.tensors)):
+            self._warn("recorded", f"is not compiled, and runs as Python on the host at each call, because {failure}")
+
+    def _warn(self, kind: str, text: str, category: type[Warning] = SlowRouteWarning) -> None:
         if kind not in self.memory.warned:
             self.memory.warned.add(kind)
             message = f"`{origins.name_of(self.options.function)}` {text}"
-            warnings.warn_explicit(message, SlowRouteWarning, *(user_place() or (__file__, 0)))
+            warnings.warn_explicit(message, category, *(user_place() or (__file__, 0)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from gradmend.compiler.frontend.tracing import Captured
 from gradmend.compiler.frontend.tracing.inputs import spec_of
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Value
+from gradmend.compiler.journal import journal, journaling
 
 if TYPE_CHECKING:
     from gradmend.compiler.routing.call import Call
@@ -37,6 +39,7 @@ class _Host:
         self.kernel, self.captured, self.call = kernel, captured, call
         # A backward pass, or a staged graph, must not see what is done to a NumPy argument later.
         self.copies = {id(each): each.copy() for each in captured.sources if isinstance(each, np.ndarray)}
+        self.is_ordered = captured.is_ordered
         first = len(captured.extents)
         self.places = [n for n, source in enumerate(captured.sources, first) if id(source) not in self.copies]
         self.fixed = [
@@ -52,12 +55,15 @@ class _Host:
     def __call__(self, inputs: Sequence[np.ndarray]) -> tuple[Sequence[np.ndarray], Pullback]:
         given = iter(inputs)
         arrays = [each or next(given) for each in self.fixed]
-        try:
-            outputs, pullback = self.kernel(with_sizes(self.captured, arrays))
-        except Unsupported:
-            if self.call.options.route or not self.call.is_staging:
-                raise
-            return self.as_python(inputs)
+        with journaling() if self.call.is_staging else nullcontext(journal()) as done:
+            try:
+                outputs, pullback = self.kernel(with_sizes(self.captured, arrays))
+            except (Unsupported, ArithmeticError, IndexError, ValueError):
+                # If the error is the function's own, Python raises it again with the user's line.
+                if self.call.options.route or not self.call.is_staging:
+                    raise
+                done.rewind()
+                return self.as_python(inputs)
         return outputs, partial(self._of_tensors, pullback)
 
     def _of_tensors(self, pullback: Pullback, cotangents: Sequence[np.ndarray]) -> list[np.ndarray | None]:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from gradmend.compiler.backend import HostFunction
 from gradmend.compiler.backends import cpu
 from gradmend.compiler.backends import framework as tensor
+from gradmend.compiler.backends.cpu.routines import routine_for
 from gradmend.compiler.errors import Site, Unsupported
-from gradmend.compiler.ir.graph import Graph, Loop, Node, Op, ops_in
+from gradmend.compiler.ir.graph import Block, Graph, Loop, Node, Op, ops_in
+from gradmend.compiler.ir.ops.calls import routine_of, routines_in
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
-from gradmend.compiler.ir.ops.structural import HOST_ONLY
 from gradmend.compiler.ir.text import seal, show
 from gradmend.compiler.ir.types import FLOAT64
 from gradmend.compiler.routing.memory import Recent
@@ -23,7 +24,8 @@ TENSOR, NATIVE, RECORDED = "tensor", "native", "recorded"
 # Above this many operations, a matrix product is worth a trip back to the framework's own.
 _HEAVY = 2_000_000
 _FUSIBLE = 20_000
-_PRODUCT, _PLAIN_PRODUCT = "matrix product", "is a matrix product"
+# Ops that a framework loop may run, one after another, before that is worth a warning.
+_MANY_STEPS = 20_000
 _ALONGSIDE = "it runs with the machine code beside it"
 
 
@@ -50,12 +52,14 @@ class Choice(NamedTuple):
     what: str
     route: str
     reason: str
+    is_product: bool = False
+    is_slow: bool = False
 
 
 @dataclass
 class Plan:
     choices: list[Choice]
-    # Either the whole graph as machine code, or a graph for the tensor route, which may have `host` ops.
+    # Either the whole graph as machine code, or a graph for the tensor route, which may call machine code.
     kernel: HostFunction | None
     graph: Graph
 
@@ -66,6 +70,10 @@ class Plan:
 
 def _compiles(node: Node) -> bool:
     return all(map(cpu.supports, ops_in([node])))
+
+
+def _calls_host(node: Node) -> bool:
+    return any(not routine.needs_framework for routine in routines_in([node]))
 
 
 def _computes(node: Node) -> bool:
@@ -83,42 +91,76 @@ class Planner:
     def plan(self) -> Plan:
         """Raises `Unsupported` if only the recorded route is left."""
         graph, setting = self.graph, self.setting
-        nests = [node for node in graph.body if not isinstance(node, Op) or node.name in HOST_ONLY]
+        nests = [node for node in graph.body if not isinstance(node, Op) or _calls_host(node)]
         if setting.forced == NATIVE or (setting.needs_fallback and not setting.barrier and not setting.forced):
             if setting.barrier:
                 raise Unsupported(setting.barrier)
             reason = "it was asked for" if setting.forced else "only machine code can hand a call back to Python"
             self.choices = {node: Choice(node.site, _what(node), NATIVE, reason) for node in nests}
-            return self._whole(reason)
-        self.choices = {node: self._for_nest(node) for node in nests}
+            if setting.forced or all(map(_compiles, graph.body)):
+                return self._whole(reason)
+        self.choices = {}
+        for node in nests:
+            self._choose(node)
         if setting.is_free and (swollen := self.meter.swollen(graph)) and _compiles(swollen):
             reason = "it is far larger than the inputs and results, and machine code need not store it"
             self.choices[swollen] = Choice(swollen.site, "array", NATIVE, reason)
         if all(choice.route == TENSOR for choice in self.choices.values()):
-            return Plan([*self.choices.values()] or [Choice(None, "function", TENSOR, "it is array code")], None, graph)
+            return Plan(self._listed(Choice(None, "function", TENSOR, "it is array code")), None, graph)
         if all(map(self._may_join, graph.body)):
             return self._whole(_ALONGSIDE)
         return self._in_segments()
 
+    def _choose(self, node: Node) -> None:
+        setting, routines = self.setting, routines_in([node])
+        if not routines:
+            self.choices[node] = self._for_nest(node)
+            return
+        if _calls_host(node) and (setting.barrier or (setting.forced and not isinstance(node, Op))):
+            call = next(op for op in ops_in([node]) if op.name == "call" and _calls_host(op))
+            raise Unsupported(f"it calls `{call.params['routine'].name}`, which only the host has", call.site)
+        route = NATIVE if _compiles(node) and not setting.forced else TENSOR
+        self.choices[node] = Choice(node.site, _what(node), route, f"it calls `{routines[0].name}`")
+        if route == TENSOR and isinstance(node, Loop) and setting.is_free:
+            # The framework runs the loop for its sub-layer's sake. The loops within it are free.
+            for inner in node.body:
+                if isinstance(inner, Loop) and not _compiles(inner):
+                    self._choose(inner)
+                elif not isinstance(inner, Op) and _compiles(inner):
+                    self.choices[inner] = Choice(
+                        inner.site, _what(inner), NATIVE, "it lies between calls of a framework"
+                    )
+
     def _for_nest(self, node: Any) -> Choice:
         setting, route = self.setting, TENSOR
-        if call := next((op for op in ops_in([node]) if op.name in HOST_ONLY), None):
-            reason = "it calls a function of SciPy's that no framework has"
-            if setting.barrier or setting.forced or not _compiles(node):
-                raise Unsupported(reason, call.site)
-            return Choice(node.site, _what(node), NATIVE, reason)
-        grade, reason = tensor.judge(node, self.graph)
+        grade, reason, product = tensor.judge(node, self.graph)
         if grade == "impossible":
             if setting.barrier or setting.forced or not _compiles(node):
                 raise Unsupported(reason, node.site)
             route = NATIVE
-        elif setting.is_free and self._suits_machine_code(node):
+        elif setting.is_free and _compiles(node):
             # A framework passes over memory once for each operation, and machine code once for them all.
-            is_fusible = _PLAIN_PRODUCT not in reason and _computes(node) and self.meter.work(node) > _FUSIBLE
-            route = NATIVE if grade != "ideal" or is_fusible else TENSOR
+            is_fusible = product != "plain" and _computes(node) and self.meter.work(node) > _FUSIBLE
+            is_batched = any(_is_library_op(op) and op.name != "contract" for op in ops_in([node]))
+            route = NATIVE if grade == "sequential" or (not is_batched and (grade != "ideal" or is_fusible)) else TENSOR
         elif grade != "ideal" and (setting.barrier or setting.on_accelerator):
             reason += ", but it has to stay " + ("in the framework" if setting.barrier else "on the device")
-        return Choice(node.site, _what(node), route, reason)
+        is_slow = route == TENSOR and grade == "sequential" and self.meter.steps(node) > _MANY_STEPS
+        return Choice(node.site, _what(node), route, reason, product is not None, is_slow)
+
+    def _listed(self, otherwise: Choice) -> list[Choice]:
+        """The choices, and then each call within a loop that leaves machine code."""
+        inner = [op for node in self.graph.body if not isinstance(node, Op) for op in ops_in([node]) if routine_of(op)]
+        calls = [
+            Choice(
+                op.site,
+                "call",
+                RECORDED if _calls_host(op) else TENSOR,
+                f"only `{op.params['routine'].name}` leaves the loop",
+            )
+            for op in inner
+        ]
+        return [*self.choices.values(), *calls] or [otherwise]
 
     def _may_join(self, node: Node) -> bool:
         choice = self.choices.get(node)
@@ -126,11 +168,8 @@ class Planner:
             return True
         if not self.setting.has_64_bits and any(x.dtype == FLOAT64 for op in ops_in([node]) for x in op.results):
             return _compiles(node)
-        is_product = node.name == "contract" if isinstance(node, Op) else choice and _PRODUCT in choice.reason
-        return self._suits_machine_code(node) and not (is_product and self.meter.work(node) > _HEAVY)
-
-    def _suits_machine_code(self, node: Node) -> bool:
-        return _compiles(node) and not self.meter.factorises_a_large_matrix(node)
+        is_product = _is_library_op(node) if isinstance(node, Op) else choice and choice.is_product
+        return _compiles(node) and not (is_product and self.meter.work(node) > _HEAVY)
 
     def _kernel(self, graph: Graph) -> HostFunction:
         key = show(graph)
@@ -146,20 +185,29 @@ class Planner:
 
     def _whole(self, reason: str) -> Plan:
         self._move_to_host(self.graph.body, reason)
-        choices = [*self.choices.values()] or [Choice(None, "function", NATIVE, reason)]
-        return Plan(choices, self._kernel(self.graph), self.graph)
+        return Plan(self._listed(Choice(None, "function", NATIVE, reason)), self._kernel(self.graph), self.graph)
 
     def _in_segments(self) -> Plan:
-        body, start = [], 0
-        for joins, group in itertools.groupby(self.graph.body, self._may_join):
+        body = self._segmented(self.graph.body)
+        return Plan(
+            self._listed(Choice(None, "function", TENSOR, _ALONGSIDE)), None, seal(replace(self.graph, body=body))
+        )
+
+    def _segmented(self, block: Block) -> Block:
+        body: Block = []
+        for joins, group in itertools.groupby(block, self._may_join):
             nodes = list(group)
             if joins and any(self.choices[node].route == NATIVE for node in nodes if node in self.choices):
-                body += outlined(self.graph, start, start + len(nodes), self._kernel)
+                body += outlined(self.graph, nodes, self._kernel)
                 self._move_to_host(nodes, _ALONGSIDE)
             else:
-                body += nodes
-            start += len(nodes)
-        return Plan([*self.choices.values()], None, seal(replace(self.graph, body=body)))
+                body += [replace(n, body=self._segmented(n.body)) if isinstance(n, Loop) else n for n in nodes]
+        return body
+
+
+def _is_library_op(op: Op) -> bool:
+    """The framework has it too, with threads of its own."""
+    return op.name == "contract" or (routine_for(op) is not None and op.name not in ("call", "argsort"))
 
 
 def _what(node: Node) -> str:

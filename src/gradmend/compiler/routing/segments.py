@@ -1,10 +1,12 @@
-"""Cuts a stretch out of a graph's top level, to run on the host while the rest stays in the framework."""
+"""Cuts a stretch out of a graph, to run on the host while the rest stays in the framework."""
 
 from collections.abc import Callable
 
 from gradmend.compiler.backend import HostFunction
-from gradmend.compiler.ir.graph import Block, Graph, Op, Value, free_values, ops_in, whole
+from gradmend.compiler.ir.graph import Block, Graph, Op, Value, free_values, ops_in, reads, walk, whole
+from gradmend.compiler.ir.ops.calls import Arrays, Pullback, Routine, routines_in
 from gradmend.compiler.ir.sizes import values_in
+from gradmend.compiler.transforms.activity import varied
 from gradmend.compiler.transforms.simplify import written_in
 
 
@@ -16,23 +18,24 @@ def _filled(buffer: Value, contents: Value) -> Op:
     return Op("alloc", (contents,), (buffer,), {"shape": buffer.shape})
 
 
-def _differentiated(graph: Graph) -> set[Value]:
-    """The floats that a gradient may be wanted for."""
-    active = {value for value in graph.inputs if value not in graph.constant}
-    while True:
-        known = len(active)
-        for op in ops_in(graph.body):
-            if op.name == "external" or (op.name != "stop_gradient" and not active.isdisjoint(op.operands)):
-                targets = op.operands[:1] if op.name in ("store", "scatter") else op.results
-                active.update(value for value in targets if value.kind == "float")
-        if len(active) == known:
-            return active
+class Segment(Routine):
+    """A part of a graph, as machine code."""
+
+    is_differentiable = True
+
+    def __init__(self, kernel: HostFunction, part: Graph) -> None:
+        super().__init__("machine code")
+        self.kernel = kernel
+        self.is_ordered = any(routine.is_ordered for routine in routines_in(part.body))
+
+    def __call__(self, operands: Arrays) -> tuple[Arrays, Pullback]:
+        return self.kernel(operands)
 
 
-def outlined(graph: Graph, start: int, stop: int, compile_: Callable[[Graph], HostFunction]) -> Block:
-    """What replaces `graph.body[start:stop]`: one `host` op, with the loads and stores around it."""
-    nodes, active = graph.body[start:stop], _differentiated(graph)
-    constants = {op.result: op for op in graph.body[:start] if isinstance(op, Op) and op.name == "const"}
+def outlined(graph: Graph, nodes: Block, compile_: Callable[[Graph], HostFunction]) -> Block:
+    """What replaces a stretch of one of the graph's blocks: one `call`, with the loads and stores around it."""
+    active, inside = varied(graph.body, set(graph.inputs) - graph.constant), set(walk(nodes))
+    constants = {op.result: op for op in ops_in(graph.body) if op.name == "const"}
     free = free_values(nodes)
     part = Graph(body=[constants[value] for value in free if value in constants])
     arrays = [
@@ -51,7 +54,9 @@ def outlined(graph: Graph, start: int, stop: int, compile_: Callable[[Graph], Ho
         part.constant |= set() if value in active else {given}
     part.body += nodes
 
-    later = {*graph.outputs, *free_values(graph.body[stop:])}
+    later = {*graph.outputs, *(value for node in walk(graph.body) if node not in inside for value in reads(node))}
+    # The next iteration of a loop around the stretch may read what it writes.
+    later.update(() if nodes[0] in graph.body else arrays)
     made = [result for node in nodes if isinstance(node, Op) for result in node.results]
     after: Block = []
     for value in (value for value in (*made, *(v for v in arrays if v in written_in(nodes))) if value in later):
@@ -62,5 +67,6 @@ def outlined(graph: Graph, start: int, stop: int, compile_: Callable[[Graph], Ho
         part.outputs.append(snapshot.result)
         store = Op("store", (value, snapshot.result), (), snapshot.params)
         after.append(_filled(value, snapshot.result) if value in made else store)
-    call = Op("host", (*part.sizes, *part.inputs), tuple(part.outputs), {"function": compile_(part)}, nodes[0].site)
+    params = {"routine": Segment(compile_(part), part), "types": tuple((x.shape, x.dtype) for x in part.outputs)}
+    call = Op("call", (*part.sizes, *part.inputs), tuple(part.outputs), params, nodes[0].site)
     return [*before, call, *after]

@@ -10,14 +10,12 @@ import numpy as np
 
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Graph, Loop, Node, Op, Value, blocks_of, ops_in
+from gradmend.compiler.ir.ops.calls import is_ordered
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
-from gradmend.compiler.ir.ops.structural import HOST_ONLY
 from gradmend.compiler.ir.sizes import Dim
 
-_FACTORISATIONS = ("solve", "det", "slogdet", "cholesky")
 _TYPICAL_SIZE = 32
 _SWELLING, _SWOLLEN = 8, 500_000
-_LARGEST_FACTORISED = 96
 
 
 def roughly(size: int | None) -> int:
@@ -49,10 +47,9 @@ class Meter:
         touched = () if node.name in ("load", "gather") else node.operands[node.name == "store" :]
         return max((self._volume(value.shape) for value in (*node.results, *touched)), default=1)
 
-    def factorises_a_large_matrix(self, node: Node) -> bool:
-        """LAPACK is then far ahead of plain loops, whose gradient would also save every step of the elimination."""
-        matrices = (op.operands[0].shape[-2:] for op in ops_in([node]) if op.name in _FACTORISATIONS)
-        return any(self._volume(shape) > _LARGEST_FACTORISED**2 for shape in matrices)
+    def steps(self, node: Node) -> int:
+        """About how many ops `node` runs, if its outermost loop runs one iteration after another."""
+        return sum(1 for _ in ops_in([node])) * self._volume([node.count] if isinstance(node, Loop) else [])
 
     def swollen(self, graph: Graph) -> Op | None:
         """Arithmetic on an array that broadcasting has made far larger than what goes in and comes out."""
@@ -62,15 +59,14 @@ class Meter:
 
 
 def calls_host_on_constants(graph: Graph, sources: Sequence[Any]) -> bool:
-    """Whether a function that only the host has is given nothing but what NumPy arguments decide."""
+    """Whether a pure function that only the host has is given nothing but what NumPy arguments decide."""
     ops = list(ops_in(graph.body))
-    if not any(op.name in HOST_ONLY for op in ops):
-        return False
+    pure = [op for op in ops if op.name == "call" and not is_ordered(op)]
     pairs = zip(graph.inputs, sources, strict=True)
     varying, known = {value for value, source in pairs if not isinstance(source, np.ndarray)}, -1
-    while known < len(varying):
+    while pure and known < len(varying):
         known = len(varying)
         for op in ops:
-            if op.name == "external" or not varying.isdisjoint(op.operands):
+            if is_ordered(op) or not varying.isdisjoint(op.operands):
                 varying.update(op.results or op.operands[:1])
-    return any(op.name in HOST_ONLY and varying.isdisjoint(op.operands) for op in ops)
+    return any(varying.isdisjoint(op.operands) for op in pure)

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from gradmend.compiler.ir.graph import Block, Branch, Loop, Op, Value, blocks_of, written_by
 from gradmend.compiler.ir.text import Printer
 
-_EFFECTS = {"store", "scatter", "require", "external", "host"}
+_EFFECTS = {"store", "scatter", "require", "call"}
 
 
 class _Describer(Printer):

@@ -22,7 +22,7 @@ _EXACT = _MOVES | {"maximum", "minimum", "negative", "absolute", "stop_gradient"
 _COMPARISONS = {"less", "less_equal", "equal", "not_equal"}
 _WELL_CONDITIONED = {"multiply", "divide", "sqrt", "tanh", "arctan", "erf"}
 _ACCUMULATORS = {"add", "subtract", "maximum", "minimum"}
-_KEEP_THEIR_TYPES = {"external", "distance_transform", *CASTS.values()}
+_KEEP_THEIR_TYPES = {"call", *CASTS.values()}
 # The error of a sum in single precision grows with its length.
 _MOST_TERMS = 2**14
 # Adding a larger constant could swallow digits, and multiplying by one could overflow.
@@ -166,6 +166,8 @@ class _Collections:
 
     def _allows(self, op: Op) -> bool:
         operands = [value for value in op.operands if value.dtype == FLOAT64]
+        if op.name == "call":
+            return False
         constants = [value for value in operands if value in self.constants]
         rounded = [value for value in operands if value in self.inexact or not self._is_single(value)]
         if any(self.constants[value].size > 1 and not self._is_single(value) for value in constants):

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.ir.graph import Block, Branch, Graph, Loop, Op, Span, Value, ops_in, reads, whole, written_by
+from gradmend.compiler.ir.ops.calls import is_ordered
 from gradmend.compiler.ir.ops.structural import region_shape
 from gradmend.compiler.ir.sizes import Dim, Sym, atoms, substitute, symbol
 from gradmend.compiler.ir.types import CASTS
 from gradmend.compiler.transforms.arms import merge_arms
 
-_NEVER_SHARED = {"alloc", "store", "scatter", "external"}
-_ALWAYS_LIVE = {"require", "external"}
+_NEVER_SHARED = {"alloc", "store", "scatter", "call"}
 
 
 def simplify(graph: Graph) -> None:
@@ -156,7 +156,9 @@ def _mark(block: Block, live: set[Value], kept: set[Any]) -> bool:
     any_kept = False
     for node in reversed(block):
         if isinstance(node, Op):
-            is_live = node.name in _ALWAYS_LIVE or written_by(node) in live or not live.isdisjoint(node.results)
+            is_live = (
+                node.name == "require" or is_ordered(node) or not live.isdisjoint((written_by(node), *node.results))
+            )
         elif isinstance(node, Loop):
             is_live = _mark(node.body, live, kept)
         else:

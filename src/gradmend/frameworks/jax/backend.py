@@ -82,7 +82,9 @@ class JaxBackend:
         op.defvjp(host.first_order(host.forward), host.backward)
         return list(op(*tensors))
 
-    def describe_call(self, call: Callable[..., list[Any]], inputs: Sequence[Spec]) -> list[Spec]:
+    def describe_call(
+        self, call: Callable[..., list[Any]], inputs: Sequence[Spec], beside: Sequence[Any] = ()
+    ) -> list[Spec]:
         def describe(unknown: int) -> list[Spec]:
             types = [_type([unknown if size is None else size for size in spec.shape], spec.dtype) for spec in inputs]
             with _state_kept():

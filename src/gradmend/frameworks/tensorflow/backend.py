@@ -94,7 +94,9 @@ class TensorFlowBackend:
 
         return list(op(*(_portable(self.read(tensor)) for tensor in inputs)))
 
-    def describe_call(self, call: Callable[..., list[Any]], inputs: Sequence[Spec]) -> list[Spec]:
+    def describe_call(
+        self, call: Callable[..., list[Any]], inputs: Sequence[Spec], beside: Sequence[Any] = ()
+    ) -> list[Spec]:
         traced = tf.function(lambda *tensors: [self.read(result) for result in call(*tensors)], autograph=False)
         signature = [tf.TensorSpec(spec.shape, spec.dtype) for spec in inputs]
         return [self.spec(result) for result in traced.get_concrete_function(*signature).structured_outputs]

@@ -8,9 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from gradmend.compiler.backend import Pullback
-from gradmend.compiler.backends.python import derivatives
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.ir.ops import structural
+from gradmend.compiler.ir.ops import pullbacks, structural
 from gradmend.frameworks.tensorflow.backend import BACKEND, has_accelerator
 
 
@@ -56,7 +55,7 @@ def _in_numpy(name: str, inputs: Sequence[np.ndarray]) -> tuple[Sequence[np.ndar
 
     def pull(cotangents: Sequence[np.ndarray]) -> Sequence[np.ndarray | None]:
         with np.errstate(all="ignore"):
-            return derivatives.PULLBACKS[name](cotangents, results, *inputs)
+            return pullbacks.PULLBACKS[name](cotangents, results, *inputs)
 
     return results, pull
 

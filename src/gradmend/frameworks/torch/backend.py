@@ -106,11 +106,18 @@ class TorchBackend:
             return [torch.empty(tuple(sizes), dtype=torch_dtype(dtype), device=device) for sizes, dtype in outputs]
         return list(_Forward.apply(_Site(Cloakroom(function, line), outputs, device, line), *tensors)[1:])
 
-    def describe_call(self, call: Callable[..., list[Any]], inputs: Sequence[Spec]) -> list[Spec]:
+    def describe_call(
+        self, call: Callable[..., list[Any]], inputs: Sequence[Spec], beside: Sequence[Any] = ()
+    ) -> list[Spec]:
+        device = next((x.device for x in map(self.read, beside) if x.device.type != "cpu"), torch.device("cpu"))
+
         def describe(unknown: int) -> list[Spec]:
             with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
                 shapes = [[unknown if size is None else size for size in spec.shape] for spec in inputs]
-                fakes = [torch.empty(s, dtype=torch_dtype(spec.dtype)) for s, spec in zip(shapes, inputs, strict=True)]
+                fakes = [
+                    torch.empty(s, dtype=torch_dtype(spec.dtype), device=device)
+                    for s, spec in zip(shapes, inputs, strict=True)
+                ]
                 return [self.spec(result) for result in call(*fakes)]
 
         return probed_specs(describe, inputs)

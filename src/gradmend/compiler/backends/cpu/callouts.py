@@ -1,64 +1,106 @@
-"""The primitives for which machine code calls back into Python. Each has one operand and no gradient."""
+"""The Python side of machine code's `Call` statements."""
 
 import ctypes
+import itertools
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from gradmend.compiler.backends.cpu.failures import CALLOUT_FAILED
-from gradmend.compiler.ir.ops.structural import HOST_ONLY, STRUCTURAL
+from gradmend.compiler.backends.cpu import failures
+from gradmend.compiler.backends.cpu.routines import routine_for
+from gradmend.compiler.errors import Unsupported
+from gradmend.compiler.ir.graph import Op
+from gradmend.compiler.ir.ops.calls import Pullback
+from gradmend.compiler.ir.types import INT, DType
+
+_TOKEN = (INT, 0)
+_tokens = itertools.count(1)
 
 
-def _stable_order(keys: np.ndarray) -> np.ndarray:
-    """NumPy's SIMD sorts are not stable, so they serve only where no two keys are equal."""
-    if keys.dtype == np.float32 and keys.shape[-1] < 2**32 and not np.isnan(keys).any():
-        # Adding zero turns -0.0 into 0.0. The position in the low half breaks ties.
-        bits = (keys + np.float32(0)).view(np.int32)
-        packed = (bits ^ (bits >> 31 & 0x7FFFFFFF)).astype(np.int64) << 32 | np.arange(keys.shape[-1])
-        packed.sort()
-        return packed & 0xFFFFFFFF
-    order = np.argsort(keys)
-    ranked = np.take_along_axis(keys, order, -1)
-    return order if (ranked[..., :-1] < ranked[..., 1:]).all() else np.argsort(keys, kind="stable")
+class Residual:
+    """What the backward pass needs of one call."""
+
+    def __init__(self, pullback: Pullback, results: Sequence[np.ndarray]) -> None:
+        self.pullback = pullback
+        # The cotangents of the results that are not floats.
+        self.zeros = [None if each.dtype.kind == "f" else np.zeros_like(each) for each in results]
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {name: STRUCTURAL[name].numpy for name in HOST_ONLY}
-_FUNCTIONS["argsort"] = _stable_order
+# A pullback can be called from any thread, for as long as the run that made it keeps it.
+_residuals: WeakValueDictionary[int, Residual] = WeakValueDictionary()
+_keeper: ContextVar[list[Residual] | None] = ContextVar("gradmend_residuals", default=None)
 
 
-class Callout(NamedTuple):
-    name: str
-    params: dict[str, Any]
-    # The dtype and the number of axes of the operand, then of each result.
-    types: list[tuple[np.dtype[Any], int]]
-
-    def run(self, words: Any) -> None:
-        """`words` holds each array's address and then its sizes."""
-        arrays, place = [], 0
-        for dtype, rank in self.types:
-            address, *shape = words[place : place + 1 + rank]
-            size = math.prod(shape) * dtype.itemsize
-            room: Any = (ctypes.c_char * size).from_address(address) if size else None
-            arrays.append(np.ndarray(shape, dtype, room))
-            place += 1 + rank
-        results = _FUNCTIONS[self.name](arrays[0], **self.params)
-        for room, result in zip(arrays[1:], results if isinstance(results, tuple) else (results,), strict=True):
-            room[...] = result
-
-
-def _dispatch(callouts: Sequence[Callout], number: int, words: Any) -> int:
+@contextmanager
+def kept_residuals() -> Iterator[list[Residual]]:
+    """Around a forward pass. Its backward pass can run while the list lives."""
+    kept: list[Residual] = []
+    reset = _keeper.set(kept)
     try:
-        callouts[number].run(words)
-    except BaseException:
-        # No exception can pass through machine code. The recorded route will meet it again.
-        return CALLOUT_FAILED - number
-    return 0
+        yield kept
+    finally:
+        _keeper.reset(reset)
 
 
-def entry_point(callouts: Sequence[Callout]) -> Any:
+def _arrays(words: Any, types: Sequence[tuple[DType, int]]) -> list[np.ndarray]:
+    """`words` holds each array's address and then its sizes. One with no axes is given one."""
+    arrays, place = [], 0
+    for dtype, rank in types:
+        shape = words[place + 1 : place + 1 + rank]
+        size = math.prod(shape) * dtype.itemsize
+        room: Any = (ctypes.c_char * size).from_address(words[place]) if size else None
+        arrays.append(np.ndarray(shape, dtype, room))
+        place += 1 + (rank or 1)
+    return arrays
+
+
+class _Callout:
+    def __init__(self, op: Op) -> None:
+        routine = routine_for(op)
+        assert routine is not None
+        self.routine, self.count = routine, len(op.operands)
+        self.has_token = routine.is_ordered or routine.is_differentiable
+        operands, results = ([(x.dtype, len(x.shape)) for x in each] for each in (op.operands, op.results))
+        token = [_TOKEN] * self.has_token
+        self.forward_types = [*token, *operands, *token, *results]
+        self.backward_types = [_TOKEN, *(each for each in (*results, *operands) if each[0].kind == "f")]
+        self.floats = [place for place, value in enumerate(op.operands) if value.kind == "float"]
+
+    def forward(self, words: Any) -> None:
+        arrays = _arrays(words, self.forward_types)[self.has_token :]
+        operands, rooms = arrays[: self.count], arrays[self.count + self.has_token :]
+        results, pullback = self.routine([each.copy() for each in operands] if self.has_token else operands)
+        for room, result in zip(rooms, results, strict=True):
+            if result.shape != room.shape:
+                raise Unsupported(f"the shape that `{self.routine.name}` returns depends on the data")
+            room[...] = result
+        if self.has_token:
+            arrays[self.count][()] = token = next(_tokens)
+            if self.routine.is_differentiable and (kept := _keeper.get()) is not None:
+                kept.append(_residuals.setdefault(token, Residual(pullback, rooms)))
+
+    def backward(self, words: Any) -> None:
+        token, *arrays = _arrays(words, self.backward_types)
+        residual, remaining = _residuals[int(token)], iter(arrays)
+        gradients = residual.pullback([next(remaining).copy() if zero is None else zero for zero in residual.zeros])
+        for room, place in zip(remaining, self.floats, strict=True):
+            room[...] = 0 if gradients[place] is None else gradients[place]
+
+
+def entry_point(ops: Sequence[Op]) -> Any:
     """What machine code calls with a callout's number and words. It must outlive the code."""
-    prototype = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
-    return prototype(partial(_dispatch, callouts))
+    callouts = list(map(_Callout, ops))
+
+    def dispatch(number: int, words: Any) -> int:
+        try:
+            callouts[-1 - number].backward(words) if number < 0 else callouts[number].forward(words)
+        except BaseException as error:
+            return failures.deferred(error)
+        return 0
+
+    return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))(dispatch)

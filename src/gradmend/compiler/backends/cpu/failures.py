@@ -1,5 +1,6 @@
 """Why machine code ended early. Zero is success, and a positive code is the number of a `require`."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,8 +9,9 @@ from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Op
 
 OUT_OF_MEMORY, EMPTY_REDUCTION, SINGULAR, NOT_POSITIVE_DEFINITE, NEGATIVE_POWER, NO_PIVOT = range(-1, -7, -1)
-# Less the number of the callout.
-CALLOUT_FAILED = -7
+# No exception can pass through machine code, so those of callouts wait here under codes of their own.
+_deferred: dict[int, BaseException] = {}
+_codes = itertools.count()
 
 _BUILT_IN: dict[int, tuple[type[Exception], str]] = {
     OUT_OF_MEMORY: (MemoryError, "a differentiable function could not get memory for its arrays or for its gradient"),
@@ -21,9 +23,15 @@ _BUILT_IN: dict[int, tuple[type[Exception], str]] = {
 }
 
 
-def failure(code: int, requirements: Sequence[Op], callouts: Sequence[Op]) -> Exception:
-    if code <= CALLOUT_FAILED:
-        return Unsupported("NumPy or SciPy refused these values", callouts[CALLOUT_FAILED - code].site)
+def deferred(error: BaseException) -> int:
+    code = -1024 - next(_codes) % 1024
+    _deferred[code] = error
+    return code
+
+
+def failure(code: int, requirements: Sequence[Op]) -> BaseException:
+    if code in _deferred:
+        return _deferred.pop(code)
     if code < 0:
         error, message = _BUILT_IN[code]
         return error(message)

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from gradmend.compiler.backends.cpu.routines import routine_for
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Graph, Op, Value, ops_in
-from gradmend.compiler.ir.ops.structural import HOST_ONLY
 from gradmend.compiler.ir.sizes import TERMS, evaluate, values_in
 from gradmend.compiler.ir.text import Printer
 from gradmend.compiler.ir.types import INT
@@ -61,7 +61,7 @@ class Interface:
         self.differentiated = [place for place, value in floats if value not in graph.constant]
         ops = list(ops_in(graph.body))
         self.requirements = [op for op in ops if op.name == "require"]
-        self.callouts = [op for op in ops if op.name in (*HOST_ONLY, "argsort")]
+        self.callouts = [op for op in ops if routine_for(op) is not None]
         data = [op for op in ops if op.name == "const" and not is_literal(op.params["value"])]
         self.arrays: list[Op] = [op for op in data if op.params["value"].ndim]
         # These travel together, as the last constant.
@@ -85,7 +85,7 @@ class Interface:
         return [*arrays, np.array([op.params["value"] for op in self.numbers], np.float64)]
 
     def fingerprint(self) -> str:
-        graph, outline = self.graph, _Outline()
+        graph, outline = self.graph, _Outline(names_routines=False)
         lines = [f"{outline.declare(value)} {value in graph.constant} {_least(value)}" for value in self.given]
         lines += outline.lines(graph.body)
         lines += [*map(outline.name, graph.outputs), str(len(graph.sizes))]

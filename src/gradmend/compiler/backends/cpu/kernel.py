@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradmend.compiler.backends.cpu import runtime, workspace
-from gradmend.compiler.backends.cpu.callouts import Callout, entry_point
+from gradmend.compiler.backends.cpu.callouts import Residual, entry_point, kept_residuals
 from gradmend.compiler.backends.cpu.failures import failure
 from gradmend.compiler.backends.cpu.interface import Interface, Shapes, Unchanging
 from gradmend.compiler.backends.cpu.workspace import Workspace, address_of
-from gradmend.compiler.ir.graph import Op
 
 
 class Compiled(NamedTuple):
@@ -39,7 +38,7 @@ class Compiled(NamedTuple):
 class _Pass:
     def __init__(self, kernel: "Kernel", name: str) -> None:
         self._compiled, self._interface = kernel.compiled, kernel.interface
-        self._callback = entry_point([_callout(op) for op in kernel.interface.callouts])
+        self._callback = entry_point(kernel.interface.callouts)
         self._callback_address = ctypes.cast(self._callback, ctypes.c_void_p).value
         self._library = kernel.library
         self._function = kernel.library.function(name, ctypes.c_char_p)
@@ -53,7 +52,7 @@ class _Pass:
         pool = runtime.pool(self._compiled.uses_threads)
         record = (own.address, own.row_length, kept.address, pool.address, own.threads, self._callback_address)
         if code := self._function(struct.pack(f"{len(record) + len(addresses)}Q", *record, *addresses)):
-            raise failure(code, self._interface.requirements, self._interface.callouts)
+            raise failure(code, self._interface.requirements)
 
 
 class Kernel:
@@ -81,12 +80,13 @@ class Kernel:
         first = self.interface.first_output
         outputs = list(map(own.result, itertools.count(first), output_shapes, self.output_dtypes))
         addresses = [*map(address_of, arrays), *self._constant_addresses, *map(address_of, outputs)]
-        self.forward.run(own, own, addresses)
+        with kept_residuals() as residuals:
+            self.forward.run(own, own, addresses)
         addresses = [address if place in reads else 0 for place, address in enumerate(addresses)]
         for place, output in enumerate(outputs, first):
             if place in reads:
                 addresses[place] = address_of(own.copy(place, output, output.dtype))
-        return outputs, KernelPullback(self, own, held, addresses, shapes, output_shapes)
+        return outputs, KernelPullback(self, own, held, addresses, shapes, output_shapes, residuals)
 
 
 @dataclass(slots=True, eq=False)
@@ -98,6 +98,7 @@ class KernelPullback:
     addresses: list[int]
     input_shapes: Shapes
     output_shapes: Shapes
+    residuals: list[Residual]
 
     def __call__(self, cotangents: Sequence[np.ndarray]) -> list[np.ndarray | None]:
         kernel, interface = self.kernel, self.kernel.interface
@@ -129,8 +130,3 @@ class KernelPullback:
 def _plain(array: Any, dtype: np.dtype[Any]) -> np.ndarray:
     plain = np.asarray(array, dtype, order="C")
     return plain if plain.flags.aligned else plain.copy()
-
-
-def _callout(op: Op) -> Callout:
-    types = [(value.dtype, len(value.shape)) for value in (*op.operands, *op.results)]
-    return Callout(op.name, op.params, types)

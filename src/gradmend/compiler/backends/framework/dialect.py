@@ -93,10 +93,15 @@ def all_ops(program: Graph) -> Iterator[Op]:
             yield from all_ops(op.params["body"])
 
 
+def _has_effects(op: Op) -> bool:
+    inner = all_ops(op.params["body"]) if "body" in op.params else ()
+    return op.name == "require" or any(each.params.get("is_ordered") for each in (op, *inner))
+
+
 def prune(program: Graph) -> None:
     live, kept = set(program.outputs), []
     for op in reversed(ops_of(program)):
-        if op.name in ("require", "external") or not live.isdisjoint(op.results):
+        if _has_effects(op) or not live.isdisjoint(op.results):
             if op.name == "loop":
                 prune(op.params["body"])
             live.update(needs(op))

@@ -20,7 +20,7 @@ from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.sizes import Dim, Shape
 from gradmend.compiler.ir.types import INT
 
-# Runs a `require`, `host` or `external`, which reach outside the program.
+# Runs a `require` or a `call`, which reach outside the program.
 Outside = Callable[["Emitter", Op, list[Tensor]], Sequence[Tensor]]
 
 
@@ -66,7 +66,7 @@ class Emitter:
             return [_SINGLE[op.name](self, op, *operands, **op.params)]
         if op.name == "loop":
             return _loop(self, op, operands)
-        if op.name in ("require", "host", "external"):
+        if op.name in ("require", "call"):
             return self.outside(self, op, operands)
         return self.ops.matrices(op.name, *operands)
 
@@ -216,7 +216,7 @@ _RESHAPING = {
     "fused",
     "loop",
     "reduce",
-    "external",
+    "call",
     "svd",
     "qr",
 }

@@ -57,7 +57,7 @@ def _unconnected(program: Graph) -> tuple[list[int], list[int]]:
         if op.name in ELEMENTWISE:
             carriers = [x for x, slope in zip(op.operands, ELEMENTWISE[op.name].partials, strict=True) if slope]
         else:
-            carriers = [] if op.name in ("loop", "fused", "external") else list(op.operands)
+            carriers = [] if op.name in ("loop", "fused") or op.params.get("needs_framework") else list(op.operands)
         found = set().union(*(reach.get(operand, ()) for operand in carriers))
         reach.update({result: found for result in op.results if result.kind == "float"})
     reached = set().union(*(reach.get(output, ()) for output in program.outputs))

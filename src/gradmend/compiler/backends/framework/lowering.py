@@ -12,10 +12,10 @@ from gradmend.compiler.backends.framework.emitter import Emitter, Outside
 from gradmend.compiler.backends.framework.ops import Size, Tensor, ops_for
 from gradmend.compiler.backends.framework.plan import plan_for
 from gradmend.compiler.backends.framework.pointwise import number_like
-from gradmend.compiler.backends.framework.vectoriser import CALLS
 from gradmend.compiler.backends.framework.widths import LARGEST_INT32
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Graph, Op, Value, ops_in
+from gradmend.compiler.ir.ops.calls import Arrays, Pullback, Routine, routines_in
 from gradmend.compiler.ir.sizes import values_in
 from gradmend.compiler.ir.types import BOOL, FLOAT32, FLOAT64, INT, DType
 
@@ -43,7 +43,7 @@ class _Lowering:
         self.sizes = [int(size) if isinstance(size, int | np.integer) else self.ops.to_size(size) for size in sizes]
         self.plan = plan_for(graph, list(map(_static, self.sizes)))
         self.is_narrow &= self.plan.needs_64_bits or any(keeps_digits)
-        self.calls = [op for op in ops_in(graph.body) if op.name in CALLS]
+        self.routines = routines_in(graph.body)
         self.never = {op.result for op in ops_in(self.plan.program.body) if op.name == "const"}
         # The checks whose outcome is not known until staged code runs.
         self.pending: list[tuple[Tensor, str]] = []
@@ -92,12 +92,13 @@ class _Lowering:
         known = emitter.tensors
         known.update(zip(program.inputs, inputs, strict=True))
         ops, start = dialect.ops_of(program), 0
-        for stop in [*(n for n, op in enumerate(ops) if op.name in CALLS), len(ops)]:
+        if any(op.name == "call" and op not in ops for op in dialect.all_ops(program)):
+            raise Unsupported("a loop with a call in it needs 64 bits, which JAX has only with `jax_enable_x64`")
+        for stop in [*(n for n, op in enumerate(ops) if op.name == "call"), len(ops)]:
             checks = [op for op in ops[start:stop] if op.name == "require"]
             handed = list(ops[stop].operands) if stop < len(ops) else program.outputs
-            if any(
-                op.name == "host" and x.dtype == FLOAT64 for op in ops[stop : stop + 1] for x in (*handed, *op.results)
-            ):
+            calls_host = stop < len(ops) and not ops[stop].params["needs_framework"]
+            if calls_host and any(x.dtype == FLOAT64 for x in (*handed, *ops[stop].results)):
                 raise Unsupported("float64 values pass between machine code and a framework that has none")
             later = {*program.outputs, *(value for op in ops[stop:] for value in dialect.needs(op))}
             reused = [x for op in ops[start:stop] for x in op.results if x in later and x.dtype in (BOOL, FLOAT32)]
@@ -161,9 +162,9 @@ class _Lowering:
         if op.name == "require":
             self.check(op, operands[0])
             return []
-        params = self.calls[op.params["number"]].params
-        if op.name == "external":
-            results = params["call"](*operands)
+        routine = self.routines[op.params["number"]]
+        if routine.needs_framework:
+            results = routine.on_tensors(*operands)
         else:
             own = set(op.results)
             types = [
@@ -173,8 +174,19 @@ class _Lowering:
                 )
                 for result in op.results
             ]
-            results = self.backend.host_call(params["function"], operands, types)
+            results = self.on_host(routine, operands, types)
         return [self.adopted(x, result.dtype) for x, result in zip(results, op.results, strict=True)]
+
+    def on_host(self, routine: Routine, operands: list[Tensor], types: Sequence[Any]) -> Sequence[Tensor]:
+        if routine.is_differentiable:
+            return self.backend.host_call(routine, operands, types)
+        # A staged graph runs a call only for a result, and an input tells where and when to run it.
+        anchor = next(x for x in self.inputs if not isinstance(x, np.ndarray))
+        given = list(
+            map(self.ops.stop_gradient, [*operands, self.ops.slice(self.ops.reshape(anchor, [-1]), [slice(0, 1, 1)])])
+        )
+        *results, _ = self.backend.host_call(_Anchored(routine), given, [*types, ([], BOOL)])
+        return results
 
     def adopted(self, x: Any, dtype: DType) -> Tensor:
         return (
@@ -182,6 +194,17 @@ class _Lowering:
             if isinstance(x, int)
             else self.ops.cast(self.backend.read(x), dtype)
         )
+
+
+class _Anchored(Routine):
+    """A routine with one operand more, which it ignores, and one result more."""
+
+    def __init__(self, routine: Routine) -> None:
+        super().__init__(routine.name)
+        self.routine, self.is_ordered = routine, routine.is_ordered
+
+    def __call__(self, operands: Arrays) -> tuple[Arrays, Pullback]:
+        return [*self.routine(operands[:-1])[0], np.asarray(True)], lambda _: [None] * len(operands)
 
 
 def _static(size: Size) -> int | None:

@@ -3,12 +3,11 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from gradmend.compiler.backends.framework import dialect
 from gradmend.compiler.backends.framework.guards import Guards
-from gradmend.compiler.backends.framework.vectoriser import CALLS, vectorised
+from gradmend.compiler.backends.framework.vectoriser import vectorised
 from gradmend.compiler.backends.framework.widths import needs_64_bits
 from gradmend.compiler.ir.graph import Graph, Op, dims_in, walk
 from gradmend.compiler.ir.sizes import values_in
@@ -32,10 +31,7 @@ class Plan:
 
 
 def plan_for(graph: Graph, sizes: Sequence[int | None]) -> Plan:
-    body = [replace(n, params={}) if isinstance(n, Op) and n.name in CALLS else n for n in graph.body]
-    # A captured graph knows its text, but a copy has to be printed.
-    text = show(graph if body == graph.body else replace(graph, body=body))
-    key = (text, tuple(sizes), tuple(node.site for node in walk(body)))
+    key = (show(graph, names_routines=False), tuple(sizes), tuple(node.site for node in walk(graph.body)))
     with _lock:
         if key in _plans:
             _plans.move_to_end(key)
@@ -53,4 +49,4 @@ def _needs_values(op: Op) -> bool:
     atoms = (
         value for dim in dims_in((*op.params.values(), *(r.shape for r in op.results))) for value in values_in(dim)
     )
-    return op.name in CALLS or (op.name == "loop" and op.params["count"] is None) or any(atoms)
+    return op.name == "call" or (op.name == "loop" and op.params["count"] is None) or any(atoms)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from gradmend.compiler.ir.dependence import accesses, defined_in, is_independent, place_of
 from gradmend.compiler.ir.graph import Branch, Loop, Op, Value, ops_in, reads, walk, written_by
+from gradmend.compiler.ir.ops.calls import routines_in
 from gradmend.compiler.ir.sizes import Dim
 
 
@@ -30,6 +31,8 @@ class Schedule:
             return "it runs until a condition is met"
         if self._most(loop.count) is None:
             return "its length depends on the data"
+        if routines := routines_in(loop.body):
+            return f"it calls `{routines[0].name}`"
         changed = accesses(loop.body)
         if all(self._commutes(loop, ops, changed) or is_independent(loop, ops) for ops in changed.values()):
             return None

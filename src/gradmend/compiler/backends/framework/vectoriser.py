@@ -18,8 +18,6 @@ from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, symbol, values_in
 from gradmend.compiler.ir.types import BOOL, INT
 
-CALLS = ("host", "external")
-
 
 def vectorised(graph: Graph, known: Sequence[int | None]) -> Graph:
     """`known` has each of the graph's sizes, or None where it must stay symbolic."""
@@ -76,7 +74,7 @@ class Vectoriser:
         self.homes: dict[Value, tuple[Lanes, Lifted | None]] = {}
         # The comparisons that the sizes' bounds come from, and which those bounds therefore must not settle.
         self.premises: set[Op] = set()
-        self.calls = [op for op in ops_in(graph.body) if op.name in CALLS]
+        self.calls = [op for op in ops_in(graph.body) if op.name == "call"]
         self.fixed = {*graph.sizes, *(size for op in self.calls for size in _sizes_given_by(op))}
         self.lengths = Lengths(self.fixed.__contains__)
         self.schedule = Schedule(self.lengths.most)
@@ -205,7 +203,7 @@ class Vectoriser:
             everywhere = reductions.reduced(self.builder, holds.value, "all", tuple(range(len(holds.value.shape))))
             if self.builder.filling(everywhere) is not True:
                 self.builder.add(replace(op, operands=(everywhere,), site=op.site or self.builder.site))
-        elif op.name in CALLS:
+        elif op.name == "call":
             self.call(op)
         elif self.is_proven(op):
             self.values[op.result] = self.space.number(True, BOOL)
@@ -228,13 +226,19 @@ class Vectoriser:
         return a == b if op.name == "equal" else sizes.at_most(a + (op.name == "less"), b)
 
     def call(self, op: Op) -> None:
-        """A call keeps its number in place of its function, so that the program can serve other captures."""
-        operands = tuple(map(self.exact, op.operands))
+        """A call keeps its number in place of its routine, so that the program can serve other captures."""
+        if self.lanes or self.mask is not None:
+            raise Unsupported(
+                f"`{op.params['routine'].name}` is called under a condition that depends on the data", op.site
+            )
+        operands, routine = tuple(map(self.exact, op.operands)), op.params["routine"]
         given = {size: Value((), INT, 0) for size in _sizes_given_by(op)}
         for size, new in given.items():
             self.bind(size, symbol(new))
         results = tuple(given.get(result) or Value(self.shape(result), result.dtype) for result in op.results)
-        self.builder.add(Op(op.name, operands, results, {"number": self.calls.index(op)}, op.site))
+        number = [each.params["routine"] for each in self.calls].index(routine)
+        params = {"number": number, "is_ordered": routine.is_ordered, "needs_framework": routine.needs_framework}
+        self.builder.add(Op(op.name, operands, results, params, op.site))
         for old, new in zip(op.results, results, strict=True):
             if old not in given:
                 self.values[old] = Lifted(new)

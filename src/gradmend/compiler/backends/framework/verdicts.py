@@ -17,6 +17,8 @@ _COSTLESS = {"const", "size", "iota", "claims", "require", *dialect.MOVES}
 class Verdict(NamedTuple):
     grade: Literal["ideal", "parallel", "sequential", "impossible"]
     reason: str
+    # For a matrix product: whether its operands have to be gathered first.
+    product: Literal["plain", "gathered"] | None = None
 
 
 def judge(node: Loop | Branch, graph: Graph) -> Verdict:
@@ -41,7 +43,9 @@ def judge(node: Loop | Branch, graph: Graph) -> Verdict:
     if any(dialect.volume(x.shape) > room * (1 if _rank(x) > rank else _SLACK) for x in computed):
         return Verdict("parallel", "its iterations are independent, but together far larger than its inputs")
     if "contract" in names:
-        return Verdict("ideal", "it is a gather and a matrix product" if "take" in names else "it is a matrix product")
+        if "take" in names:
+            return Verdict("ideal", "it is a gather and a matrix product", "gathered")
+        return Verdict("ideal", "it is a matrix product", "plain")
     if names <= _COSTLESS:
         return Verdict("ideal", "it only moves elements")
     return Verdict("ideal", "its iterations are independent")
@@ -65,7 +69,7 @@ def _alone(node: Loop | Branch, graph: Graph) -> Graph:
             for each in reads(op):
                 provide(each)
             head.append(op)
-        elif value in graph.sizes or (op is not None and op.name in ("host", "external") and _is_integer(value)):
+        elif value in graph.sizes or (op is not None and op.name == "call" and _is_integer(value)):
             part.sizes.append(value)
         else:
             part.inputs.append(Value(value.shape, value.dtype) if value.is_buffer else value)

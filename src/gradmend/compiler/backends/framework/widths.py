@@ -49,6 +49,6 @@ def _bound(op: Op, operands: list[float]) -> float:
         return math.prod(operands)
     if op.name in ("reduce", "scan") and op.params["how"] != "prod":
         return operands[0] * (dialect.volume(op.operands[0].shape) if op.params["how"] == "sum" else 1)
-    if op.name in ("host", "external"):
+    if op.name == "call":
         return LARGEST_INT32
     return max(operands) if op.name in _NO_LARGER else math.inf

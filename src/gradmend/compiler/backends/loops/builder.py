@@ -184,10 +184,19 @@ class Builder:
         if holds is not True:
             self.emit(Check(holds, code))
 
-    def call(self, number: int, operand: Memory, types: Sequence[tuple[Shape, DType]]) -> tuple[Memory, ...]:
-        results = tuple(self.alloc(Memory(dtype, shape)) for shape, dtype in types)
-        self.emit(Call(number, operand, results))
+    def call(
+        self, number: int, operands: Sequence[Memory], types: Sequence[tuple[Shape, DType]], **traits: bool
+    ) -> tuple[Memory, ...]:
+        """Python cannot reach a cell, so a result with no axes gets one."""
+        results = tuple(self.alloc(Memory(dtype, shape or (1,))) for shape, dtype in types)
+        self.emit(Call(number, tuple(operands), results, **traits))
         return results
+
+    def array(self, shape: Shape, dtype: DType, element: Callable[[Position], Scalar]) -> Memory:
+        """A fresh operand for a call."""
+        memory = self.alloc(Memory(dtype, shape or (1,)))
+        self.fill(memory, lambda at: element(at[: len(shape)]))
+        return memory
 
     def fill(self, memory: Memory, element: Callable[[Position], Scalar]) -> None:
         with self.loops(memory.shape) as at:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from gradmend.compiler.backends.loops.statements import (
     Block,
+    Call,
     Let,
     Load,
     Memory,
@@ -42,6 +43,8 @@ def gradient_edges(block: Block) -> Iterator[Edge]:
                 yield memory, out
             case Store(memory, _, Value(kind="float") as value):
                 yield value, memory
+            case Call(_, operands, results, is_differentiable=True):
+                yield from ((x, y) for x in operands for y in results if x.kind == y.kind == "float")
 
 
 def influence_edges(block: Block, control: tuple[Holder, ...] = ()) -> Iterator[Edge]:

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from gradmend.compiler.backends.cpu.failures import NEGATIVE_POWER
+from gradmend.compiler.backends.cpu.failures import NEGATIVE_POWER, OUT_OF_MEMORY
 from gradmend.compiler.backends.cpu.interface import Interface, is_literal
+from gradmend.compiler.backends.cpu.routines import routine_for
 from gradmend.compiler.backends.loops.algorithms import ALGORITHMS
 from gradmend.compiler.backends.loops.arrays import (
     ARRAY_RULES,
     Lazy,
     combined,
-    copied,
     held_in,
     lazily_concatenated,
     located,
@@ -37,13 +37,14 @@ from gradmend.compiler.backends.loops.statements import (
 )
 from gradmend.compiler.ir import graph as ir
 from gradmend.compiler.ir.graph import Branch, Index, Loop, Op, Span, Value, whole
+from gradmend.compiler.ir.ops.calls import Routine
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
-from gradmend.compiler.ir.ops.structural import HOST_ONLY, broadcast_shape, region_shape
+from gradmend.compiler.ir.ops.structural import broadcast_shape, region_shape
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most, substitute
 from gradmend.compiler.ir.types import BOOL, CASTS, FLOAT64, INT
 
 _RULES = ARRAY_RULES | ALGORITHMS
-_OWN_RULES = ("const", "alloc", "load", "store", "gather", "scatter", "require", "argsort", *HOST_ONLY)
+_OWN_RULES = ("const", "alloc", "load", "store", "gather", "scatter", "require", "argsort")
 _NO_CODE = ("trigamma",)
 _CHEAP = {
     "add",
@@ -65,6 +66,8 @@ _MOST_LAZY_PARTS = 3
 
 
 def supports(op: Op) -> bool:
+    if (routine := routine_for(op)) is not None:
+        return not routine.needs_framework
     return op.name not in _NO_CODE and (op.name in ELEMENTWISE or op.name in _RULES or op.name in _OWN_RULES)
 
 
@@ -133,7 +136,10 @@ class _Scalariser:
             self._define(
                 op.result, uniform(self.b.op(CASTS[op.result.dtype], self.b.load(numbers, (place,))), op.result.dtype)
             )
+        self.token = self.b.cell(0)
         self._block(graph.body, [out for n, out in enumerate(graph.outputs) if n not in self.returned.values()])
+        # It always holds, and keeps the calls that have effects alive.
+        self.b.check(self.b.op("less_equal", 0, self.b.load(self.token)), OUT_OF_MEMORY)
         for n, out in enumerate(graph.outputs):
             if n not in self.returned.values():
                 memory = self.b.alloc(Memory(out.dtype, self._sized(out.shape), interface.first_output + n))
@@ -211,10 +217,8 @@ class _Scalariser:
             return self._elementwise(node, operands)
         if node in self.sampled:
             return lazily_concatenated(self.b, *operands, **params)
-        if node.name in HOST_ONLY:
-            types = [(self._sized(result.shape), result.dtype) for result in node.results]
-            results = self.b.call(self.interface.callouts.index(node), copied(self.b, *operands), types)
-            return tuple(held_in(self.b, memory) for memory in results)
+        if node.name != "argsort" and (routine := routine_for(node)) is not None:
+            return self._call(node, routine, operands)
         if node.name in _RULES:
             return _RULES[node.name](self.b, *operands, **params)
         array: Lazy | None = getattr(self, f"_{node.name}")(node, *operands, **params)
@@ -280,6 +284,23 @@ class _Scalariser:
                 if add and x.dtype == BOOL:
                     value = self.b.op("logical_or", self.b.load(memory, picked + inner), value)
                 self.b.store(memory, picked + inner, value, add and x.dtype != BOOL)
+
+    def _call(self, op: Op, routine: Routine, operands: list[Lazy]) -> tuple[Lazy, ...]:
+        b, has_token = self.b, routine.is_ordered or routine.is_differentiable
+        given = [b.array(x.shape, x.dtype, x.at) for x in operands]
+        types = [(self._sized(result.shape), result.dtype) for result in op.results]
+        number = self.interface.callouts.index(op)
+        if has_token:
+            given.insert(0, b.array((), INT, lambda _: b.load(self.token)))
+            traits = {"has_token": True, "is_differentiable": routine.is_differentiable}
+            token, *results = b.call(number, given, [((), INT), *types], **traits)
+            b.store(self.token, (), b.load(token, (0,)))
+        else:
+            results = list(b.call(number, given, types))
+        pairs = zip(results, op.results, strict=True)
+        return tuple(
+            held_in(b, each) if value.shape else uniform(b.load(each, (0,)), each.dtype) for each, value in pairs
+        )
 
     def _argsort(self, op: Op, x: Lazy) -> Lazy:
         if op.operands[0] in self.flags:

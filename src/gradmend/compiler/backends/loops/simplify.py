@@ -178,8 +178,9 @@ class Copier(Builder):
                     self.emit(Grow(self.copies[memory], self.scalar(rows)))
                 case Check(holds, code):
                     self.check(self.scalar(holds), code)
-                case Call(number, operand, results):
-                    self.emit(Call(number, self.copies[operand], tuple(map(self.copies.__getitem__, results))))
+                case Call(_, operands, results):
+                    operands, results = (tuple(map(self.copies.__getitem__, each)) for each in (operands, results))
+                    self.emit(replace(statement, operands=operands, results=results))
                 case For() | If():
                     hidden = {made: self.copies[made] for made in made_in([statement]) if made in self.copies}
                     self.copy_loop(statement) if isinstance(statement, For) else self._copy_branch(statement)
@@ -288,7 +289,7 @@ def _split(block: Block) -> Block | None:
         if isinstance(s, Grow):
             small.discard(s.memory)
         elif isinstance(s, Call):
-            small -= {s.operand, *s.results}
+            small -= {*s.operands, *s.results}
         elif isinstance(s, (Load, Store)) and s.memory in small and (values_of(*s.at) or not in_range(s.memory, s.at)):
             small.remove(s.memory)
     cells = {m: {at: replace(m, shape=()) for at in np.ndindex(*m.shape)} for m in small}

@@ -79,7 +79,7 @@ def argsort(b: Builder, x: Lazy, callout: int) -> Lazy:
     with b.aside() as merging:
         _sort_by_merging(b, held_in(b, keys), result)
     with b.aside() as calling:
-        (order,) = b.call(callout, copied(b, held_in(b, keys)), [(x.shape, INT)])
+        (order,) = b.call(callout, [copied(b, held_in(b, keys))], [(x.shape, INT)])
         b.fill(result, lambda at: b.load(order, at))
     b.emit(If(b.op("less", product(x.shape), _FEWEST_CALLED_OUT), merging, calling))
     return held_in(b, result)

@@ -115,11 +115,17 @@ class Check:
 
 @dataclass(eq=False)
 class Call:
-    """Fills `results` from `operand` by way of Python. They are made just before it, and only it writes `results`."""
+    """Fills `results` from `operands` by way of Python. All are made just before it, and only it writes `results`.
+
+    A call that has effects or a gradient takes and gives a *token* first. Each token is the next call's operand,
+    which keeps the calls in order, and names the call's pullback. A negative `number` calls such a pullback.
+    """
 
     number: int
-    operand: Memory
+    operands: tuple[Memory, ...]
     results: tuple[Memory, ...]
+    has_token: bool = False
+    is_differentiable: bool = False
 
 
 @dataclass(eq=False)
@@ -251,8 +257,8 @@ def needs(statement: Statement) -> list[Value | Memory]:
             return [*values_of(*memory.shape)]
         case Grow(memory=memory, rows=rows):
             return [memory, *values_of(rows, *memory.shape[1:])]
-        case Call(operand=operand, results=results):
-            return [operand, *results, *values_of(*(size for memory in (operand, *results) for size in memory.shape))]
+        case Call(operands=operands, results=results):
+            return [*operands, *results, *values_of(*(size for each in (*operands, *results) for size in each.shape))]
         case For(running=running):
             return [*values_of(statement.count), *([running] if running else [])]
         case Check(holds=condition) | If(condition=condition):

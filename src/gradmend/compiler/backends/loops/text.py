@@ -46,8 +46,8 @@ def show(block: Block) -> str:
                     yield f"{indent}{name(memory)}[{name(at)}] {'+=' if add else '='} {name(value)}"
                 case Check(holds):
                     yield f"{indent}check {name(holds)}"
-                case Call(number, operand, results):
-                    yield f"{indent}{name(results)} = callout {number}({name(operand)})"
+                case Call(number, operands, results):
+                    yield f"{indent}{name(results)} = callout {number}({name(operands)})"
                 case For():
                     notes = [f"while {name(s.running)}"] if s.running else []
                     notes += [flag for flag in ("backwards", "threaded") if getattr(s, flag)]

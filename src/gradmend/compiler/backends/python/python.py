@@ -18,6 +18,7 @@ from gradmend.compiler.backends.python.foreign import Sealed
 from gradmend.compiler.backends.python.recorder import arrays_in, current, plain
 from gradmend.compiler.backends.python.text import Spelt, joined, sources
 from gradmend.compiler.frontend import library
+from gradmend.compiler.journal import journal
 
 Function = Callable[..., Any]
 
@@ -55,7 +56,8 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 def _print(*args: Any, **kwargs: Any) -> None:
     recorder, stream = current(), _like(kwargs.pop("file", None))
     start, leaves = len(recorder.tape.spelt), trees.leaves(args)
-    print(*(trees.sparing(plain, arg) for arg in args), file=stream, **kwargs)
+    if journal().is_new_report():
+        print(*(trees.sparing(plain, arg) for arg in args), file=stream, **kwargs)
     if is_stream(stream):
         homes = [*(array._home() for array in arrays_in(leaves)), *sources(recorder.tape, leaves)]
         recorder.files.wrote(stream, joined(recorder.tape, [*homes, *recorder.tape.spelt[start:]]))

@@ -23,6 +23,8 @@ class Invocation(NamedTuple):
     function: Callable[..., Any]
     args: Sequence[Any]
     kwargs: dict[str, Any]
+    # Told how many steps each run took.
+    on_run: Callable[[int], None] | None = None
 
     def tensors(self) -> list[Any]:
         return [leaf for leaf in trees.leaves((tuple(self.args), self.kwargs)) if frameworks.owner(leaf)]
@@ -82,6 +84,8 @@ class Record:
             recorder.forget_surroundings()
         if tape.refusal:
             raise tape.refusal
+        if self.invocation.on_run is not None:
+            self.invocation.on_run(len(tape.steps) + tape.epoch)
         homes = {key: home for key, (_, _, home) in recorder.tensors.items() if home}
         spoilt = recorder.blame.spoilt(self._homes, list(homes.values()))
         self.spoilt = {key: spoilt[place] for place, key in enumerate(homes) if place in spoilt}
@@ -90,7 +94,7 @@ class Record:
             raise spoilt[0]
 
     def _run(self) -> None:
-        function, args, kwargs = self.invocation
+        function, args, kwargs, _ = self.invocation
         args, kwargs = trees.mapped(self._argument, (tuple(args), kwargs))
         result = self.recorder.call(function, *args, **kwargs)
         self.structure = trees.mapped(self._output, result)

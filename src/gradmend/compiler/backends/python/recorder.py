@@ -12,7 +12,6 @@ import numpy as np
 from gradmend import frameworks
 from gradmend._usercode import user_line
 from gradmend.compiler import trees
-from gradmend.compiler.backends.python import derivatives
 from gradmend.compiler.backends.python.array import Recorded, offset_in
 from gradmend.compiler.backends.python.blame import Blame
 from gradmend.compiler.backends.python.files import Files
@@ -24,6 +23,8 @@ from gradmend.compiler.frontend import library
 from gradmend.compiler.frontend.array import Array
 from gradmend.compiler.frontend.dtypes import HALF_INPUT
 from gradmend.compiler.frontend.engine import Engine, engine
+from gradmend.compiler.ir.ops import pullbacks
+from gradmend.compiler.ir.ops.calls import Routine
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.ops.structural import compute
 from gradmend.compiler.ir.sizes import Dim
@@ -163,6 +164,8 @@ class Recorder(Engine):
     def apply(self, name: str, operands: tuple[Array, ...], params: dict[str, Any]) -> list[Array]:
         arrays = [self.lift(operand) for operand in operands]
         values = [array._values() for array in arrays]
+        if name == "call":
+            return list(self._called(params["routine"], arrays, values))
         computed = [result.copy() if name == "const" else result for result in compute(name, values, params)]
         homes = [] if name in _FLAT else [array._home() for array in arrays]
         if name == "straight_through":
@@ -172,13 +175,19 @@ class Recorder(Engine):
         if name == "gather":
             return [self._gathered(computed[0], homes[0], values[1:])]
         results = [Recorded._fresh(self.tape, result, True) for result in computed]
-        if derivatives.reads_values(name, params):
+        if pullbacks.reads_values(name, params):
             held = [array._loan() for array in arrays + results]
         else:
             held = [[_shape_only(array.shape)] for array in arrays + results]
         step = (reverse_call, _pullback(name, held, homes, params), [result._home() for result in results], homes)
         self.tape.steps.append(step)
         return list(results)
+
+    def _called(self, routine: Routine, arrays: list[Recorded], values: list[np.ndarray]) -> list[Recorded]:
+        outputs, pullback = routine([each.copy() for each in values])
+        if not routine.is_differentiable:
+            return [Recorded._fresh(self.tape, np.array(output)) for output in outputs]
+        return self.custom(arrays, outputs, pullback)
 
     def _gathered(self, values: np.ndarray, source: Home, indices: list[np.ndarray]) -> Recorded:
         result = Recorded._fresh(self.tape, values, True)
@@ -240,7 +249,7 @@ def plain(value: Any) -> Any:
 def _pullback(name: str, held: list[Loan], homes: list[Home], params: dict[str, Any]) -> Pullback:
     def pullback(cotangents: list[np.ndarray]) -> Sequence[np.ndarray | None]:
         values, wanted = [_widened(loan[0]) for loan in held], [bool(home) for home in homes]
-        return derivatives.pullback(name, cotangents, values[len(homes) :], values[: len(homes)], params, wanted)
+        return pullbacks.pullback(name, cotangents, values[len(homes) :], values[: len(homes)], params, wanted)
 
     return pullback
 

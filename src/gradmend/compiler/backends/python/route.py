@@ -30,13 +30,14 @@ def run(
     *,
     output_shape: Any = None,
     reads_only_arguments: bool = False,
+    on_run: Callable[[int], None] | None = None,
 ) -> Any:
     """What `function` returns, as tensors with a gradient; as NumPy arrays if it meets no tensor.
 
     With `reads_only_arguments` and `output_shape`, a staged graph needs no probe. Raises `Unsupported` where the
     host cannot be called.
     """
-    invocation = Invocation(function, args, kwargs)
+    invocation = Invocation(function, args, kwargs, on_run)
     if tensors := invocation.tensors():
         _backend(tensors)
     record = Record(invocation, _concrete)
@@ -108,7 +109,7 @@ def _staged(invocation: Invocation, output_shape: Any, reads_only_arguments: boo
     copies: dict[int, np.ndarray] = {}
     given = (tuple(invocation.args), invocation.kwargs)
     args, kwargs = trees.mapped(lambda a: copies.setdefault(id(a), a.copy("K")) if is_numeric(a) else a, given)
-    invocation = Invocation(invocation.function, args, kwargs)
+    invocation = invocation._replace(args=args, kwargs=kwargs)
     if reads_only_arguments and output_shape is not None:
         tensors = list({id(tensor): tensor for tensor in invocation.tensors()}.values())
         plan = probe.Plan(*probe.declared(invocation, output_shape, None), tensors, {}, {})

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gradmend.compiler.backends.python.derivatives import unbroadcast
+from gradmend.compiler.ir.ops.pullbacks import unbroadcast
 
 Adjoints: TypeAlias = list[Any]
 # Holds values for the reverse pass. The entry is swapped for a copy just before its memory is overwritten.

@@ -12,8 +12,9 @@ from gradmend.compiler.frontend.dtypes import BFLOAT16, common_type, default_flo
 from gradmend.compiler.frontend.engine import engine
 from gradmend.compiler.frontend.library.complex_pair import Complex
 from gradmend.compiler.frontend.surface import Surface
+from gradmend.compiler.ir.ops.calls import Routine
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most
-from gradmend.compiler.ir.types import FLOAT64, INT
+from gradmend.compiler.ir.types import FLOAT64, INT, held_as
 
 # An `Array` or a `Complex`. Their methods come from tables, which a type checker cannot follow.
 Traced: TypeAlias = Any
@@ -332,6 +333,15 @@ def moved(name: str, x: Traced, *others: Array, **params: Any) -> Traced:
     if isinstance(x, Complex):
         return x.map(lambda part: bind(name, part, *others, **params))
     return typed(bind(name, x, *others, **params), x.dtype)
+
+
+def called(routine: Routine, operands: Sequence[Array], *types: tuple[Shape, np.dtype[Any]]) -> list[Traced]:
+    """The results of the `call` op, which has one of each type."""
+    held = tuple((shape, held_as(dtype)) for shape, dtype in types)
+    results = engine().apply("call", tuple(operands), {"routine": routine, "types": held})
+    for result, (_, dtype) in zip(results, types, strict=True):
+        result.dtype = dtype
+    return results
 
 
 def expanded(x: Any, shape: Shape) -> Traced:

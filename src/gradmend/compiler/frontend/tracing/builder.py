@@ -21,6 +21,7 @@ from gradmend.compiler.frontend.tracing.storage import Storage, spoil_twins_acro
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Op, Value, dims_in
 from gradmend.compiler.ir.ops import structural
+from gradmend.compiler.ir.ops.calls import Routine
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym
 from gradmend.compiler.ir.types import INT, held_as
 
@@ -29,6 +30,10 @@ MOST_OPS, _MANY_OPS = 20_000, 4000
 _INTRICATE_SHAPE = 128
 # This leaves room for arithmetic on indices. A call that makes a larger integer of a float runs as Python.
 LARGEST_FROM_FLOAT = 2**44
+
+
+# From a function of arrays, and whether it has effects, to a routine that returns the list that it does.
+Outliner = Callable[[str, Callable[..., list[Any]], bool], Routine]
 
 
 class TooLong(Unsupported):
@@ -52,7 +57,10 @@ class Builder(Engine):
         self.guards = Guards()
         self.open_calls: list[Any] = []
         self.recursions = 0
-        self.is_staging: Callable[[], bool] = lambda: False
+        # False under XLA and in an export.
+        self.can_call_host = True
+        # Makes a routine that runs one call on the recorded route, where that route can be had.
+        self.outliner: Outliner | None = None
         self.has_caught = False
         self.has_short_loops = False
         self.has_arrays_of_no_axes = False
@@ -196,6 +204,8 @@ class Builder(Engine):
     def emit_effect(self, name: str, *operands: Value, **params: Any) -> Op:
         if name in ("store", "scatter"):
             self.changed_buffers.add(operands[0])
+        if name == "call" and params["routine"].is_ordered:
+            self.note_effect()
         types = structural.result_types(name, operands, params)
         return self.add(Op(name, operands, tuple(Value(*each) for each in types), params, self.site))
 
@@ -265,7 +275,12 @@ class Builder(Engine):
     def apply(self, name: str, operands: tuple[Array, ...], params: dict[str, Any]) -> list[StagedArray]:  # type: ignore[override]
         if name == "size":
             return [self.lift(params["dim"])._copied()]
-        if not any(True for _ in dims_in(tuple(params.values()))) and (known := _all_known(operands)) is not None:
+        is_foldable = name != "call" or not params["routine"].is_ordered
+        if (
+            is_foldable
+            and not any(True for _ in dims_in(tuple(params.values())))
+            and (known := _all_known(operands)) is not None
+        ):
             if name == "broadcast" and not known[0].ndim:
                 return [self.from_known(np.broadcast_to(known[0].copy(), params["shape"]))]
             return [self.from_known(result) for result in self.compute(name, known, params)]

@@ -19,6 +19,7 @@ from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.holding import may_hold
 from gradmend.compiler.frontend.library import asarray, lookup
+from gradmend.compiler.frontend.purity import is_pure
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import (
     builtin_calls,
@@ -26,6 +27,7 @@ from gradmend.compiler.frontend.tracing import (
     external,
     list_methods,
     objects,
+    outlining,
     pools,
     prelude,
     tables,
@@ -49,13 +51,6 @@ from gradmend.compiler.frontend.tracing.values import OneOf, present, settled
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
-# Their functions give the same for the same arguments and change nothing else, so they can run while tracing.
-_PURE_PACKAGES = {"numpy", "scipy", "math", "cmath", "builtins", "itertools", "_operator", "fractions", "statistics"}
-_IMPURE = {
-    *("open", "input", "print", "exec", "eval", "next", "iter", "id", "hash", "delattr", "globals", "locals", "vars"),
-    *("breakpoint", "rvs", "save", "savez", "savetxt", "load", "loadtxt", "genfromtxt", "fromfile", "tofile"),
-    *("seterr", "set_printoptions", "nditer"),
-}
 _PLAIN_DATA = (int, float, complex, str, type(None), type, range, slice, np.ndarray, np.generic, np.dtype)
 _READING_METHODS = {"get", "items", "keys", "values", "copy", "index", "count", "union", "intersection", "difference"}
 # Made by the library even from plain sizes, so that no memory is spent on them while tracing.
@@ -163,12 +158,14 @@ def _translated(function: Any, implementation: Callable[..., Any], args: Argumen
     try:
         result = _by_library(implementation, args, kwargs)
     except Unsupported as reason:
-        if is_frameworks and len(b.regions) == 1 and not isinstance(reason, CannotRoll):
+        if is_frameworks and not isinstance(reason, CannotRoll):
             return NotImplemented
         try:
             real((args, kwargs))
         except NeedsValue:
-            raise reason from None
+            if isinstance(reason, CannotRoll) or not is_pure(function):
+                raise reason from None
+            return outlining.pure_call(function, _for_library(args), kwargs, reason)
         return NotImplemented
     # An object such as an interpolator has a state of its own, and a framework has settings.
     is_object = not isinstance(function, (FunctionType, BuiltinFunctionType, MethodType, type, np.ufunc, type(np.sum)))
@@ -249,21 +246,24 @@ def _container_method(method: Any, receiver: Any, args: Arguments, kwargs: Keywo
 
 def _for_real(function: Any, receiver: Any, args: Arguments, kwargs: Keywords) -> Any:
     b, name, traced = builder(), origins.name_of(function), (*args, *kwargs.values())
+    generator = generator_behind(function)
+    if generator is None and origins.module_of(function).startswith("numpy.random") and receiver is None:
+        if name in ("default_rng", "RandomState") and not holds_traced(args):
+            is_seeded = bool(args) and isinstance(args[0], (int, np.integer))
+            if is_seeded or not (any(args) or kwargs):
+                return born(function(*args, **kwargs)) if is_seeded else function()
+        generator = sys.modules["numpy.random"].mtrand._rand if name == "seed" else None
+    if generator is not None:
+        return draws.drawn(generator, function, args, kwargs)
+    if not is_pure(function):
+        raise Unsupported(f"`{name}` may have effects that compiled code would not repeat")
     try:
         args, kwargs = real(args), {key: real(value) for key, value in kwargs.items()}
     except NeedsValue as needed:
         needed.reason = f"`{name}` needs real values"
-        raise
-    generator = generator_behind(function)
-    if generator is None and origins.module_of(function).startswith("numpy.random") and receiver is None:
-        if name in ("default_rng", "RandomState") and args and isinstance(args[0], (int, np.integer)):
-            return born(function(*args, **kwargs))
-        generator = sys.modules["numpy.random"].mtrand._rand if name == "seed" else None
-    if generator is not None:
-        b.note_effect()
-        return adopted(draws.drawn(generator, lambda: function(*args, **kwargs)))
-    if origins.package_of(function) not in _PURE_PACKAGES or name in _IMPURE or "random" in origins.module_of(function):
-        raise Unsupported(f"`{name}` may have effects that compiled code would not repeat")
+        if receiver is not None or origins.package_of(function) not in ("numpy", "scipy"):
+            raise
+        return outlining.pure_call(function, args, kwargs, needed)
     given = trees.leaves((receiver, args, kwargs))
     b.guards.is_repeatable &= all(isinstance(leaf, _PLAIN_DATA) for leaf in given) and hasattr(function, "__name__")
     if isinstance(receiver, np.ndarray):

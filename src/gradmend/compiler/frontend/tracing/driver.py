@@ -10,7 +10,7 @@ import numpy as np
 
 from gradmend import frameworks
 from gradmend.compiler import trees
-from gradmend.compiler.errors import NeedsValue, Unsupported
+from gradmend.compiler.errors import NeedsValue, Unsupported, is_deliberate
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.library import asarray
 from gradmend.compiler.frontend.library.values import cast
@@ -18,7 +18,7 @@ from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import chains, loops, pools
 from gradmend.compiler.frontend.tracing.allowance import Allowance
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
-from gradmend.compiler.frontend.tracing.builder import Builder, TooLong
+from gradmend.compiler.frontend.tracing.builder import Builder, Outliner, TooLong
 from gradmend.compiler.frontend.tracing.calls import call
 from gradmend.compiler.frontend.tracing.effects import Effects
 from gradmend.compiler.frontend.tracing.facts import SHORT_ONES_UNROLLED, UNROLLED, VARYING, CannotRoll, Facts, Restart
@@ -32,6 +32,7 @@ from gradmend.compiler.frontend.tracing.scouting import Scouting
 from gradmend.compiler.frontend.tracing.values import present, settled
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Graph, free_values
+from gradmend.compiler.ir.ops.calls import routines_in
 from gradmend.compiler.ir.sizes import Sym
 from gradmend.compiler.ir.text import seal
 from gradmend.compiler.ir.types import held_as
@@ -63,6 +64,8 @@ class Captured:
     # A check stands in for an `except` clause, or guards a guess at a length, so Python must be able to take over.
     needs_fallback: bool
     guards: Guards
+    # It makes calls that have effects.
+    is_ordered: bool
 
 
 @dataclass
@@ -77,6 +80,8 @@ class Request:
     folds_arrays: bool = False
     # Double precision may be dropped everywhere.
     is_single: bool = False
+    can_call_host: bool = True
+    outliner: Outliner | None = None
     allowance: Allowance = field(default_factory=Allowance)
 
 
@@ -89,7 +94,7 @@ def capture(request: Request, facts: Facts) -> Captured:
             return _settled_capture(request, facts)
         except Unsupported as failure:
             failure.may_pass = may_pass = may_pass or failure.may_pass
-            if has_old_facts or not facts.turn_to_next_resort():
+            if has_old_facts or failure.is_passing or not facts.turn_to_next_resort():
                 raise
 
 
@@ -146,8 +151,11 @@ def _drop_unread_variables(captured: Captured, request: Request) -> None:
 def _as_failure(error: Exception, builder: Builder) -> Unsupported:
     if isinstance(error, Unsupported):
         failure = Unsupported(error.reason, error.site or builder.site)
+        failure.is_passing = error.is_passing
     else:
         failure = Unsupported(f"tracing met {type(error).__name__}: {error}", builder.site)
+        # The user's own error may be caught, or lie on a path that is not taken.
+        failure.fault = None if builder.catching or (len(builder.regions) > 1 and is_deliberate(error)) else error
     failure.may_pass = type(error) not in (Unsupported, TooLong)
     return failure
 
@@ -190,7 +198,7 @@ def _can_unroll(loop: Construct) -> bool:
 
 def _trace(builder: Builder, request: Request) -> Captured:
     inputs = builder.inputs = Inputs(builder)
-    builder.caller, builder.is_staging = call, request.is_staging
+    builder.caller, builder.can_call_host, builder.outliner = call, request.can_call_host, request.outliner
     builder.packages.add(origins.package_of(request.function))
     symbolic = iter(request.symbolic)
 
@@ -227,9 +235,10 @@ def _trace(builder: Builder, request: Request) -> Captured:
     graph = Graph(list(inputs.sizes), [each.value for each in taken], builder.region.block, outputs, constant)
     extents = list(inputs.sizes.values())
     effects, guards = builder.effects, builder.guards
-    guards.is_repeatable &= not (effects or builder.frameworks or request.folds_arrays)
+    guards.is_repeatable &= not (effects or request.folds_arrays)
+    is_ordered = any(routine.is_ordered for routine in routines_in(graph.body))
     needs_fallback = builder.has_caught or varies
-    return Captured(graph, sources, extents, structure, effects, builder.frameworks, needs_fallback, guards)
+    return Captured(graph, sources, extents, structure, effects, builder.frameworks, needs_fallback, guards, is_ordered)
 
 
 def _owned(argument: Any) -> Any:

@@ -25,14 +25,6 @@ class Effects:
     def __bool__(self) -> bool:
         return bool(self._undo or self._deferred)
 
-    def before_drawing(self, generator: Any) -> None:
-        if isinstance(generator, np.random.Generator):
-            self._undo.append(partial(setattr, generator.bit_generator, "state", generator.bit_generator.state))
-        elif isinstance(generator, np.random.RandomState):
-            self._undo.append(partial(generator.set_state, generator.get_state()))
-        else:
-            self._undo.append(partial(generator.setstate, generator.getstate()))
-
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
         old = getattr(owner, name, _ABSENT)
         setattr(owner, name, value)

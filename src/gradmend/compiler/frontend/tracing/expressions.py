@@ -28,11 +28,10 @@ from gradmend.compiler.frontend.tracing.iteration import items_of, run_over, unp
 from gradmend.compiler.frontend.tracing.list_methods import unzipped
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import real
+from gradmend.compiler.frontend.tracing.reports import CONVERSIONS
 from gradmend.compiler.frontend.tracing.rolled import Body
 from gradmend.compiler.frontend.tracing.truth import both, negated, numpy_bool, or_else, truth_of
 from gradmend.compiler.frontend.tracing.values import Maybe, OneOf, present, settled
-
-_CONVERSIONS: dict[int, Callable[[Any], Any]] = {-1: lambda x: x, ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
 def arrive(node: Any, frame: Frame) -> None:
@@ -240,7 +239,7 @@ def _named(node: ast.NamedExpr, frame: Frame) -> Any:
 def _formatted(node: ast.FormattedValue, frame: Frame) -> str:
     shown = real(evaluate(node.value, frame))
     builder().guards.is_repeatable &= isinstance(shown, (int, float, str))
-    value = _CONVERSIONS[node.conversion](shown)
+    value = CONVERSIONS[node.conversion](shown)
     return format(value, evaluate(node.format_spec, frame) if node.format_spec else "")
 
 

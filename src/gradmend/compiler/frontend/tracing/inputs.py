@@ -60,6 +60,8 @@ class Inputs:
         # Each symbolic size, with the input and the axis to read it from.
         self.sizes: dict[Value, tuple[int, int]] = {}
         self._by_extent: dict[int, Value] = {}
+        # The framework's own dtype for the inputs of half precision, which may be bfloat16.
+        self.half: Any = np.float16
 
     @property
     def extents(self) -> dict[Value, int]:
@@ -75,6 +77,7 @@ class Inputs:
         spec = spec_of(tensor)
         if spec.dtype.kind not in "biuf" or spec.dtype == np.uint64:
             raise Unsupported(f"tensors of type {spec.dtype} are not compiled")
+        self.note_half(tensor, spec)
         shape = tuple(self._dim(size, axis, axis in symbolic) for axis, size in enumerate(spec.shape))
         value = Value(shape, held_as(spec.dtype))
         with self.builder.back_in(self.builder.regions[0]):
@@ -84,6 +87,10 @@ class Inputs:
         array.storage.is_read_only = not is_argument
         self.taken[id(tensor)] = Input(tensor, spec, value, array)
         return array
+
+    def note_half(self, tensor: Any, spec: Spec) -> None:
+        if spec.dtype == HALF_INPUT:
+            self.half = tensor.dtype
 
     def _dim(self, size: int | None, axis: int, symbolic: bool) -> Dim:
         # 0 and 1 broadcast and squeeze differently from other sizes.

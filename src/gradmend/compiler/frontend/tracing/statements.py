@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.errors import NeedsValue, Unsupported
-from gradmend.compiler.frontend import origins
+from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import (
     definitions,
@@ -19,6 +18,7 @@ from gradmend.compiler.frontend.tracing import (
     objects,
     operators,
     patterns,
+    reports,
     subscripts,
     table_prelude,
 )
@@ -33,7 +33,6 @@ from gradmend.compiler.frontend.tracing.expressions import (
     closure,
     evaluate,
     mangled,
-    spread,
     test,
 )
 from gradmend.compiler.frontend.tracing.frames import Frame
@@ -43,7 +42,6 @@ from gradmend.compiler.frontend.tracing.rolled import Body
 from gradmend.compiler.frontend.tracing.truth import negated
 from gradmend.compiler.frontend.tracing.values import NOTHING, UNBOUND, is_scalar, peeked
 
-_REPORTS = {"warn", "warning", "debug", "info", "error"}
 _QUIET_CONTEXTS = {"errstate", "catch_warnings", "name_scope", "named_scope", "nullcontext", "printoptions"}
 
 
@@ -112,42 +110,21 @@ def _return(node: ast.Return, frame: Frame) -> None:
     frame.set(exits.RETURN, True)
 
 
-def _only_reports(callee: ast.expr, frame: Frame) -> bool:
-    """Whether it is `print`, or in a branch a warning or a line of a log."""
-    if isinstance(callee, ast.Name) and evaluate(callee, frame) is print:
-        return True
-    if all(region.construct.is_loop for region in builder().regions[1:]) or _label(callee) not in _REPORTS:
-        return False
-    is_plain = isinstance(callee.value if isinstance(callee, ast.Attribute) else callee, ast.Name)
-    return is_plain and origins.package_of(evaluate(callee, frame)) in ("warnings", "_warnings", "logging")
-
-
 def _expression(node: ast.Expr, frame: Frame) -> None:
     made = node.value
-    if not isinstance(made, ast.Call) or not _only_reports(made.func, frame):
-        evaluate(made, frame)
-        return
-    b = builder()
-    b.guards.is_repeatable = False
-    if {"pop", "popleft", "next", "NamedExpr"} & {_label(each) for each in ast.walk(made)}:
-        raise Unsupported("what is printed changes something")
-    if len(b.regions) == 1:
-        try:
-            args = objects.real(spread(made.args, frame))
-            options = {each.arg or "": evaluate(each.value, frame) for each in made.keywords}
-            b.effects.defer(lambda: print(*args, **options))
-        except NeedsValue:
-            if not b.is_staging():
-                raise
-    elif not b.is_staging():
-        # Most are warnings that never show. A call that reaches one runs as Python.
-        if all(region.construct.is_loop for region in b.regions[1:]):
-            raise Unsupported("`print` is called inside a loop")
-        b.require(b.lift(False), ValueError, "a message is reached", assumed=True)
+    if isinstance(made, ast.Call) and _is_dotted_name(made.func):
+        function = evaluate(made.func, frame)
+        if callable(function) and reports.is_reporter(function):
+            reports.report(function, made, lambda each: evaluate(each, frame))
+            return
+    evaluate(made, frame)
 
 
-def _label(node: ast.AST) -> str:
-    return getattr(node, "attr", None) or getattr(node, "id", type(node).__name__)
+def _is_dotted_name(node: ast.expr) -> bool:
+    """Of a function that may report. Reading it twice changes nothing."""
+    if isinstance(node, ast.Attribute):
+        return node.attr in reports.METHODS and isinstance(node.value, (ast.Name, ast.Attribute))
+    return isinstance(node, ast.Name)
 
 
 def _assign(node: ast.Assign, frame: Frame) -> None:

@@ -5,7 +5,6 @@ Operands arrive checked (axes are not negative, sizes agree, dtypes match), so a
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from gradmend.compiler.ir.graph import Index, Span
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE, result_dtype
 from gradmend.compiler.ir.sizes import Dim, Shape, minimum
-from gradmend.compiler.ir.types import FLOAT64, INT, DType
+from gradmend.compiler.ir.types import INT, DType
 
 
 class Typed(Protocol):
@@ -116,17 +115,6 @@ def _fft(parts: np.ndarray) -> np.ndarray:
     return np.stack([spectrum.real, spectrum.imag])
 
 
-def _assignment(costs: np.ndarray, maximize: bool) -> Any:
-    return import_module("scipy.optimize").linear_sum_assignment(costs, maximize)
-
-
-def _distance_transform(mask: np.ndarray, function: str, options: tuple[tuple[str, Any], ...]) -> Any:
-    return getattr(import_module("scipy.ndimage"), function)(mask, **dict(options))
-
-
-# No framework has these, and they have no gradient.
-HOST_ONLY = ("assignment", "distance_transform")
-
 REDUCERS: dict[str, np.ufunc] = {
     "sum": np.add,
     "prod": np.multiply,
@@ -189,11 +177,9 @@ STRUCTURAL: dict[str, Structural] = {
     "qr": Structural(lambda x: _like(x, *_factors(x)[::2]), np.linalg.qr),
     # The complex transform along the last axis. The first axis holds the real and the imaginary part.
     "fft": Structural(_same, _fft),
-    # The rows and the columns of the best one-to-one matching.
-    "assignment": Structural(lambda x, maximize: [((minimum(*x.shape),), INT)] * 2, _assignment),
-    # `function` names one of `scipy.ndimage`. Of these, only the chamfer distances are whole numbers.
-    "distance_transform": Structural(
-        lambda x, function, options: [(x.shape, INT if function.endswith("cdt") else FLOAT64)], _distance_transform
+    # See `calls.py`. `types` has the shape and dtype of each result.
+    "call": Structural(
+        lambda *operands, routine, types: list(types), lambda *operands, routine, types: tuple(routine(operands)[0])
     ),
 }
 

@@ -121,7 +121,7 @@ class _Emitter(Frame):
 
     def _call_out(self, call: Call) -> None:
         code, words = self.code, []
-        for memory in (call.operand, *call.results):
+        for memory in (*call.operands, *call.results):
             words += [self.places[memory].variable.get(), *map(self.reg, memory.shape)]
         record = code.alloca("i64", len(words))
         for place, reg in enumerate(words):

@@ -12,6 +12,7 @@ from gradmend.compiler.backends.loops.flow import may_decide_otherwise, own_edge
 from gradmend.compiler.backends.loops.reverse.tape import Path, Tape
 from gradmend.compiler.backends.loops.statements import (
     Block,
+    Call,
     Check,
     For,
     Load,
@@ -54,7 +55,7 @@ def is_worth_replaying(loop: For, points: dict[Load, Path], tape: Tape) -> bool:
     inside = made_in(loop.body)
     if any(isinstance(s, For) and s.running and s.running not in inside for s in walk(loop.body)):
         return False
-    if may_decide_otherwise(loop.body):
+    if any(isinstance(s, Call) and s.has_token for s in walk(loop.body)) or may_decide_otherwise(loop.body):
         return False
     if not points:
         return True

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from gradmend.compiler.backends.loops.builder import Builder
@@ -21,6 +22,7 @@ from gradmend.compiler.backends.loops.reverse.tape import Path, Tape
 from gradmend.compiler.backends.loops.statements import (
     Alloc,
     Block,
+    Call,
     For,
     If,
     Let,
@@ -38,6 +40,7 @@ from gradmend.compiler.backends.loops.statements import (
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.sizes import Dim, symbol
+from gradmend.compiler.ir.types import INT
 
 # Elements that a loop may save within a replayed iteration before it is replayed too.
 _REPLAY_ALLOWANCE = 1024
@@ -50,7 +53,9 @@ class _Program:
 
     def __init__(self, block: Block, sources: dict[int, int], results: dict[int, int]) -> None:
         self.trips: dict[Value, Dim] = {}
-        self.block = rewrite(block, self._count_trips)
+        # What names each differentiable call's pullback.
+        self.tokens: dict[Call, Dim] = {}
+        self.block = rewrite(rewrite(block, self._count_trips), self._read_token)
         self.timeline = Timeline(self.block)
         arguments = [s.memory for s in self.block if isinstance(s, Alloc) and s.memory.kind == "float"]
         edges = list(gradient_edges(self.block))
@@ -69,6 +74,13 @@ class _Program:
         b.emit(replace(loop, body=[Store(counter, (), symbol(loop.index) + 1), *loop.body]))
         self.trips[loop.index] = b.load(counter)
         return b.block
+
+    def _read_token(self, call: Statement) -> Block | None:
+        if not isinstance(call, Call) or not call.is_differentiable:
+            return None
+        b = Builder()
+        self.tokens[call] = b.load(call.results[0], (0,))
+        return [call, *b.block]
 
     def is_active(self, scalar: Scalar) -> bool:
         return isinstance(scalar, Value) and scalar in self.active
@@ -164,8 +176,8 @@ class _Sweep:
         for statement in reversed(block):
             match statement:
                 case Let(out, name, args) if (cotangent := take(out)) is not None:
-                    for n, (arg, partial) in enumerate(zip(args, ELEMENTWISE[name].partials, strict=True)):
-                        if partial and self.program.is_active(arg):
+                    for n, (arg, slope) in enumerate(zip(args, ELEMENTWISE[name].partials, strict=True)):
+                        if slope and self.program.is_active(arg):
                             give(arg, pulled_back(b, statement, n, cotangent))
                 case Load(out, memory, at) if (cotangent := take(out)) is not None:
                     b.store(self.shared.adjoint(memory), at, cotangent, add=True)
@@ -174,6 +186,8 @@ class _Sweep:
                         give(value, b.load(self.shared.adjoint(memory), at))
                     if not add and self.program.overwrites_gradient(statement):
                         b.store(self.shared.adjoint(memory), at, 0.0)
+                case Call(_, operands, is_differentiable=True) if not self.program.active.isdisjoint(operands):
+                    self._pull_back(b, statement)
                 case For() if body := self._reversed_iteration(statement, (*path, statement)):
                     count = self.program.trips.get(statement.index, statement.count)
                     b.emit(For(statement.index, count, body, backwards=True))
@@ -181,6 +195,20 @@ class _Sweep:
                     sides = [self._reversed(inner, (*path, statement)) for inner in blocks_of(statement)]
                     b.block += [If(condition, *sides)] if any(sides) else []
         return self._opening(block, path, b.block) + b.block
+
+    def _pull_back(self, b: Builder, call: Call) -> None:
+        """Calls the pullback with the token and the float results' adjoints, for the float operands' gradients."""
+        active, adjoint = self.program.active, self.shared.adjoint
+        given = [b.array((), INT, lambda _: self.program.tokens[call])]
+        for result in (each for each in call.results if each.kind == "float"):
+            element = partial(b.load, adjoint(result)) if result in active else lambda _: 0.0
+            given.append(b.array(result.shape, result.dtype, element))
+        floats = [each for each in call.operands if each.kind == "float"]
+        gradients = b.call(-1 - call.number, given, [(each.shape, each.dtype) for each in floats])
+        for operand, gradient in zip(floats, gradients, strict=True):
+            if operand in active:
+                with b.loops(operand.shape) as at:
+                    b.store(adjoint(operand), at, b.load(gradient, at), add=True)
 
     def _reversed_iteration(self, loop: For, path: Path) -> Block:
         if loop not in self.program.replayed:

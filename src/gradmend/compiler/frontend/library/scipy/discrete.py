@@ -1,12 +1,16 @@
 """SciPy's functions whose results have no gradient. Compiled code calls them as they are."""
 
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.library.registry import Namespace, only
-from gradmend.compiler.frontend.library.values import Traced, asarray, bind, floats
+from gradmend.compiler.frontend.library.values import Traced, asarray, called, floats
+from gradmend.compiler.ir.ops.calls import Pure
+from gradmend.compiler.ir.sizes import minimum
+from gradmend.compiler.ir.types import FLOAT64, INT
 
 optimize, ndimage = Namespace("scipy.optimize"), Namespace("scipy.ndimage")
 
@@ -16,7 +20,10 @@ def linear_sum_assignment(cost_matrix: Any, maximize: bool = False) -> Any:
     costs = floats(cost_matrix)
     if costs.ndim != 2:
         raise ValueError(f"expected a matrix (2-D array), got a {costs.ndim} array")
-    return tuple(bind("assignment", costs, maximize=bool(maximize)))
+    routine = Pure(
+        "linear_sum_assignment", import_module("scipy.optimize").linear_sum_assignment, maximize=bool(maximize)
+    )
+    return tuple(called(routine, [costs], *[((minimum(*costs.shape),), INT)] * 2))
 
 
 def _distances(function: str, mask: Any, wanted: tuple[Any, ...], **options: Any) -> Traced:
@@ -25,7 +32,8 @@ def _distances(function: str, mask: Any, wanted: tuple[Any, ...], **options: Any
     x = asarray(mask)
     if not x.ndim:
         raise Unsupported("a distance transform needs an array")
-    return bind("distance_transform", x != 0, function=function, options=tuple(options.items()))
+    routine = Pure(function, getattr(import_module("scipy.ndimage"), function), **options)
+    return called(routine, [x != 0], (x.shape, INT if function.endswith("cdt") else FLOAT64))[0]
 
 
 @ndimage()

@@ -5,6 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from gradmend import layers
 from gradmend.compiler.backend import backend_for
+from gradmend.layers import _table_products
 from gradmend.layers._low_rank import integer_factors
 from gradmend.layers._table_kernel import TableSums
 from tests.layers.backend import assert_all_close, k, value_and_gradients
@@ -32,6 +33,15 @@ def test_the_kernel_sums_exactly(sizes):
     table = np.where(rng.random((256, 256)) < 0.95, 32767, rng.integers(-32768, 32768, (256, 256)))
     a, b = rng.integers(256, size=sizes[:2], dtype=np.uint8), rng.integers(256, size=sizes[1:], dtype=np.uint8)
     assert np.array_equal(TableSums(table)(a, b), table[a[:, :, None], b].sum(1))
+
+
+@pytest.mark.parametrize("rows", [5, 70])
+def test_threads_share_the_terms_or_the_rows(rows, monkeypatch):
+    for name, value in (("thread_count", lambda: 3), ("_LOOKUPS_PER_THREAD", 1), ("_BLOCK_ROWS", 16)):
+        monkeypatch.setattr(_table_products, name, value)
+    table, x = full_rank_table(BYTES), np.float32(np.random.default_rng(0).normal(size=(rows, 4)))
+    value = k.numpy(dense(multiply=layers.LookupTable(table, signed=False))(x))
+    assert_all_close([value], [table_matmul(table, quantised(x, False), quantised(W, False))], 1e-6)
 
 
 @pytest.mark.parametrize("make", [low_rank_table, full_rank_table])

@@ -5,6 +5,7 @@ are transposed into a slab, where the sixteen products with any operand of the o
 """
 
 import ctypes
+import threading
 from functools import cache
 from typing import Any
 
@@ -19,6 +20,8 @@ _CHUNK = 4
 _MOST_TERMS = 1 << 16
 # The table's last row holds zeros, for the lanes and terms that only fill up a block.
 _FILLER = 256
+# Two threads that compiled at once would each run code of which the cache keeps only one copy alive.
+_compiling = threading.Lock()
 
 _SOURCE = """
 define internal void @transpose(ptr noalias %table, ptr noalias %codes, ptr noalias %slab) {{
@@ -36,7 +39,7 @@ end:
   ret void
 }}
 
-define i32 @add_block(ptr noalias %table, ptr noalias %lanes, ptr noalias %others, ptr noalias %sums,
+define internal void @add_block(ptr noalias %table, ptr noalias %lanes, ptr noalias %others, ptr noalias %sums,
                       i64 %chunks, i64 %count) {attributes} {{
 start:
   %slabs = alloca [{chunk} x [256 x <16 x i16>]], align 64
@@ -61,6 +64,24 @@ advance:
   %next_chunk = add i64 %chunk, 1
   %more_chunks = icmp ult i64 %next_chunk, %chunks
   br i1 %more_chunks, label %prepare, label %end
+end:
+  ret void
+}}
+
+define i32 @add_blocks(ptr %table, ptr %lanes, ptr %others, ptr %sums, i64 %blocks, i64 %chunks, i64 %count)
+    {attributes} {{
+start:
+  br label %each
+each:
+  %block = phi i64 [0, %start], [%next, %each]
+  %first_chunk = mul i64 %block, %chunks
+  %own_lanes = getelementptr [{chunk} x [16 x i16]], ptr %lanes, i64 %first_chunk
+  %first_sum = mul i64 %block, %count
+  %own_sums = getelementptr <16 x i32>, ptr %sums, i64 %first_sum
+  call void @add_block(ptr %table, ptr %own_lanes, ptr %others, ptr %own_sums, i64 %chunks, i64 %count)
+  %next = add i64 %block, 1
+  %more = icmp ult i64 %next, %blocks
+  br i1 %more, label %each, label %end
 end:
   ret i32 0
 }}
@@ -122,10 +143,11 @@ def _add_sums(table: np.ndarray, lanes: np.ndarray, others: np.ndarray, sums: np
     filled = np.zeros((count, chunks * _CHUNK), np.uint8)
     filled[:, :terms] = others
     by_chunk = np.ascontiguousarray(filled.view(f"u{_CHUNK}").T)
-    for block, first in enumerate(range(0, len(lanes), _LANES)):
-        part = np.zeros((count, _LANES), np.uint32)
-        _compiled()[1](*(array.ctypes.data for array in (table, codes[block], by_chunk, part)), chunks, count)
-        sums[:, first : first + _LANES] += part[:, : len(lanes) - first]
+    parts = np.zeros((blocks, count, _LANES), np.uint32)
+    with _compiling:
+        add_blocks = _compiled()[1]
+    add_blocks(*(array.ctypes.data for array in (table, codes, by_chunk, parts)), blocks, chunks, count)
+    sums += parts.transpose(1, 0, 2).reshape(count, -1)[:, : len(lanes)]
 
 
 def _shuffle(result: str, width: int, one: str, other: str, picks: list[int]) -> str:
@@ -159,4 +181,4 @@ def _source(target: machine.Target) -> str:
 def _compiled() -> tuple[machine.Library, Any]:
     """The function, and the library that keeps its code in memory."""
     library = machine.Library(machine.object_code(_source(machine.host()), machine.host()), {})
-    return library, library.function("add_block", *[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64)
+    return library, library.function("add_blocks", *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 3)

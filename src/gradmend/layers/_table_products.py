@@ -1,7 +1,9 @@
 """The matrix product of quantised operands through a table: on the host if possible, else in framework ops."""
 
-from collections.abc import Sequence
-from functools import cached_property
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import keras
@@ -9,11 +11,16 @@ import numpy as np
 from keras import ops
 
 from gradmend.compiler.backend import Pullback, backend_for
+from gradmend.compiler.backends.cpu.runtime import thread_count
 from gradmend.layers._low_rank import integer_factors
 from gradmend.layers._table_kernel import TableSums
 
 # Beyond this many matmuls, the gain over looking each product up no longer repays their memory.
 _MOST_TERMS = 16
+# Fewer lookups than this take less time than waking a thread.
+_LOOKUPS_PER_THREAD = 1 << 22
+# The running sums of this many rows stay in the second cache.
+_BLOCK_ROWS = 4096
 
 
 class Grid(NamedTuple):
@@ -44,16 +51,30 @@ class TableProducts:
         return module.clip(module.round(values / grid.step) + grid.zero, self._least_position, 255)
 
     def _on_host(self, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], Pullback]:
+        """Each thread quantises and sums its own share: of the rows if there are many, else of the terms."""
         x, w, (step_a, zero_a, step_b, zero_b) = inputs
+        sums_of = partial(self._exact_sums, Grid(step_a, zero_a), Grid(step_b, zero_b))
+        threads = min(thread_count(), 1 + len(x) * w.size // _LOOKUPS_PER_THREAD)
+        if len(x) > max(len(w), _BLOCK_ROWS // 2):
+            blocks = np.array_split(x, threads * -(-len(x) // (threads * _BLOCK_ROWS)))
+            sums = np.concatenate(_in_threads(sums_of, [(block, w) for block in blocks], threads))
+        else:
+            shares = zip(np.array_split(x, threads, axis=1), np.array_split(w, threads), strict=True)
+            sums = reduce(np.add, _in_threads(sums_of, list(shares), threads))
         with np.errstate(all="ignore"):
-            a, b = self._positions(np, x, Grid(step_a, zero_a)), self._positions(np, w, Grid(step_b, zero_b))
-            sums = self._sums(a.astype(np.uint8), b.astype(np.uint8)).astype(float)
-            # The table gave sums of x * w, and the layer needs those of (x - zx) * (w - zw). NaN comes in here too.
-            shift_a, shift_b = float(zero_a) - self._offset, float(zero_b) - self._offset
-            sums -= shift_b * (_totals(a) - len(b) * self._offset)[:, None]
-            sums -= shift_a * (_totals(b.T) - len(b) * (self._offset + shift_b))
             sums *= float(step_a) * float(step_b)
             return [sums.astype(x.dtype)], lambda _: [None] * len(inputs)
+
+    @np.errstate(all="ignore")
+    def _exact_sums(self, input_grid: Grid, kernel_grid: Grid, x: np.ndarray, w: np.ndarray) -> np.ndarray:
+        """Whole numbers in float64, in units of the product of the two steps."""
+        a, b = self._positions(np, x, input_grid), self._positions(np, w, kernel_grid)
+        sums = self._sums(a.astype(np.uint8), b.astype(np.uint8)).astype(float)
+        # The table gave sums of x * w, and the layer needs those of (x - zx) * (w - zw). NaN comes in here too.
+        shift_a, shift_b = float(input_grid.zero) - self._offset, float(kernel_grid.zero) - self._offset
+        sums -= shift_b * (_totals(a) - len(b) * self._offset)[:, None]
+        sums -= shift_a * (_totals(b.T) - len(b) * (self._offset + shift_b))
+        return sums
 
     @cached_property
     def _errors(self) -> np.ndarray:
@@ -83,6 +104,19 @@ class TableProducts:
         rows = ops.reshape(ops.take(left, a, axis=0), (-1, terms))
         columns = ops.reshape(ops.take(right, ops.transpose(b), axis=0), (-1, terms))
         return ops.matmul(rows, ops.transpose(columns))
+
+
+def _in_threads(function: Callable[..., np.ndarray], jobs: list[tuple[Any, ...]], threads: int) -> list[np.ndarray]:
+    """The caller works too, and takes over whatever no worker has begun."""
+    futures = [_workers(os.getpid()).submit(function, *job) for job in jobs] if threads > 1 else []
+    done = {i: function(*jobs[i]) for i in reversed(range(len(jobs))) if not futures or futures[i].cancel()}
+    return [done[i] if i in done else futures[i].result() for i in range(len(jobs))]
+
+
+@cache
+def _workers(process: int) -> ThreadPoolExecutor:
+    """By process, because a fork copies no threads."""
+    return ThreadPoolExecutor(max(thread_count() - 1, 1), "gradmend")
 
 
 def _totals(positions: np.ndarray) -> np.ndarray:

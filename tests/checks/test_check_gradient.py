@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from gradmend import check_gradient, custom_gradient
-from tests.checks.toolkit import NAMES, toolkit
+from tests.checks.toolkit import NAMES, SLOW_ON_JAX, toolkit
 
 RNG = np.random.default_rng(0)
 V, W = RNG.normal(size=(2, 6))
@@ -178,7 +178,7 @@ def test_every_correct_function_passes(setting):
     assert not {name: verdict for name, verdict in verdicts.items() if not verdict}
 
 
-@pytest.fixture(params=NAMES)
+@pytest.fixture(params=SLOW_ON_JAX)
 def k(request):
     return toolkit(request.param)
 
@@ -197,6 +197,7 @@ def test_a_healthy_check_costs_a_few_evaluations(k):
     assert len(calls) <= 30
 
 
+@pytest.mark.slow
 def test_the_full_jacobian_finds_what_random_directions_miss():
     k = toolkit("torch")
     x = k.floats(np.linspace(1, 2, 300).reshape(15, 20))
@@ -270,10 +271,12 @@ def test_complex_arguments_and_results(k):
     assert not check_gradient(lambda x: (x, k.cast(x * k.stop(x), "complex64")), k.floats(V))
 
 
-def test_tf32_is_off_during_the_check_and_as_before_after_it(k):
+@pytest.mark.parametrize("name", NAMES)
+def test_tf32_is_off_during_the_check_and_as_before_after_it(name):
     import tensorflow as tf
     import torch
 
+    k = toolkit(name)
     is_on = {
         "tensorflow": tf.config.experimental.tensor_float_32_execution_enabled,
         "torch": lambda: torch.backends.cuda.matmul.allow_tf32 or torch.backends.cudnn.allow_tf32,

@@ -162,7 +162,7 @@ def test_singular_points_have_a_zero_gradient(k):
 
     assert k.numpy(total(k.floats([0, 0]))) == 0
     assert k.numpy(k.grad(total, k.floats([0, 0]))[0]).tolist() == [0, 0]
-    assert np.isnan(k.numpy(s.safe_sqrt(k.floats([np.nan])))).all()
+    assert all(np.isnan(k.numpy(surrogate(k.floats(np.nan)))) for surrogate in (s.safe_sqrt, s.sign))
 
 
 def test_ties_and_masked_scores(k):

@@ -93,7 +93,7 @@ def _floor(x: Any, temperature: Any) -> Any:
 @differentiable
 def _sign(x: Any, temperature: Any) -> Any:
     x = floats(x)
-    return joined(np.sign(x), np.tanh(x / temperature))
+    return joined(np.where(np.isnan(x), x, np.sign(x)), np.tanh(x / temperature))
 
 
 @differentiable

@@ -47,8 +47,15 @@ class TableProducts:
         result = ((backend.shape(inputs)[0], kernel.shape[1]), backend.spec(inputs).dtype)
         return backend.host_call(self._on_host, [*operands, ops.stack([*input_grid, *kernel_grid])], [result])[0]
 
-    def _positions(self, module: Any, values: Any, grid: Grid) -> Any:
-        return module.clip(module.round(values / grid.step) + grid.zero, self._least_position, 255)
+    def _positions(self, values: Any, grid: Grid) -> Any:
+        return ops.clip(ops.round(values / grid.step) + grid.zero, self._least_position, 255)
+
+    def _positions_on_host(self, values: np.ndarray, grid: Grid) -> np.ndarray:
+        """In place, because fresh memory costs more than the arithmetic."""
+        positions: np.ndarray = values / grid.step
+        np.rint(positions, out=positions)
+        positions += grid.zero
+        return np.clip(positions, self._least_position, 255, out=positions)
 
     def _on_host(self, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], Pullback]:
         """Each thread quantises and sums its own share: of the rows if there are many, else of the terms."""
@@ -68,7 +75,7 @@ class TableProducts:
     @np.errstate(all="ignore")
     def _exact_sums(self, input_grid: Grid, kernel_grid: Grid, x: np.ndarray, w: np.ndarray) -> np.ndarray:
         """Whole numbers in float64, in units of the product of the two steps."""
-        a, b = self._positions(np, x, input_grid), self._positions(np, w, kernel_grid)
+        a, b = self._positions_on_host(x, input_grid), self._positions_on_host(w, kernel_grid)
         sums = self._sums(a.astype(np.uint8), b.astype(np.uint8)).astype(float)
         # The table gave sums of x * w, and the layer needs those of (x - zx) * (w - zw). NaN comes in here too.
         shift_a, shift_b = float(input_grid.zero) - self._offset, float(kernel_grid.zero) - self._offset
@@ -87,7 +94,7 @@ class TableProducts:
         return integer_factors(self._errors, _MOST_TERMS)
 
     def _in_framework(self, inputs: Any, kernel: Any, input_grid: Grid, kernel_grid: Grid) -> Any:
-        a, b = self._positions(ops, inputs, input_grid), self._positions(ops, kernel, kernel_grid)
+        a, b = self._positions(inputs, input_grid), self._positions(kernel, kernel_grid)
         sums = ops.matmul(a - input_grid.zero, b - kernel_grid.zero) + self._summed_errors(a, b)
         return sums * (input_grid.step * kernel_grid.step)
 

@@ -23,9 +23,12 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
 
 
-def floats(x: Any) -> Any:
-    """`x` in the float dtype of the inputs, whether it came as a mask, integers or a list."""
-    return np.asarray(x).astype(float)
+def floats(x: Any, like: Any = None) -> Any:
+    """`x` in floats of at least single precision. A mask or integers get the dtype of `like`, or else float64."""
+    x = np.asarray(x)
+    if x.dtype.kind != "f":
+        return x.astype(float if like is None else like.dtype)
+    return x if x.dtype == np.float64 else x.astype(np.float32)
 
 
 def sigmoid(x: Any) -> Any:
@@ -38,4 +41,7 @@ def constant(x: Any) -> Any:
 
 def joined(hard: Any, soft: Any) -> Any:
     """The value of `hard` with the gradient of `soft`."""
-    return floats(hard) if running_engine() is None else array.straight_through(floats(hard), floats(soft))
+    soft = floats(soft)
+    hard = floats(hard, like=soft)
+    dtype = np.result_type(hard.dtype, soft.dtype)
+    return hard if running_engine() is None else array.straight_through(hard.astype(dtype), soft.astype(dtype))

@@ -75,7 +75,7 @@ def _overlap_loss(y_true: Any, y_pred: Any, class_axis: int | None, error_weight
     labels, predictions, is_valid = _by_class(np.asarray(y_true), floats(y_pred), class_axis)
     weight = np.ones_like(predictions[..., :1])
     for factor in weights:
-        weight = weight * _aligned(floats(factor), predictions.ndim)
+        weight = weight * _aligned(floats(factor, like=predictions), predictions.ndim)
     # A sample of weight zero is padding, and may hold anything.
     counts = weight != 0
     if np.any(counts & ~is_valid):
@@ -109,9 +109,10 @@ def _by_class(labels: Any, predictions: Any, class_axis: int | None) -> tuple[An
         if labels.shape[-1] == 1 and predictions.shape[-1] != 1:
             matches = labels == np.arange(predictions.shape[-1])
             _check_shapes(matches, predictions)
-            return floats(matches), predictions, np.any(matches, axis=-1, keepdims=True)
+            return floats(matches, like=predictions), predictions, np.any(matches, axis=-1, keepdims=True)
         _check_shapes(labels, predictions)
-    return floats(labels), predictions, np.abs(floats(labels) - 0.5) <= 0.5 + _SLACK
+    labels = floats(labels, like=predictions)
+    return labels, predictions, np.abs(labels - 0.5) <= 0.5 + _SLACK
 
 
 def _aligned(weight: Any, rank: int) -> Any:

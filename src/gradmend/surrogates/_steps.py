@@ -65,7 +65,8 @@ def _check_bounds(low: Any, high: Any, may_meet: bool) -> None:
 
 @differentiable
 def _straight_through(hard: Any, soft: Any) -> Any:
-    hard, soft = floats(hard), floats(soft)
+    soft = floats(soft)
+    hard = floats(hard, like=soft)
     if hard.ndim != soft.ndim and soft.ndim != 0:
         raise ValueError(f"straight_through needs values of one shape, not {hard.shape} and {soft.shape}")
     return joined(hard, np.broadcast_to(soft, hard.shape))

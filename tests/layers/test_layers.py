@@ -47,7 +47,7 @@ def test_dense_with_an_exact_product_equals_keras(options, shape, arithmetic):
     assert_equals_keras("Dense", options, arithmetic, shape)
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", [*range(5), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(5, 15))])
 def test_conv_with_an_exact_product_equals_keras(seed):
     rng = np.random.default_rng(seed)
     groups, sizes = int(rng.integers(1, 4)), rng.integers(7, 10, 2).tolist()

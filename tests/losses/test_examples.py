@@ -14,6 +14,7 @@ def test_the_broken_script_fails(name, message):
         runpy.run_path(str(EXAMPLES / f"{name}_broken.py"))
 
 
+@pytest.mark.slow
 def test_the_mended_kappa_trains(capsys):
     runpy.run_path(str(EXAMPLES / "kappa_mended.py"))
     assert float(capsys.readouterr().out.split()[-1]) > 0.75

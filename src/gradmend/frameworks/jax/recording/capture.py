@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any
 
 import jax
-from jax._src import core
+from jax._src import core, linear_util
 
 from gradmend.diagnose import keras_models, stacks
 from gradmend.diagnose.flow import Place
 from gradmend.diagnose.recorder import Source
 from gradmend.diagnose.session import Guard, Session
 from gradmend.frameworks.jax.recording.program import Op, Program, Slot
+from gradmend.frameworks.jax.recording.releases import bind
 
 _TRACE = "jax._src.interpreters.ad:LinearizeTrace"
 _SCOPES = "keras.src.backend.common.stateless_scope"  # Keras itself is only half imported when it imports JAX
@@ -34,7 +35,10 @@ class Capture:
         """By the index of the argument."""
         self._slots: dict[int, tuple[Any, Slot]] = {}  # holds each value, so that its id stays its own
 
-    def wrap(self, function: Callable[..., Any], has_aux: bool) -> Callable[..., Any]:
+    def wrap(self, function: Any, has_aux: bool) -> Any:
+        if isinstance(function, linear_util.WrappedFun):  # as older releases pass it
+            return linear_util.wrap_init(self.wrap(function.call_wrapped, has_aux), debug_info=function.debug_info)
+
         def captured(*args: Any) -> Any:
             self.trace, current.capture = core.trace_ctx.trace, self
             try:
@@ -44,7 +48,7 @@ class Capture:
                 with self._guard:
                     leaves = jax.tree.leaves(result if has_aux else [result])
                     kept = [*leaves[:1], *(leaf for leaf in leaves[1:] if id(leaf) in self._slots)]
-                    self.program.results = [self._slot(leaf) for leaf in kept if core.valid_jaxtype(leaf)]
+                    self.program.results = [self._slot(leaf) for leaf in kept if _is_array(leaf)]
                 return result
             finally:
                 self.trace, current.capture, self._slots = None, None, {}
@@ -80,6 +84,10 @@ class Capture:
             for variable, value in pairs:
                 if (index := places.get(self._slots.get(id(value), (None, None))[1])) is not None:
                     self.keras_sources[index] = keras_models.source_of(variable)
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, core.Tracer) or bool(core.valid_jaxtype(value))
 
 
 def install(session: Session) -> None:
@@ -127,7 +135,9 @@ def _on_primitive(original: Callable[..., Any], trace: Any, primitive: Any, inpu
 def _on_custom_rule(original: Callable[..., Any], trace: Any, primitive: Any, *args: Any, **params: Any) -> Any:
     *functions, inputs = args
     call = partial(original, trace, primitive, *args, **params)
-    return _noting(trace, call, primitive.name, inputs, {**params, "subfuns": tuple(functions)}, primitive.bind)
+    return _noting(
+        trace, call, primitive.name, inputs, {**params, "subfuns": tuple(functions)}, partial(bind, primitive)
+    )
 
 
 def _on_stage(original: Callable[..., Any], trace: Any, value: Any) -> Any:

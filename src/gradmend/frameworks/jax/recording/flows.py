@@ -13,6 +13,7 @@ from jax._src import linear_util as lu
 from gradmend.diagnose.flow import Cut, Edge, Exit, Flow, Node, Place, Role
 from gradmend.frameworks.jax.recording import primitives
 from gradmend.frameworks.jax.recording.program import PRINTS, Op, Program, from_jaxpr, reaches_outside, without_prints
+from gradmend.frameworks.jax.recording.releases import scan_layout
 
 _CALLS = ("jit", "pjit", "closed_call", "core_call", "remat", "remat2", "checkpoint")
 _MOST_UNROLLED = 2000  # ops; a longer scan is measured as one op
@@ -101,7 +102,8 @@ class Structure:
         return [*ends, *results[len(carries) :]]
 
     def _scan(self, op: Op, inputs: list[Node]) -> list[Node]:
-        start, end = op.params["num_consts"], op.params["num_consts"] + op.params["num_carry"]
+        start, count = scan_layout(op.params)
+        end = start + count
         return self._loop(op, op.params["jaxpr"], inputs[:start], inputs[start:end], inputs[end:])
 
     def _while(self, op: Op, inputs: list[Node]) -> list[Node]:
@@ -205,7 +207,7 @@ class Measurement(Structure):
         length, body = op.params["length"], op.params["jaxpr"]
         if not length or length * len(body.jaxpr.eqns) > _MOST_UNROLLED or not op.outputs:
             return self._leaf(op, inputs)
-        start, count = op.params["num_consts"], op.params["num_carry"]
+        start, count = scan_layout(op.params)
         program, carries, rows = from_jaxpr(body, op.place), inputs[start : start + count], {}
         for turn in reversed(range(length)) if op.params["reverse"] else range(length):
             pairs = zip(inputs[start + count :], program.arguments[start + count :], strict=True)
@@ -234,12 +236,13 @@ def _for_another_run(op: Op, nodes: list[Node]) -> dict[str, Any]:
         function, forward, backward = params["subfuns"]
 
         def watched(*args: Any) -> Any:
-            gradients = list(backward.call_wrapped(*args))
+            result = backward.call_wrapped(*args)
+            gradients = result[0] if result and isinstance(result[0], list) else result  # newer releases add logs
             cut = Cut("bad-custom-gradient", nodes[0].op, stack, "the rule returns None", help=primitives.RULE_ADVICE)
             for node in nodes:
                 for edge, gradient in zip(node.inputs, gradients, strict=True):
                     edge.cut = cut if isinstance(gradient, ad_util.Zero) else edge.cut
-            return gradients
+            return result
 
         params["subfuns"] = function, forward, lu.wrap_init(watched, debug_info=backward.debug_info)
     return params

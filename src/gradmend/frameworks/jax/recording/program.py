@@ -10,6 +10,7 @@ from jax._src import core
 
 from gradmend.diagnose import stacks
 from gradmend.diagnose.flow import Place
+from gradmend.frameworks.jax.recording import releases
 
 PRINTS = ("debug_callback", "debug_print")
 
@@ -56,7 +57,7 @@ def from_jaxpr(closed: Any, caller: Place) -> Program:
             [slot(atom) for atom in eqn.invars],
             eqn.outvars,
             _place(eqn.source_info.traceback, caller),
-            eqn.primitive.get_bind_params(eqn.params),
+            releases.bind_params(eqn),
             partial(_bind, eqn),
         )
         for eqn in jaxpr.eqns
@@ -66,7 +67,7 @@ def from_jaxpr(closed: Any, caller: Place) -> Program:
 
 def _bind(eqn: Any, *values: Any, **params: Any) -> Any:
     with eqn.ctx.manager:
-        return eqn.primitive.bind(*values, **params)
+        return releases.bind(eqn.primitive, *values, **params)
 
 
 def _place(traceback: Any, caller: Place) -> Place:
@@ -94,7 +95,7 @@ def reaches_outside(name: str) -> bool:
 
 def without_prints(value: Any) -> Any:
     """A jaxpr, or any parameter that holds some, whose only effects were `jax.debug`'s."""
-    if isinstance(value, core.ClosedJaxpr):
+    if releases.is_closed(value):
         return value.replace(jaxpr=without_prints(value.jaxpr)) if value.effects else value
     if type(value) is tuple:
         return tuple(map(without_prints, value))

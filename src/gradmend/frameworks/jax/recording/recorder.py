@@ -40,8 +40,8 @@ class JaxRecorder:
         capture.install(session)
         # This hook, unlike one on `grad` itself, also reaches the functions that `grad` returned earlier.
         codes = (code for code in inspect.unwrap(api.value_and_grad).__code__.co_consts if inspect.iscode(code))
-        if any("vjp" in code.co_names for code in codes):
-            session.hooks.wrap("jax._src.api:vjp", self._on_vjp, "JAX's gradients")
+        if called := {"vjp", "_vjp"}.intersection(name for code in codes for name in code.co_names):
+            session.hooks.wrap(f"jax._src.api:{called.pop()}", self._on_vjp, "JAX's gradients")
         else:
             session.hooks.missing("jax.value_and_grad:vjp", "JAX's gradients")
 
@@ -73,7 +73,7 @@ class JaxRecorder:
                 recording.wrap(function, options.get("has_aux", False)), *arguments, **options
             )
 
-        def tapped(seed: Any) -> Any:
+        def tapped(seed: Any, pullback: Callable[[Any], Any] = pullback) -> Any:
             with self._inside(), self._explaining(stack, recording, sources):
                 gradients = pullback(seed)
             with self._session.guard:
@@ -82,6 +82,12 @@ class JaxRecorder:
                 return self._tapped(step, gradients, [value, *jax.tree.leaves(arguments)], is_staged)
             return gradients
 
+        def with_logs(seed: Any) -> Any:
+            """What `grad(..., with_logs=True)` calls instead."""
+            gradients, logs = pullback.with_logs(seed)
+            return tapped(seed, lambda _: gradients), logs
+
+        vars(tapped)["with_logs"] = with_logs
         return value, tapped, *aux
 
     def _tapped(self, step: Step, gradients: Any, extras: list[Any], is_staged: bool) -> Any:

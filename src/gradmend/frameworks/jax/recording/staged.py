@@ -11,10 +11,10 @@ from functools import partial
 from typing import Any
 
 import jax
-from jax._src import api, core, xla_bridge
+from jax._src import api, core, lib, pjit, xla_bridge
 
 from gradmend.diagnose.session import Session
-from gradmend.frameworks.jax.recording import program
+from gradmend.frameworks.jax.recording import program, releases
 from gradmend.frameworks.jax.recording.steps import Step, norms_of
 from gradmend.frameworks.jax.recording.tap import tap_p
 
@@ -64,7 +64,7 @@ class _Probe:
                 body, arguments, turns = entry
                 self._expose(body.jaxpr, body.consts, arguments, repeats * turns, results)
             with eqn.ctx.manager:
-                outputs = eqn.primitive.bind(*inputs, **eqn.primitive.get_bind_params(eqn.params))
+                outputs = releases.bind(eqn.primitive, *inputs, **releases.bind_params(eqn))
             values.update(zip(eqn.outvars, outputs if eqn.primitive.multiple_results else [outputs], strict=True))
 
 
@@ -76,7 +76,7 @@ def _first_turn(eqn: Any, inputs: list[Any]) -> tuple[Any, list[Any], int] | Non
     if name == "while":
         return params["body_jaxpr"], inputs[params["cond_nconsts"] :], 1
     if name == "scan" and params["length"] and _taps(params["jaxpr"].jaxpr):
-        fixed, first = params["num_consts"] + params["num_carry"], -1 if params["reverse"] else 0
+        fixed, first = sum(releases.scan_layout(params)), -1 if params["reverse"] else 0
         return params["jaxpr"], [*inputs[:fixed], *(rows[first] for rows in inputs[fixed:])], params["length"]
     return None
 
@@ -115,10 +115,22 @@ class Staged:
         self._probes: weakref.WeakKeyDictionary[Any, _Probe | None] = weakref.WeakKeyDictionary()
         self._by_function: dict[int, tuple[Any, list[Step]]] = {}
         self._local = threading.local()
-        session.hooks.wrap("jax._src.pjit:_run_python_pjit", self._on_call, "the gradients inside jit")
+        if hasattr(pjit, "_python_pjit_helper"):
+            session.hooks.wrap("jax._src.pjit:_python_pjit_helper", self._on_untraced_call, "the gradients inside jit")
+        else:
+            session.hooks.wrap("jax._src.pjit:_run_python_pjit", self._on_call, "the gradients inside jit")
         session.hooks.wrap("jax._src.pjit:_need_to_rebuild_with_fdo", self._on_fast_path, "later steps inside jit")
         if xla_bridge.backends_are_initialized() and not session.is_trial:
             jax.clear_caches()  # a step that was traced before the session began holds no tap
+
+    def _on_untraced_call(
+        self, original: Callable[..., Any], function: Any, info: Any, /, *args: Any, **kw: Any
+    ) -> Any:
+        """Older releases trace and run in one function. It finds the trace made here in its cache."""
+        if not core.trace_state_clean():
+            return original(function, info, *args, **kw)
+        call, flat = pjit._infer_params(function, info, args, kw)
+        return self._on_call(lambda *_: original(function, info, *args, **kw), call, flat, function)
 
     def _on_call(self, original: Callable[..., Any], call: Any, flat: Any, function: Any, *rest: Any) -> Any:
         """JAX comes through here only when its fast dispatch does not know the call."""
@@ -159,6 +171,10 @@ class Staged:
             shared = _SharedSlot(slot, self._after_fast_call)
             self._session.hooks.replace(api, "_post_hook_state", shared)
             self._session.hooks.on_removal(shared.release)
+            self._session.hooks.on_removal(self._by_function.clear)
+        elif slot is None and (state := lib.jax_jit.global_state()).post_hook is None:  # before JAX 0.8
+            state.post_hook = self._after_fast_call
+            self._session.hooks.on_removal(partial(api._update_debug_special_global, None))
             self._session.hooks.on_removal(self._by_function.clear)
 
     def _after_fast_call(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:

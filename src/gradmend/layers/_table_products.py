@@ -11,9 +11,8 @@ import numpy as np
 from keras import ops
 
 from gradmend.compiler.backend import Pullback, backend_for
-from gradmend.compiler.backends.cpu.runtime import thread_count
+from gradmend.compiler.backends.cpu.availability import obstacle, thread_count
 from gradmend.layers._low_rank import integer_factors
-from gradmend.layers._table_kernel import TableSums
 
 # Beyond this many matmuls, the gain over looking each product up no longer repays their memory.
 _MOST_TERMS = 16
@@ -37,12 +36,17 @@ class TableProducts:
         self._least_position = int(signed)
         self._offset = 128 * signed
         self._table = np.roll(table, self._offset, (0, 1))
-        self._sums = TableSums(self._table)
+
+    @cached_property
+    def _sums(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        from gradmend.layers._table_kernel import TableSums  # This loads LLVM, which may be absent.
+
+        return TableSums(self._table)
 
     def matmul(self, inputs: Any, kernel: Any, input_grid: Grid, kernel_grid: Grid) -> Any:
         """The value alone, with no gradient."""
         backend, operands = backend_for(keras.backend.backend()), [ops.stop_gradient(inputs), ops.stop_gradient(kernel)]
-        if backend.host_barrier(operands) or backend.on_accelerator(operands):
+        if backend.host_barrier(operands) or backend.on_accelerator(operands) or obstacle():
             return self._in_framework(operands[0], operands[1], input_grid, kernel_grid)
         result = ((backend.shape(inputs)[0], kernel.shape[1]), backend.spec(inputs).dtype)
         return backend.host_call(self._on_host, [*operands, ops.stack([*input_grid, *kernel_grid])], [result])[0]

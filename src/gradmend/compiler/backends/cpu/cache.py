@@ -7,11 +7,12 @@ It opens with a digest of its key and its contents, so a damaged or misplaced on
 import contextlib
 import hashlib
 import os
-import sys
 import tempfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+
+import platformdirs
 
 _SUFFIX = ".kernel"
 _MOST_BYTES = 256 * 2**20
@@ -21,9 +22,7 @@ _GENERATOR = ("ir", "backends/loops", "backends/cpu")
 def directory() -> Path:
     if chosen := os.environ.get("GRADMEND_CACHE_DIR"):
         return Path(chosen).expanduser()
-    if base := os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"):
-        return Path(base, "gradmend")
-    return Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache") / "gradmend"
+    return platformdirs.user_cache_path("gradmend", appauthor=False)
 
 
 @cache

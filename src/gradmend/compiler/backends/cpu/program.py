@@ -10,15 +10,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gradmend.compiler.backend import Pullback
+from gradmend.compiler.backends.cpu.availability import obstacle
 from gradmend.compiler.backends.cpu.interface import Interface
-from gradmend.compiler.backends.loops.scalarise import supports
+from gradmend.compiler.backends.loops import scalarise
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.ir.graph import Graph, ops_in
+from gradmend.compiler.ir.graph import Graph, Op, ops_in
 from gradmend.compiler.transforms.batching import vmap
 from gradmend.compiler.transforms.forward import jvp
 
 if TYPE_CHECKING:
     from gradmend.compiler.backends.cpu.kernel import Kernel
+
+
+def supports(op: Op) -> bool:
+    return obstacle() is None and scalarise.supports(op)
 
 
 class Program:
@@ -29,6 +34,8 @@ class Program:
     """
 
     def __init__(self, graph: Graph) -> None:
+        if reason := obstacle():
+            raise Unsupported(reason)
         for op in ops_in(graph.body):
             if not supports(op):
                 raise Unsupported(f"there is no machine code for `{op.name}`", op.site)

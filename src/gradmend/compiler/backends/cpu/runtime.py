@@ -7,12 +7,12 @@ from functools import cache
 
 import numpy as np
 
+from gradmend.compiler.backends.cpu.availability import thread_count
 from gradmend.compiler.backends.cpu.cache import cached
 from gradmend.compiler.backends.cpu.llvm import support
 from gradmend.compiler.backends.cpu.llvm.machine import Library, host, object_code
 from gradmend.compiler.backends.cpu.workspace import address_of, aligned_empty
 
-_MOST_THREADS = 64
 _starting = threading.RLock()
 
 # Own prototypes, so as not to change those of `ctypes.pythonapi`.
@@ -30,13 +30,6 @@ def _support() -> Library:
 def load(code: bytes) -> Library:
     with _starting:
         return Library(code, {name: _support().address(name) for name in (support.RESERVE, support.SHARE)})
-
-
-def thread_count() -> int:
-    """The cores that this process may use, or fewer if `OMP_NUM_THREADS` says so."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return min(cores, _MOST_THREADS, int(asked) if asked.isdecimal() and int(asked) else cores)
 
 
 class Pool:

@@ -153,7 +153,8 @@ class Function:
         else:
             bits = 1 if element == "i1" else 8 * BYTES[element]
             text = str((int(number) + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1))
-        return Reg(self, text if width == 1 else f"splat ({element} {text})", element, width)
+        # LLVM 15 has no `splat`.
+        return Reg(self, text if width == 1 else f"<{', '.join([f'{element} {text}'] * width)}>", element, width)
 
     def ramp(self, width: int, element: str = "i64", start: int = 0, step: int = 1) -> Reg:
         return Reg(self, f"<{', '.join(f'{element} {start + n * step}' for n in range(width))}>", element, width)

@@ -42,9 +42,7 @@ def from_libm(name: str) -> Callable[..., Reg]:
         first, *_ = alike = code.alike(*operands)
         symbol = name + "f" * (first.element == "float")
         types = ", ".join([first.element] * len(operands))
-        code.module.declarations[symbol] = (
-            f"declare {first.element} @{symbol}({types}) nounwind willreturn memory(none)"
-        )
+        code.module.declarations[symbol] = f"declare {first.element} @{symbol}({types}) nounwind willreturn readnone"
         if first.width == 1:
             return code.call(symbol, first.element, 1, *alike)
         rows = [code.variable(operand).pointer for operand in alike]

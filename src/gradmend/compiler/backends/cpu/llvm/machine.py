@@ -9,9 +9,12 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+from gradmend.compiler.backends.cpu.llvm import typed_pointers
+
 # Above these many lines of IR, first the optimiser and then the code generator would take many seconds.
 LONG_MODULE, _HUGE_MODULE = 16_000, 70_000
 _lock = threading.RLock()
+_LLVM = llvm.llvm_version_info[0]
 
 
 @dataclass(frozen=True)
@@ -61,23 +64,51 @@ def host() -> Target:
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
+def _parsed(text: str) -> Any:
+    """In a context of its own, since Numba may be using the global one."""
+    if _LLVM < 15:
+        return llvm.parse_assembly(typed_pointers.rewritten(text), llvm.create_context())
+    if _LLVM == 15:  # It reads opaque pointers on request, and llvmlite's public switch for that is Numba's too.
+        return llvm.parse_assembly(text, llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True)))
+    return llvm.parse_assembly(text, llvm.create_context())
+
+
 def optimised(text: str, machine: Any) -> Any:
-    module = llvm.parse_assembly(text, llvm.create_context())
+    module = _parsed(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
+    (_optimise if _LLVM > 15 else _optimise_with_legacy_passes)(module, machine, text.count("\n") > LONG_MODULE)
+    return module
+
+
+def _optimise(module: Any, machine: Any, is_long: bool) -> None:
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     # The schedule has made these choices already.
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
     builder = llvm.create_pass_builder(machine, tuning)
-    if text.count("\n") <= LONG_MODULE:
-        passes = builder.getModulePassManager()
-    else:
+    if is_long:
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_aggressive_dce_pass()
         passes.add_simplify_cfg_pass()
+    else:
+        passes = builder.getModulePassManager()
     passes.run(module, builder)
-    return module
+
+
+def _optimise_with_legacy_passes(module: Any, machine: Any, is_long: bool) -> None:
+    passes = llvm.create_module_pass_manager()
+    machine.add_analysis_passes(passes)
+    passes.add_sroa_pass()
+    if is_long:
+        passes.add_aggressive_dead_code_elimination_pass()
+        passes.add_cfg_simplification_pass()
+    else:
+        builder = llvm.create_pass_manager_builder()
+        builder.opt_level, builder.inlining_threshold, builder.disable_unroll_loops = 2, 225, True
+        builder.loop_vectorize = builder.slp_vectorize = False
+        builder.populate(passes)
+    passes.run(module)
 
 
 def object_code(text: str, target: Target) -> bytes:
@@ -94,7 +125,7 @@ class Library:
             for name, address in imports.items():
                 llvm.add_symbol(name, address)
             self._code = code
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host().machine())
+            self._engine = llvm.create_mcjit_compiler(_parsed(""), host().machine())
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
 

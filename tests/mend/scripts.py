@@ -348,6 +348,36 @@ TORCH = {
         ),
         "@gradmend.differentiable\n    def forward",
     ),
+    "a gradient penalty without a graph": (
+        trained("""
+        points = x.clone().requires_grad_()
+        (slope,) = torch.autograd.grad(net(points).sum(), points)  # <- outside-tape
+        loss = mse(net(x), y) + slope.square().mean()
+        """),
+        "points, create_graph=True)",
+    ),
+    "an input without the flag": (
+        script(
+            _TORCH,
+            _NET,
+            """
+            points = x[:4]
+            print(torch.autograd.grad(net(points).sum(), points))  # <- not-watched
+            """,
+        ),
+        "points.requires_grad_()",
+    ),
+    "a softmax over one output": (
+        trained("chance = net(x).softmax(1)  # <- flat-region\nloss = mse(chance, (y > 0).float())"),
+        "torch.sigmoid(net(x))",
+    ),
+    "a table of costs": (
+        trained(
+            "picked = net(x).argmax(1)  # <- discrete-op\nloss = costs[labels, picked].mean()",
+            _NET.replace("8, 1", "8, 3") + "costs = 1 - torch.eye(3)\n",
+        ),
+        "soft_lookup(lambda position: costs[labels, position], picked, ",
+    ),
     "two cuts in one loss": (
         trained("""
         out = net(x)
@@ -373,6 +403,10 @@ def step(params):
 _LOOP = "for _ in range(30):\n    params, loss = step(params)\n"
 
 JAX = {
+    "a loss that reads the outer weights": (
+        script(_JAX, _LOSS.replace("(params):", "(weights):  # <- unused"), "print(jax.grad(loss_of)(params))\n"),
+        'x @ weights["w"]',
+    ),
     "a result that is dropped": (
         script(_JAX, _LOSS, _STEP, "for _ in range(30):\n    step(params)  # <- not-updated\n"),
         "params, _ = step(params)",

@@ -18,6 +18,7 @@ from gradmend.mend.repairs import (
     state,
     steps,
     stops,
+    unused,
     updates,
 )
 from gradmend.mend.repairs.site import Patch, Repair, Site
@@ -57,8 +58,9 @@ REPAIRS: dict[str, list[Repair]] = {
         singularities.safe_forms,
         losses.fill_missing_targets,
     ],
-    "flat-region": [flat.sigmoid_for_lone_softmax, steps.surrogates, flat.leak],
-    "unused": [losses.chain_layers],
+    "flat-region": [flat.sigmoid_for_lone_softmax, flat.sigmoid_for_softmax_call, steps.surrogates, flat.leak],
+    "unused": [unused.read_own_parameter, unused.chain_layers],
+    "vanishing": [flat.replace_sigmoids],
     "broadcast-loss": [losses.match_shapes],
     "not-updated": [updates.return_update, updates.keep_update],
     "exploding": [updates.lower_rate],

@@ -18,6 +18,14 @@ def soft_position(weights, axis):
     """Where the 1 is in a one-hot tensor, as a float that has the tensor's gradient."""
     return {xp.sum}(weights * ({xp.cumsum}({xp.ones_like}(weights), axis) - 1), axis)
 '''
+_LOOKUP = '''
+def soft_lookup(look_up, position, weights):
+    """`look_up(position)`, with the gradient of its mean over all positions under `weights`."""
+    found = look_up(position)
+    options = [look_up({xp.zeros_like}(position) + index) for index in range(weights.shape[-1])]
+    weights = {xp.reshape}(weights, [-1, *found.shape[1:], len(options)])
+    return {gradmend}.surrogates.straight_through(found, {xp.sum}({xp.stack}(options, -1) * weights, -1))
+'''
 
 
 def _axis(document: Document, call: cst.Call, default: str) -> str:
@@ -32,7 +40,7 @@ def ranks(site: Site) -> Iterator[Patch]:
         outers = (call for call in map(document.consumer, document.uses(inner)) if callee(call) == "argsort")
         for outer in filter(None, outers):
             order = argument(inner, None, "direction", "descending")
-            sign = "-" * bool(order and document.code(order).strip("'\"") in ("DESCENDING", "True"))
+            sign = "-" if order and document.code(order).strip("'\"") in ("DESCENDING", "True") else ""
             template, axis = f"{_S}.rank({sign}{{0:p}}, axis={{1}})", _axis(document, inner, "-1")
             edit = site.edit().replace(outer, template, document.code(document.operands(inner)[0]), axis)
             Floats(site, edit, [outer])
@@ -81,10 +89,11 @@ def choices(site: Site) -> Iterator[Patch]:
     for choice in filter(None, (_choice(document, call) for call in site.nodes(cst.Call))):
         edit, results = site.edit(), _positions(document, choice.call)
         uses = [use for result in results for use in _uses(document, result, choice.weights, choice.adds_axis)]
-        looked_up = [use.node for use in uses if _look_up(edit, choice, use)]
+        rewritten = [use.node for use in uses if _look_up(edit, choice, use)]
+        looked_up = rewritten or [use.node for use in uses if _any_lookup(edit, choice, use)]
         if not looked_up:
             _as_numbers(site, edit, choice, results)
-        elif not choice.is_soft and document.uses(choice.call) == looked_up != [choice.call]:
+        elif not choice.is_soft and document.uses(choice.call) == rewritten != [choice.call]:
             edit.remove(document.statement(choice.call))
         if edit:
             yield Patch(edit, f"keep what {callee(choice.call)} picks, and give it a surrogate gradient", exact=False)
@@ -129,7 +138,7 @@ def _uses(document: Document, node: cst.BaseExpression, weights: str, has_picks:
 
 def _look_up(edit: Edit, choice: _Choice, use: _Use) -> bool:
     """Rewrites a use that looks something up by the position. False if it is no such use."""
-    for form in (_one_hot, _row, _match, _confusion, _cell):
+    for form in (_one_hot, _row, _match, _confusion):
         if found := form(edit.document, use.node, use.weights):
             node, template, *parts = found
             template = f"{_S}.straight_through({{0}}, {template})" if choice.is_soft else template
@@ -152,8 +161,12 @@ def _row(document: Document, use: cst.BaseExpression, weights: str) -> _Form:
     call, template = document.consumer(use), f"{{xp.tensordot}}({weights}, {{3}}, 1)"
     if isinstance(document.parent(use), cst.Index):
         subscript = next(document.ancestors(use, cst.Subscript))
-        return subscript, template, subscript.value
-    if call is not None and callee(call) in ("gather", "take", "embedding_lookup"):
+        return (subscript, template, subscript.value) if len(subscript.slice) == 1 else None
+    if (
+        call is not None
+        and callee(call) in ("gather", "take", "embedding_lookup")
+        and len(document.operands(call)) == 2
+    ):
         return call, template, document.operands(call)[0]
     if call is not None and isinstance(layer := document.value(call.func), cst.Call) and callee(layer) == "Embedding":
         table = "{3}.embeddings" if "keras" in document.qualified(layer.func) else "{3}.weight"
@@ -180,14 +193,32 @@ def _confusion(document: Document, use: cst.BaseExpression, weights: str) -> _Fo
     return call, f"{{xp.matmul}}({{xp.transpose}}({_LABELS}), {weights})", labels
 
 
-def _cell(document: Document, use: cst.BaseExpression, weights: str) -> _Form:
-    """`gather_nd(table, stack([row, position]))`, as in a table of costs."""
-    element = document.parent(use)
-    pair = document.parent(element) if isinstance(element, cst.Element) else None
-    stack = document.consumer(pair) if isinstance(pair, (cst.List, cst.Tuple)) and len(pair.elements) == 2 else None
-    calls = map(document.consumer, document.uses(stack)) if stack is not None else ()
-    for call in (call for call in calls if call is not None and callee(call) == "gather_nd"):
-        first, second = items(pair)  # type: ignore[arg-type]
-        table, other = ("{4}", first) if second is use else ("{tf}.transpose({4})", second)
-        return call, f"{{xp.sum}}({{tf}}.gather({table}, {{3}}) * {weights}, -1)", other, document.operands(call)[0]
-    return None
+def _any_lookup(edit: Edit, choice: _Choice, use: _Use) -> bool:
+    """A look-up by several indices, one of which is the position, is repeated for each position that it could be."""
+    document, variable = edit.document, edit.document.fresh_name("position")
+    node, code = use.node, variable
+    while not _is_lookup(node) and not choice.adds_axis:
+        outer = next(document.ancestors(node, cst.BaseExpression), None)
+        if isinstance(outer, (cst.BinaryOperation, cst.Comparison)):
+            return False
+        if outer is None or document.statement(outer) is not document.statement(node):
+            uses = document.uses(node)
+            if len(uses) != 1 or uses[0] is node:
+                return False
+            node = uses[0]
+        else:
+            node, code = outer, document.code(outer.deep_replace(node, cst.parse_expression(code)))
+    if choice.adds_axis:
+        return False
+    template = f"{edit.helper(node, _LOOKUP)}(lambda {variable}: {{3}}, {{0}}, {use.weights})"
+    edit.replace(node, template, document.code(use.node), document.code(choice.scores), choice.axis, code)
+    return True
+
+
+def _is_lookup(node: cst.BaseExpression) -> bool:
+    return isinstance(node, cst.Subscript) or callee(node) in (
+        "gather",
+        "gather_nd",
+        "take_along_axis",
+        "take_along_dim",
+    )

@@ -1,14 +1,12 @@
 """Repairs to the loss's own line: what it is handed, and in which shape."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 import libcst as cst
 
 from gradmend.mend.repairs.floats import cast_type
 from gradmend.mend.repairs.site import Patch, Site, is_about_labels
-from gradmend.mend.syntax import Document, Edit, argument, callee, find, positional
-from gradmend.mend.syntax.flow import Downstream
+from gradmend.mend.syntax import Document, Edit, callee, find, positional
 from gradmend.mend.syntax.nodes import items, last_name, number, only
 
 _RESHAPES = {"squeeze", "unsqueeze", "flatten", "ravel", "view", "reshape", "requires_grad_", "detach"}
@@ -163,30 +161,3 @@ def fill_missing_targets(site: Site) -> Iterator[Patch]:
     for side in (side for pair in pairs[:1] for side in pair if number(side) is None):
         edit = site.edit().replace(side, "{xp.nan_to_num}({0})", side)
         yield Patch(edit, "put zeros in place of the missing values, which the loss masks out anyway")
-
-
-def chain_layers(site: Site) -> Iterator[Patch]:
-    """`out = first(x)` and then `out = second(x)`: the first result is dropped, so the second call is to take it."""
-    document = site.document
-    for function in document.functions():
-        edit, lines = site.edit(), [only(line) for line in function.body.body]
-        for earlier, later in pairwise(lines):
-            if not (isinstance(earlier, cst.Assign) and isinstance(later, cst.Assign)):
-                continue
-            result, inputs = earlier.targets[0].target, [_input(small.value) for small in (earlier, later)]
-            is_dropped = isinstance(result, cst.Name) and not Downstream(document, earlier.value).statements[1:]
-            if is_dropped and inputs[0] and inputs[1] and inputs[0].value == inputs[1].value:
-                edit.replace(inputs[1], "{0}", document.code(result))
-        if edit:
-            yield Patch(
-                edit, "hand each layer the result of the one before, which is dropped", exact=False, same_loss=False
-            )
-
-
-def _input(node: cst.BaseExpression) -> cst.Name | None:
-    """`x` for `f(g(x))`."""
-    while isinstance(node, cst.Call) and (inner := argument(node, 0)):
-        if isinstance(inner, cst.Name):
-            return inner
-        node = inner
-    return None

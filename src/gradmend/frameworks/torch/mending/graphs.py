@@ -9,7 +9,7 @@ from gradmend.mend.repairs.returns import corrected, padded
 from gradmend.mend.repairs.site import Patch, Site, Target
 from gradmend.mend.syntax import Document, Edit, argument, callee, find, receiver
 from gradmend.mend.syntax.flow import targets
-from gradmend.mend.syntax.nodes import last_name, only, parameters
+from gradmend.mend.syntax.nodes import items, last_name, only, parameters, with_argument, without_argument
 
 _PAUSES = ("no_grad", "inference_mode")
 
@@ -87,6 +87,38 @@ def record_again(site: Site) -> Iterator[Patch]:
         for decorator in frame.function.decorators if frame.function else ():
             if (name := callee(decorator.decorator) or last_name(decorator.decorator)) in _PAUSES:
                 yield Patch(frame.edit().remove(decorator), why.format(name))
+
+
+def create_graph(site: Site) -> Iterator[Patch]:
+    """A gradient that goes into a loss, as in a gradient penalty, needs a graph of its own."""
+    document, edit = site.document, site.edit()
+    requests = [call for call in document.calls(document.module, "grad") if document.package(call) == "torch"]
+    on_line = [call for call in requests if call in site.calls("grad")]
+    for call in requests:
+        is_near = call in on_line or (site.statement and document.scope(call) is document.scope(site.statement))
+        if is_near and last_name(argument(call, None, "create_graph") or call) != "True":
+            edit.change(
+                call, lambda old: with_argument(without_argument(old, "create_graph"), "create_graph", cst.Name("True"))
+            )
+    if edit:
+        yield Patch(edit, "pass create_graph=True, so that this gradient can be differentiated in turn")
+
+
+def require_gradient(site: Site) -> Iterator[Patch]:
+    """A tensor whose gradient is asked for, by `autograd.grad` or by reading `.grad`."""
+    document = site.document
+    requests = (call for call in site.calls("grad") if document.package(call) == "torch")
+    asked = [item for call in requests for item in items(argument(call, 1, "inputs") or call)]
+    asked += [node.value for node in find(document.module, cst.Attribute) if node.attr.value == "grad"]
+    for name in {document.code(node): node for node in asked if isinstance(node, cst.Name)}.values():
+        made = document.assignment(name)
+        if made is None or document.scope(made) is not document.scope(name) or "requires_grad" in document.code(made):
+            continue
+        for method in (
+            ("requires_grad_", "retain_grad") if site.starves_everything() else ("retain_grad", "requires_grad_")
+        ):
+            edit = site.edit().insert_after(document.statement(made), f"{{0}}.{method}()", name.value)
+            yield Patch(edit, f"call {name.value}.{method}(), since its gradient is asked for")
 
 
 def complete_backward(site: Site) -> Iterator[Patch]:

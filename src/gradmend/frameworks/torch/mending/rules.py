@@ -41,16 +41,17 @@ _TO_OPTIMIZER: list[Repair] = [
 _BETWEEN_STEPS: list[Repair] = [carried.restart_total, carried.compute_in_loop, carried.detach_carried]
 
 REPAIRS: dict[str, list[Repair]] = {
-    "stop-gradient": [graphs.drop_data, graphs.detach_for_first_loss],
+    "stop-gradient": [graphs.drop_data, graphs.detach_for_first_loss, graphs.create_graph],
     "outside-tape": [
         libraries.checkpoint_without_reentry,
         libraries.score_generated_tokens,
         updates.update_in_place,
         graphs.record_again,
+        graphs.create_graph,
     ],
     "discrete-op": [libraries.reparameterise],
     "state-write": [parameters.lend_tensor],
-    "not-watched": _TO_OPTIMIZER,
+    "not-watched": [*_TO_OPTIMIZER, graphs.create_graph, graphs.require_gradient],
     "not-updated": [
         updates.add_parentheses,
         libraries.return_loss,

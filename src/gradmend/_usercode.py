@@ -4,6 +4,7 @@ import os
 import sys
 import sysconfig
 from functools import cache
+from importlib.metadata import distributions
 from types import FrameType
 
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
@@ -18,7 +19,17 @@ def is_user_file(filename: str) -> bool:
     if filename.startswith("<"):
         return not filename.startswith(("<frozen", "<gradmend"))
     path = os.path.realpath(filename)
-    return not path.startswith(_LIBRARY_ROOTS) and _PACKAGE_FOLDERS.isdisjoint(path.split(os.sep))
+    if path.startswith(_LIBRARY_ROOTS) or not _PACKAGE_FOLDERS.isdisjoint(path.split(os.sep)):
+        return False
+    folders = (os.path.realpath(entry) + os.sep for entry in sys.path if isinstance(entry, str))
+    return not any(path.startswith(folder) and path[len(folder) :] in _installed_in(folder) for folder in folders)
+
+
+@cache
+def _installed_in(folder: str) -> frozenset[str]:
+    """The files that `pip install --target` has put in a folder."""
+    records = (found.read_text("RECORD") or "" for found in distributions(path=[folder]))
+    return frozenset(os.path.normpath(line.partition(",")[0]) for record in records for line in record.splitlines())
 
 
 def cell_file(notebook: os.PathLike[str], number: int) -> str:

@@ -159,9 +159,9 @@ def test_an_internal_fault_warns_once_and_training_goes_on(run, victim):
         ("@tf.function", "w * w + tf.numpy_function(abs, [w], tf.float32)", "python-callback"),
     ],
 )
-def test_a_dead_term_is_a_note(run, decorator, term, cause):
+def test_a_dead_term_is_a_finding(run, decorator, term, cause):
     result = run(LOOP.format(decorator=decorator, term=term))
-    assert (result.status, result.found(), result.found("notes")) == (0, [], [(8, cause)])
+    assert (result.status, result.found(), result.found("notes")) == (1, [(8, cause)], [])
 
 
 def test_neighbouring_slips_are_notes(run):

@@ -25,6 +25,8 @@ class Findings:
         if names and not (names := ignoring.kept(names, self._ignore)):
             return
         cut, key = verdict.cut, _key(verdict.cut)
+        if self._is_consequence(cut.cause, names):
+            return
         if key not in self._found:
             self._found[key] = self._make(verdict, self._report.findings)
         finding = self._found[key]
@@ -51,20 +53,25 @@ class Findings:
 
     def note(self, cut: Cut) -> None:
         """A slip whose whole message is `cut.what`."""
-        self._note(Verdict(cut, []), cut.what, [])
-
-    def note_term(self, verdict: Verdict, names: list[str]) -> None:
-        what = verdict.cut.what or causes.named(verdict.cut.cause).what
-        self._note(verdict, f"{what} leaves one term of the loss without a gradient", names)
-
-    def _note(self, verdict: Verdict, message: str, names: list[str]) -> None:
-        if names and not (names := ignoring.kept(names, self._ignore)):
-            return
-        key = _key(verdict.cut)
+        key = _key(cut)
         if key not in self._noted and key not in self._found:
             self._noted.add(key)
-            if (note := self._make(verdict, self._report.notes)) is not None:
-                note.message, note.variables = message, names
+            if (note := self._make(Verdict(cut, []), self._report.notes)) is not None:
+                note.message = cut.what
+
+    def _is_consequence(self, cause: str, names: list[str]) -> bool:
+        """Whether an earlier finding brings this one about."""
+        return any(
+            cause in causes.named(other.cause).leads_to
+            and not (other.variables and set(other.variables).isdisjoint(names))
+            for other in self._report.findings
+        )
+
+    def drop_consequences(self) -> None:
+        """Some causes are known only at the end, after what they led to."""
+        for finding in list(self._report.findings):
+            if self._is_consequence(finding.cause, finding.variables):
+                self._report.findings.remove(finding)
 
     def _make(self, verdict: Verdict, into: list[Finding]) -> Finding | None:
         cut = verdict.cut
@@ -81,6 +88,7 @@ class Findings:
             path=verdict.path,
             layer=verdict.layer,
             excerpt=source.excerpt(cut.stack[0]) if cut.stack else [],
+            facts=dict(cut.facts),
         )
         into.append(finding)
         self.fresh.append(finding)

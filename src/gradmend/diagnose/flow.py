@@ -1,5 +1,6 @@
 """The framework-neutral picture of one step: values, the edges between them, and the cuts on those edges."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -18,6 +19,10 @@ class Position(NamedTuple):
 
 Stack = tuple[Position, ...]
 """The user's own frames, innermost first."""
+
+
+Fact = str | float | Position
+Shape = tuple[int | None, ...]
 
 
 class Place(NamedTuple):
@@ -58,6 +63,8 @@ class Cut:
     """People make this cut on purpose, though not every cut of its cause."""
     fault: bool = False
     """Reported whenever it lies between a source and the loss, even if some gradient arrives."""
+    facts: Mapping[str, Fact] = field(default_factory=dict, compare=False)
+    """What a repair needs to know, by name. `docs/internals/diagnosis.md` lists them."""
 
 
 class Role(Enum):
@@ -107,6 +114,9 @@ class Node:
     """In a measured flow: whether the op's own slope is not finite, though a NaN from further on hides that."""
     gradient: float | None = None
     """In a measured flow: the largest magnitude in the loss's gradient with respect to this value."""
+    shape: Shape | None = None
+    coarse: bool = False
+    """For a constant: whether it takes only a few distinct values, as a mask or a label does."""
 
 
 def leaf(node: Node) -> Node:
@@ -141,7 +151,39 @@ class Flow:
     """Sources, by index, that can get no gradient whatever the path: `not-watched` and `integer-dtype`."""
     loss: float | None = None
     """In a measured flow: the largest magnitude in the loss."""
+    begins: int = 0
+    """How many of the nodes were made before this step."""
+    untrained: set[Node] = field(default_factory=set)
+    """The variables that nothing is known to train."""
 
     def add(self, node: Node) -> Node:
         self.nodes.append(node)
         return node
+
+
+def ancestors(starts: Iterable[Node], uncut: bool = False) -> set[Node]:
+    """These values and those that they were computed from; with `uncut`, only those that their gradient reaches."""
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        for edge in pending.pop().inputs:
+            if edge.origin not in found and not (uncut and edge.cut):
+                found.add(edge.origin)
+                pending.append(edge.origin)
+    return found
+
+
+def descendants(flow: Flow, starts: Iterable[Node | None], uncut: bool = False) -> set[Node]:
+    """These values and those computed from them; with `uncut`, only those whose gradient reaches them."""
+    consumers: dict[Node, list[Node]] = {}
+    for node in flow.nodes:
+        for edge in node.inputs:
+            if not (uncut and edge.cut):
+                consumers.setdefault(edge.origin, []).append(node)
+    found = set(filter(None, starts))
+    pending = list(found)
+    while pending:
+        fresh = set(consumers.get(pending.pop(), ())) - found
+        found |= fresh
+        pending += fresh
+    return found

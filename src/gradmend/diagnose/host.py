@@ -26,6 +26,14 @@ def digest(array: Any) -> int | None:
     return None if common else hash((array.size, head.tobytes()))
 
 
+def is_coarse(array: Any) -> bool:
+    """Whether it takes only whole numbers or a few distinct values, as masks and labels do."""
+    array = np.asarray(array)
+    with np.errstate(all="ignore"):
+        head = array.flat[:_DIGESTED].astype("float32")
+        return bool((head == np.round(head)).all() or len(np.unique(head)) * 8 <= head.size)
+
+
 def link_exits(flow: Flow) -> None:
     """Give each exit an edge to the first later constant that it feeds and that leads to the loss.
 

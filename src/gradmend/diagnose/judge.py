@@ -5,13 +5,15 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from gradmend.diagnose import causes, host, noise, numeric, search
+from gradmend.diagnose import causes, host, intent, noise, numeric, partial, search
 from gradmend.diagnose.causes import no_gradient_op, unused
 from gradmend.diagnose.findings import Findings
 from gradmend.diagnose.flow import Cut, Flow, Role, Stack, leaf
+from gradmend.diagnose.optimizers import Optimizers
 from gradmend.diagnose.picture import Picture
 from gradmend.diagnose.recorder import Request, Source
 from gradmend.diagnose.search import Verdict
+from gradmend.diagnose.trends import Trends
 
 _PATIENCE = 20  # steps that a source may go without a gradient while the others get theirs
 _FLAT_PATIENCE = 100
@@ -58,8 +60,9 @@ class _Site:
 
 
 class Judge:
-    def __init__(self, findings: Findings, picture: Picture) -> None:
+    def __init__(self, findings: Findings, picture: Picture, optimizers: Optimizers) -> None:
         self._findings, self._picture = findings, picture
+        self._trends = Trends(findings, optimizers)
         self._tracks: dict[Hashable, _Track] = {}
         self._sites: dict[Stack, _Site] = {}
         self._retired = 0
@@ -82,6 +85,7 @@ class Judge:
         if request.steps:
             request = _without_noise(request, tracks, first)
         starved, spoiled = self._count(request, tracks)
+        history = self._trends.check(request) if request.steps else None
         wanted = False
         if starved or spoiled or is_new or request.failed:
             flow = cache(lambda: first if is_new else _linked(request))
@@ -94,8 +98,8 @@ class Judge:
                 site.drawn.add(shape)
                 self._survey(request, flow())
         site.spoiled = site.spoiled + request.steps if spoiled else 0
-        if request.steps:
-            self._picture.plot(request, site.steps)
+        if history is not None:
+            self._picture.plot(request, site.steps, history)
         return wanted
 
     def _track(self, stack: Stack, index: int, source: Source) -> _Track:
@@ -169,8 +173,9 @@ class Judge:
                     i for i in indices if not (tracks[i].fed and request.sources[i].key is not None and others_live)
                 ]
                 indices = [] if request.zeros_asked and others_live else indices
+                indices = [i for i in indices if not intent.is_unrouted(request, i, flow)]
             if (cause.may_be_meant or verdict.cut.may_be_meant) and others_live:
-                for index in indices:
+                for index in (i for i in indices if not intent.is_frozen(request.sources[i], verdict.cut)):
                     tracks[index].held.append(verdict)
             elif indices:
                 self._report(request, [replace(verdict, sources=indices)])
@@ -195,6 +200,8 @@ class Judge:
             saturated = flat.role in (Role.SATURATE, Role.SOFTMAX, Role.FROM_LOGITS)
             is_weight = request.sources[flat.verdict.sources[0]].key is not None
             died = is_weight and saturated and not flat.at_rest
+            if not saturated and intent.is_unrouted(request, flat.verdict.sources[0], measured):
+                continue
             if not track.fed or (died and (stuck or (flat.hidden and abs(loss or 0.0) > 1e-3))):
                 track.flat = flat
         return True
@@ -223,10 +230,12 @@ class Judge:
         if flow is None:
             return
         self._picture.draw(flow, request.sources)
-        for verdict in search.dead_terms(flow):
-            fed = [index for index in verdict.sources if request.norms[index]]
-            if fed:
-                self._findings.note_term(verdict, _names(request.sources, fed))
+        fed = [index for index, norm in enumerate(request.norms) if norm]
+        for verdict in partial.cuts(flow) if fed and request.steps else ():
+            if indices := [index for index in verdict.sources if request.norms[index]]:
+                self._report(request, [replace(verdict, sources=indices)])
+        for find in filter(None, (causes.named(name).in_flow for name in causes.names())):
+            self._report(request, [Verdict(cut, fed) for cut in find(flow)])
         for node in flow.nodes:
             if node.role is Role.FROM_LOGITS and node.inputs and leaf(node.inputs[0].origin).role is Role.SOFTMAX:
                 self._findings.note(causes.softmax_twice(node.place.blame))
@@ -257,8 +266,10 @@ class Judge:
 
     def finish(self) -> None:
         """No more steps are coming: judge what was waiting."""
+        self._trends.finish()
         for track in self._tracks.values():
             self._settle(track)
+        self._findings.drop_consequences()
 
 
 def _without_noise(request: Request, tracks: list[_Track], flow: Flow | None) -> Request:

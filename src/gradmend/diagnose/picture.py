@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from gradmend.diagnose.flow import Flow, Node, Role
+from gradmend.diagnose.history import History
 from gradmend.diagnose.recorder import Request, Source
 from gradmend.diagnose.report import Box, Report
 from gradmend.diagnose.search import Routes, box_of
@@ -54,12 +55,15 @@ class Picture:
             box.state = "healthy"
         return self._home[source.name]
 
-    def plot(self, request: Request, step: int) -> None:
-        """Keep this step's norms, at a spacing that doubles whenever a series grows too long."""
+    def plot(self, request: Request, step: int, history: History) -> None:
+        """Keep this step's loss and norms, at a spacing that doubles whenever a series grows too long."""
+        self._plot_updates(step, history)
         last = self._last_step.get(request.stack)
         if last is not None and step - last < self._stride:
             return
         self._last_step[request.stack] = step
+        if request.loss is not None and request.stack == next(iter(self._last_step)):
+            self._report.losses.append((step, request.loss))
         totals: dict[str, float] = defaultdict(float)
         for source, norm in zip(request.sources, request.norms, strict=True):
             if source.name in self._home:
@@ -69,8 +73,20 @@ class Picture:
             self._boxes[name].norms.append((step, total))
         if any(len(self._boxes[name].norms) > _MOST_POINTS for name in totals):
             self._stride *= 2
+            self._report.losses = self._report.losses[::2]
             for box in self._boxes.values():
                 box.norms = box.norms[::2] if len(box.norms) > _MOST_POINTS // 2 else box.norms
+
+    def _plot_updates(self, step: int, history: History) -> None:
+        """The fastest of each box's sources, leaving out a bias that has only just left zero."""
+        speeds: dict[str, float] = {}
+        for name, motion in history.motions.items() if history.looked_at == history.steps > 1 else ():
+            if name in self._home and (motion.first.any() or len(self._home[name].variables) == 1):
+                box = self._home[name].name
+                speeds[box] = max(motion.speed, speeds.get(box, 0.0))
+        for name, speed in speeds.items():
+            if len(self._boxes[name].updates) < _MOST_POINTS:
+                self._boxes[name].updates.append((step, speed))
 
     def colour(self) -> None:
         """Mark the boxes that the report's findings starve."""

@@ -5,16 +5,28 @@ has imported the framework. The recorder then calls, from its hooks:
 
 - `session.begin(stack)` before a gradient step, outside any guard: it raises to honour `--steps`;
 - `session.check(request)` with the step's gradients;
-- `session.blame(cut, names)` and `session.note(cut)` for what needs no search.
+- `session.blame(cut, names)` and `session.note(cut)` for what needs no search;
+- `session.check_rule(rule)` for a call of a hand-written gradient;
+- `session.unjudged(reason)` for a gradient that it saw and cannot look at.
 
 It makes every hook with `session.hooks` (see `hooks.py`), and runs its own work under `with session.guard:`.
 """
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from enum import Enum, auto
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gradmend.diagnose.flow import Cut, Flow, Place, Stack
+
+
+class Standing(Enum):
+    FRESH = auto()  # as it was initialised, or nothing is known
+    LOADED = auto()  # its values come from a checkpoint, or from earlier training
+    EVALUATING = auto()  # its layer is in evaluation mode
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +42,49 @@ class Source:
     """Stands for a variable's value, to tell whether something other than a gradient trains it. None if unknown."""
     user: Stack = ()
     """For a built-in layer's weight: the end of the user's own `call`, which has taken over the job of using it."""
+    standing: Callable[[], Standing] = lambda: Standing.FRESH
+
+
+SAMPLE_SIZE = 256
+
+
+class Weight(NamedTuple):
+    """A look at a source's present value."""
+
+    sample: NDArray[np.float64]
+    """The elements `flat[::sample_stride(size)]`."""
+    dtype: str
+    shape: tuple[int, ...]
+    digest: Callable[[], object]
+    """Changes if any element does. It reads them all, and is called, if at all, before `check` returns."""
+
+
+def sample_stride(size: int) -> int:
+    """Odd, so that it does not keep to one column of a matrix."""
+    return size // SAMPLE_SIZE | 1
+
+
+def weight_of(array: NDArray[Any]) -> Weight | None:
+    """For a value that is on the host already."""
+    if "float" not in array.dtype.name or not array.size:
+        return None
+    sample = array.flat[:: sample_stride(array.size)].astype(np.float64)
+    return Weight(sample, array.dtype.name, array.shape, lambda: hash(array.tobytes()))
+
+
+@dataclass(eq=False)
+class Optimizer:
+    """What is known of the thing that turns gradients into updates."""
+
+    made: Stack
+    rate: Callable[[int], float | None] = lambda step: None
+    """The learning rate, given the number of the step that is being taken. Of several, the highest."""
+    schedule: Stack = ()
+    """Where a schedule for the rate was made."""
+    follows_loss: bool = False
+    """Whether the rate is lowered only because the loss has stopped falling."""
+    in_place: bool = True
+    """Whether it changes the weights itself, rather than return new ones."""
 
 
 @dataclass(slots=True)
@@ -45,6 +100,12 @@ class Request:
     measure: Callable[[], Flow | None] = lambda: None
     """The same, with `finite` and `gradient` filled in. Called only for zero or non-finite norms."""
     loss: float | None = None
+    weights: Callable[[], Sequence[Weight | None]] | None = None
+    """Looks at each source. Called at a few steps only, before `check` returns."""
+    optimizer: Optimizer | None = None
+    """The one that is about to apply these gradients, if the recorder knows."""
+    carried: Sequence[int] = ()
+    """The sources, by index, whose gradient still includes one that an earlier update has applied."""
     steps: int = 1
     """The steps that this stands for: 0 for a trace, more than 1 when sampling."""
     direct: bool = True

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gradmend._usercode import split_cell
-from gradmend.diagnose.flow import Position, Stack
+from gradmend.diagnose.flow import Fact, Position, Stack
 
 FORMAT = 1
 State = Literal["healthy", "starved", "plain"]
@@ -27,6 +27,8 @@ class Finding:
     """The box of the picture in which the cut lies."""
     excerpt: list[tuple[int, str]] = field(default_factory=list)
     """Numbered source lines around the position, as they were when it was found."""
+    facts: dict[str, Fact] = field(default_factory=dict)
+    """What a repair needs to know, by name."""
 
     @property
     def position(self) -> Position:
@@ -52,6 +54,7 @@ class Finding:
             "op": self.op,
             "path": self.path,
             "stack": [position._asdict() | _file_and_cell(position.file) for position in self.stack],
+            "facts": {key: fact._asdict() if isinstance(fact, Position) else fact for key, fact in self.facts.items()},
         }
 
 
@@ -77,6 +80,8 @@ class Box:
     """The names of the boxes that feed it. Shared layers and loops can make cycles."""
     norms: list[tuple[int, float]] = field(default_factory=list)
     """(step, gradient norm), thinned to a few hundred points. May hold 0, NaN and inf."""
+    updates: list[tuple[int, float]] = field(default_factory=list)
+    """(step, change of the weights for each step, relative to their size), at a few steps."""
 
 
 @dataclass
@@ -89,6 +94,10 @@ class Report:
     script: str = ""
     boxes: list[Box] = field(default_factory=list)
     """In the order of execution."""
+    losses: list[tuple[int, float]] = field(default_factory=list)
+    """(step, loss) at the first line that takes gradients, thinned like the norms."""
+    rules: int = 0
+    """How many hand-written gradients were compared with finite differences."""
     gaps: list[str] = field(default_factory=list)
     """What gradmend should have checked and could not, one sentence each."""
     error: str = ""

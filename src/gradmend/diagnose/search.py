@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from gradmend.diagnose import causes
-from gradmend.diagnose.flow import Cut, Edge, Flow, Node, Role
+from gradmend.diagnose.flow import Cut, Edge, Flow, Node, Role, descendants
+from gradmend.diagnose.roles import usual_name
 
 _MOST_TERMS = 12
 _PATH_ENDS = 3
@@ -160,38 +161,34 @@ def _passes(routes: Routes, node: Node) -> bool:
     return True
 
 
-def terms(flow: Flow) -> list[Node]:
-    """The values that the loss is a weighted sum of."""
+def terms(flow: Flow, variables: Iterable[Node | None]) -> tuple[set[Node], list[Node]]:
+    """Every value that the loss is linear in, and the terms: those of them that are no weighted sum of others."""
     found: list[Node] = []
     pending, seen = list(flow.losses), set(flow.losses)
-    live = _fed(flow)
+    fed = descendants(flow, variables)
     while pending:
         node = pending.pop()
-        parts = [edge.origin for edge in node.inputs if edge.origin in live]
-        linear = node.role in (Role.ADD, Role.MOVE, Role.REDUCE) or (node.role is Role.SCALE and len(parts) == 1)
-        if not linear or any(edge.cut for edge in node.inputs if edge.origin in live):
+        parts = [edge.origin for edge in node.inputs if edge.origin in fed]
+        is_sum = node.role is Role.ADD or usual_name(node.op) == "concat"
+        if node.role in (Role.MOVE, Role.REDUCE) and node.inputs:  # the other inputs are indices and axes
+            is_sum, parts = node.inputs[0].origin in fed, parts[:1]
+        elif is_sum:
+            parts = [part for part in parts if "float" in part.dtype or part.role is not Role.CONSTANT]
+        linear = is_sum or (node.role is Role.SCALE and len(parts) == 1)
+        if not linear or any(edge.cut for edge in node.inputs if edge.origin in fed):
             found.append(node)
             continue
-        pending.extend(part for part in parts if part not in seen)
+        pending.extend(part for part in dict.fromkeys(parts) if part not in seen)
         seen.update(parts)
-    return found if len(found) <= _MOST_TERMS else []
-
-
-def _fed(flow: Flow) -> set[Node]:
-    """The values that depend on a source, by cut edges or not."""
-    found = {source for source in flow.sources if source is not None}
-    for node in flow.nodes:
-        if any(edge.origin in found for edge in node.inputs):
-            found.add(node)
-    return found
+    return seen, found
 
 
 def dead_terms(flow: Flow) -> list[Verdict]:
     """The cuts by which a whole term of the loss depends on the sources and gives none of them a gradient."""
     sources = {index: node for index, node in enumerate(flow.sources) if node is not None}
-    parts = terms(flow)
+    parts = terms(flow, flow.sources)[1]
     found: list[Verdict] = []
-    for term in parts if len(parts) > 1 else ():
+    for term in parts if 1 < len(parts) <= _MOST_TERMS else ():
         routes = Routes([term])
         if all(routes.distance.get(node) != 0 for node in sources.values()):
             verdicts = routes.verdicts(sources, flow.nodes)

@@ -16,9 +16,11 @@ from gradmend.diagnose.findings import Findings
 from gradmend.diagnose.flow import Cut, Stack
 from gradmend.diagnose.hooks import Hooks
 from gradmend.diagnose.judge import Judge
+from gradmend.diagnose.optimizers import Optimizers
 from gradmend.diagnose.picture import Picture
 from gradmend.diagnose.recorder import Recorder, Request
 from gradmend.diagnose.report import Report, in_source_order
+from gradmend.diagnose.rules import Rule, RuleChecks
 from gradmend.diagnose.search import Verdict
 
 
@@ -57,6 +59,8 @@ class Session:
         self.guard = Guard(self._step_aside)
         self.active = False
         self.faulted = False
+        self.is_cut_short = steps is not None
+        """Whether the script may have ended before it meant to."""
         self.recorders: list[Recorder] = []
         self.step_limit = steps
         self.is_trial = is_trial
@@ -64,7 +68,10 @@ class Session:
         self._echo = echo
         self._findings = Findings(self.report, ignore)
         self._picture = Picture(self.report)
-        self._judge = Judge(self._findings, self._picture)
+        self._optimizers = Optimizers(self.hooks, self.guard)
+        self._judge = Judge(self._findings, self._picture, self._optimizers)
+        self._rules = RuleChecks(self.report, self.blame)
+        self._unjudged: dict[str, None] = {}
         self._lock = threading.RLock()
         self._outer: Session | None = None
 
@@ -76,6 +83,7 @@ class Session:
                 if find_spec(f"{frameworks.__name__}.{name}.recording"):
                     self.hooks.on_import(name, partial(self._install, name))
             keras_models.install(self)
+            self._optimizers.install()
 
     def _install(self, name: str) -> None:
         """One framework imports another, so a fault here must not end the checks of the rest."""
@@ -120,6 +128,18 @@ class Session:
         with self._lock, self.guard:
             self._findings.note(cut)
 
+    def wants_rule(self, stack: Stack) -> bool:
+        """Whether the hand-written gradient that is defined there is still to be checked."""
+        return self._rules.wants(stack)
+
+    def check_rule(self, rule: Rule) -> None:
+        with self._lock, self.guard:
+            self._rules.add(rule)
+
+    def unjudged(self, reason: str) -> None:
+        """Such a gradient may be a side calculation. It is a gap if the script turns out to take no other."""
+        self._unjudged[reason] = None
+
     def gap(self, message: str) -> None:
         """Something that should be checked cannot be, so there will be no all-clear."""
         if message not in self.report.gaps:
@@ -129,12 +149,16 @@ class Session:
     def stop(self, error: BaseException | None = None) -> None:
         """Judge what is left, and remove every hook."""
         self.report.error = type(error).__name__ if isinstance(error, Exception) else ""
+        self.is_cut_short |= error is not None
         with self.guard:
             for recorder in self.recorders if self.active else ():
                 recorder.flush()
             if self.active and isinstance(error, Exception):
                 self._explain(error)
+            self._rules.finish()
             self._judge.finish()
+            for reason in () if self.report.sources or self.report.rules or self.report.findings else self._unjudged:
+                self.gap(reason)
             self._picture.colour()
             self.report.findings.sort(key=in_source_order)
         self._unhook()

@@ -142,3 +142,9 @@ def callee(position: Position) -> str:
         case [ast.Call(ast.Attribute(_, name) | ast.Name(name))]:
             return f"{name}()"
     return ""
+
+
+def function_at(definition: Position) -> ast.FunctionDef | None:
+    """The function whose `def` is on that line."""
+    functions = (node for node in ast.walk(tree(definition.file) or ast.Pass()) if isinstance(node, ast.FunctionDef))
+    return next((node for node in functions if node.lineno == definition.line), None)

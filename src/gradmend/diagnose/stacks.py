@@ -59,6 +59,16 @@ def at(code: CodeType, lasti: int) -> Position | None:
     return next(iter(place_of([(code, lasti)]).stack), None)
 
 
+def is_in_gradmend(frame: FrameType | None) -> bool:
+    """Whether one of gradmend's own ops runs between `frame` and the user's code. It supplies its own gradient."""
+    while frame is not None and not is_user_file(frame.f_code.co_filename):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith("gradmend.compiler."):
+            return True
+        frame = frame.f_back
+    return False
+
+
 def _frames(frame: FrameType | None) -> Iterator[tuple[CodeType, int, FrameType]]:
     while frame is not None:
         yield frame.f_code, frame.f_lasti, frame

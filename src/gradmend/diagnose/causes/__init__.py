@@ -13,6 +13,11 @@ SLIPS = ("softmax-twice", "unused-activation")
 """Slips that cut nothing, and so are only ever notes."""
 
 _MOST_NAMED = 3
+_PARTIAL = {
+    "term": "{what} leaves one term of the loss with no gradient for {whom}",
+    "round-trip": "{what} cuts one path to the loss, so the gradient of {whom} is wrong",
+    "draw": "{what} cuts the path through the draw, so the gradient of {whom} is wrong",
+}
 # A function's name says what the user wants to train on, which beats advice about one op.
 _GOALS = {
     "kappa": 'to train on kappa, use gradmend.losses.CohenKappa(n, encoding=...), with "cumulative" for [1,1,1,0,0]',
@@ -41,7 +46,8 @@ def headline(cut: Cut, variables: Sequence[str], total: int) -> str:
     what = cut.what or cause.what
     if not variables and cut.cause in ("unused", "not-watched", "bad-custom-gradient"):
         return what
-    return cause.headline.format(what=what, whom=_whom(variables, total))
+    template = _PARTIAL.get(str(cut.facts.get("partial")), cause.headline)
+    return template.format(what=what, whom=_whom(variables, total))
 
 
 def _whom(variables: Sequence[str], total: int) -> str:

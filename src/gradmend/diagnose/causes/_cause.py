@@ -1,6 +1,10 @@
 """The record that each cause's file fills in."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+
+from gradmend.diagnose.flow import Cut, Flow
+from gradmend.diagnose.history import Watcher
 
 
 @dataclass(frozen=True)
@@ -23,4 +27,10 @@ class Cause:
     may_be_meant: bool = False
     """People do this on purpose to some of their variables, and train those by another loss."""
     spoils_terms: bool = False
-    """Worth a note when it silences one term of the loss."""
+    """Looked for in each term of the loss, since each may be cut in its own way."""
+    in_flow: Callable[[Flow], Iterable[Cut]] | None = None
+    """Finds it in the first recorded step of each line that takes gradients."""
+    watcher: type[Watcher] | None = None
+    """Finds it over the steps."""
+    leads_to: tuple[str, ...] = ()
+    """The causes that it brings about, which are then no findings of their own."""

@@ -1,6 +1,78 @@
 """Loss and gradient grow from step to step."""
 
+import math
+from itertools import pairwise, takewhile
+from statistics import median
+
+from gradmend.diagnose import usage
 from gradmend.diagnose.causes._cause import Cause
+from gradmend.diagnose.flow import Cut, Fact
+from gradmend.diagnose.history import Blame, History, Point, Watcher
+from gradmend.diagnose.recorder import Request
+
+_GROWTH = 1e3  # of the loss, over what it was before the climb
+_RUNAWAY = 1e8
+_STEEPER = 10.0  # the gradient must grow too
+_SETTLING_STEPS = 16
+
+
+class _Divergence(Watcher):
+    """Training may recover from a spike, so only an overflow or a runaway is reported before the end."""
+
+    def see(self, history: History, request: Request) -> Blame | None:
+        last = history.points[-1]
+        if not _is_finite(last):
+            is_first = all(map(_is_finite, history.points[:-1]))
+            return _blame(history) if is_first and _has_climbed(history.points[:-1], _GROWTH / 10, rises=1) else None
+        is_far = (last.loss or 0.0) > _RUNAWAY * abs(history.points[0].loss or 0.0)
+        return _blame(history) if is_far and _has_climbed(history.points, _RUNAWAY, rises=3) else None
+
+    def conclude(self, history: History) -> Blame | None:
+        points = list(takewhile(_is_finite, history.points))
+        losses = [point.loss for point in points if point.loss is not None]
+        if len(losses) < 4 or len(losses) < len(points) or losses[0] <= 0:
+            return None
+        top, end = losses.index(max(losses)), median(losses[-max(len(losses) // 4, 1) :])
+        if end > losses[0] / 2 and _has_climbed(points[: top + 1], _GROWTH, rises=3):
+            return _blame(history)
+        # An adaptive optimizer's steps do not grow, but the first can be larger than the weights themselves.
+        leaps = [motion.first_speed for motion in history.fed if motion.first_speed is not None]
+        is_thrown = bool(leaps) and median(leaps) > 1 and max(losses[:_SETTLING_STEPS]) > 10 * losses[0]
+        is_lost = history.steps >= _SETTLING_STEPS and end > losses[0] and history.optimizer is not None
+        return _blame(history, certain=False) if is_thrown and is_lost else None
+
+
+def _is_finite(point: Point) -> bool:
+    return math.isfinite(point.norm) and math.isfinite(point.loss or 0.0)
+
+
+def _has_climbed(points: list[Point], growth: float, rises: int) -> bool:
+    """Whether the last loss is `growth` times the first ones, and was reached by at least `rises` steps up."""
+    losses = [point.loss for point in points if point.loss is not None]
+    climb = sum(1 for _ in takewhile(lambda pair: pair[0] > pair[1] > 0, pairwise(reversed(losses))))
+    is_ragged = len(losses) > 8 and median(losses[-4:]) > growth * max(map(abs, losses[:4])) * 100
+    if not (climb >= rises or is_ragged) or len(losses) < len(points):
+        return False
+    start = max(map(abs, losses[: min(max(len(losses) - climb, 1), 4)]))
+    return start > 0 and losses[-1] > growth * start and max(p.norm for p in points[-4:]) > _STEEPER * points[0].norm
+
+
+def _blame(history: History, certain: bool = True) -> Blame | None:
+    moved = [name for name, motion in history.motions.items() if not motion.is_still]
+    rates = history.rates
+    if not moved or (len(rates) > 4 and all(a < b for a, b in pairwise(rates)) and rates[-1] > 1e3 * rates[1]):
+        return None  # the inputs grew, or this is a search for the highest rate that works
+    facts: dict[str, Fact] = {"rate": max(rates)} if rates else {}
+    if history.optimizer is not None and history.optimizer.made:
+        stack = history.optimizer.made
+    else:
+        use = usage.of_gradient(history.stack)
+        stack, certain = (use.rate,) if use.rate else use.stack, certain and use.rate is not None
+    finite = [loss for loss in history.losses if math.isfinite(loss)]
+    what = f"the loss grows from {finite[0]:.3g} to {max(finite):.3g}"
+    label = f"a rate of {max(rates):.3g} makes each step overshoot" if rates else ""
+    return Blame(Cut("exploding", "rate", stack, what, label, certain=certain, facts=facts), moved)
+
 
 CAUSE = Cause(
     name="exploding",
@@ -43,4 +115,6 @@ for step in range(30):
     optimizer.step()
 """,
     headline="{what}: training diverges",
+    watcher=_Divergence,
+    leads_to=("non-finite", "flat-region", "vanishing"),
 )

@@ -1,6 +1,29 @@
 """Gradients pile up across optimizer steps."""
 
+from collections import Counter
+
 from gradmend.diagnose.causes._cause import Cause
+from gradmend.diagnose.flow import Cut
+from gradmend.diagnose.history import Blame, History, Watcher
+from gradmend.diagnose.recorder import Request
+
+_PATIENCE = 2  # updates
+
+
+class _Piles(Watcher):
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+
+    def see(self, history: History, request: Request) -> Blame | None:
+        self._counts.update(request.sources[index].name for index in request.carried)
+        names = [name for name, count in self._counts.items() if count >= _PATIENCE]
+        if not names:
+            return None
+        if request.optimizer is not None:
+            return Blame(Cut("not-cleared", "step", request.stack, facts={"kind": "optimizer"}), names)
+        label, advice = "this adds to every earlier gradient", "set each .grad to None after the update"
+        return Blame(Cut("not-cleared", "backward", request.stack, "", label, advice, facts={"kind": "by-hand"}), names)
+
 
 CAUSE = Cause(
     name="not-cleared",
@@ -39,4 +62,6 @@ for step in range(30):
     optimizer.step()
 """,
     headline="{what}, so it piles up in {whom} from step to step",
+    watcher=_Piles,
+    leads_to=("exploding", "non-finite", "flat-region"),
 )

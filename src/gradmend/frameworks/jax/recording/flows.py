@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,8 +11,9 @@ import numpy as np
 from jax._src import ad_util, core
 from jax._src import linear_util as lu
 
-from gradmend.diagnose.flow import Cut, Edge, Exit, Flow, Node, Place, Role
-from gradmend.frameworks.jax.recording import primitives
+from gradmend.diagnose.flow import Cut, Edge, Exit, Flow, Node, Place, Role, Stack
+from gradmend.diagnose.rules import Rule
+from gradmend.frameworks.jax.recording import primitives, rules
 from gradmend.frameworks.jax.recording.program import PRINTS, Op, Program, from_jaxpr, reaches_outside, without_prints
 from gradmend.frameworks.jax.recording.releases import scan_layout
 
@@ -26,18 +28,23 @@ class Structure:
         self.flow = Flow()
         self.results: list[Node] = []
         self.custom_rules: list[Op] = []
+        self.own_rules: set[Stack] = set()
+        """Where the user's own rules are defined, for forward mode too."""
 
     def build(self, program: Program, names: Sequence[str], constants: dict[Any, Any]) -> Flow:
         flow = self.flow
         for slot, name in zip(program.arguments, names, strict=True):
-            flow.sources.append(
-                flow.add(Node("argument", Place(), [], Role.VARIABLE, primitives.dtype_name(slot), name))
-            )
+            flow.sources.append(node := self._add("argument", Place(), [], Role.VARIABLE, slot))
+            node.name = name
         self._begin()
         self.results = self._walk(program, list(filter(None, flow.sources)), Place(), constants)
         flow.losses = self.results[:1]
         self._add_exits()
         return flow
+
+    def _add(self, name: str, place: Place, edges: list[Edge], role: Role, slot: Any) -> Node:
+        dtype, shape = ("", None) if slot is None else (primitives.dtype_name(slot), getattr(slot.aval, "shape", None))
+        return self.flow.add(Node(name, place, edges, role, dtype, shape=shape))
 
     def _begin(self) -> None:
         """The sources have their nodes."""
@@ -68,7 +75,7 @@ class Structure:
         return self._walk(program, arguments, place, program.constants)
 
     def _constant(self, slot: Any, place: Place, value: Any) -> Node:
-        return self.flow.add(Node("constant", place, [], Role.CONSTANT, primitives.dtype_name(slot)))
+        return self._add("constant", place, [], Role.CONSTANT, slot)
 
     def _op(self, op: Op, inputs: list[Node]) -> list[Node]:
         inner = op.params.get("jaxpr", op.params.get("call_jaxpr"))
@@ -76,6 +83,7 @@ class Structure:
             return self._call(inner, inputs, op.place)
         if op.name == "custom_vjp_call" and primitives.backward_position(op):
             self.custom_rules.append(op)
+        self.own_rules.update(filter(None, [rules.definitions(op)]))
         handler = {"scan": self._scan, "while": self._while, "cond": self._cond}.get(op.name, self._leaf)
         return handler(op, inputs)
 
@@ -84,13 +92,12 @@ class Structure:
         for result in op.outputs or [None]:
             pairs = zip(op.inputs, inputs, strict=True)
             edges = [Edge(origin, primitives.cut(op, slot, result)) for slot, origin in pairs]
-            dtype = "" if result is None else primitives.dtype_name(result)
-            nodes.append(self.flow.add(Node(name, op.place, edges, primitives.role(name), dtype)))
+            nodes.append(self._add(name, op.place, edges, primitives.role(name), result))
         return nodes
 
     def _joined(self, op: Op, origins: Sequence[Node], cut: Cut | None = None) -> Node:
         edges = [Edge(origin, cut if "float" in origin.dtype else None) for origin in origins]
-        return self.flow.add(Node(op.name, op.place, edges, Role.OTHER, origins[0].dtype))
+        return self.flow.add(Node(op.name, op.place, edges, Role.OTHER, origins[0].dtype, shape=origins[0].shape))
 
     def _loop(self, op: Op, body: Any, before: list[Node], carried: list[Node], after: list[Node]) -> list[Node]:
         """The carried values, then the body's other results."""
@@ -129,14 +136,16 @@ class _Pullback:
     results: list[Node]
     edges: list[list[Edge]]
     """Each result's edges."""
+    rule: Callable[[Sequence[Any]], Rule] | None
+    """For an op with a rule of the user's: describes the call, given the upstream gradients."""
 
 
 class Measurement(Structure):
     """Follows the branches taken, and notes each value and each gradient."""
 
-    def __init__(self, arguments: Sequence[Any]) -> None:
+    def __init__(self, arguments: Sequence[Any], on_rule: Callable[[Rule], None] | None = None) -> None:
         super().__init__()
-        self._arguments = arguments
+        self._arguments, self._on_rule = arguments, on_rule
         self._values: dict[Node, Any] = {}
         self._live: set[Node] = set()
         self._pullbacks: list[_Pullback] = []
@@ -184,7 +193,8 @@ class Measurement(Structure):
         for node, result in zip(nodes, results, strict=False):
             self._keep(node, result, bool(live))
         if pullback is not None and results:
-            self._pullbacks.append(_Pullback(pullback, live, nodes, [node.inputs for node in nodes]))
+            rule = partial(rules.call, op, params, values, live) if self._on_rule and rules.definitions(op) else None
+            self._pullbacks.append(_Pullback(pullback, live, nodes, [node.inputs for node in nodes], rule))
         return nodes
 
     def _pull(self, step: _Pullback, gradients: dict[Node, Any]) -> None:
@@ -196,6 +206,8 @@ class Measurement(Structure):
                 edges[index].gradient = _peak(gradient)
             origin = step.edges[0][index].origin
             gradients[origin] = gradients[origin] + gradient if origin in gradients else gradient
+        if step.rule is not None and self._on_rule is not None:
+            self._on_rule(step.rule(seeds))
 
     def _cond(self, op: Op, inputs: list[Node]) -> list[Node]:
         return self._call(op.params["branches"][int(self._values[inputs[0]])], inputs[1:], op.place)
@@ -221,16 +233,8 @@ class Measurement(Structure):
         return self._leaf(Op(name, [slot] * len(inputs), [slot], scan.place, {}, run), inputs)[0]
 
 
-def _reset(op: Op) -> None:
-    """JAX's wrapped functions each expect to be called once."""
-    for function in op.params.get("subfuns", ()):
-        for store in function.stores:
-            if store is not None:
-                store.reset()
-
-
 def _for_another_run(op: Op, nodes: list[Node]) -> dict[str, Any]:
-    _reset(op)
+    rules.reset(op)
     params = {key: without_prints(value) for key, value in op.params.items()}
     if stack := primitives.backward_position(op):
         function, forward, backward = params["subfuns"]

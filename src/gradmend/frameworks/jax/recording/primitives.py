@@ -2,24 +2,12 @@
 
 from typing import Any
 
+from gradmend.diagnose import roles
 from gradmend.diagnose.flow import Cut, Role, Stack
 from gradmend.frameworks._definitions import def_line
 from gradmend.frameworks.jax.recording.program import Op
 
-_ROLES = {
-    name: role
-    for role, words in {
-        Role.MOVE: "copy reshape transpose squeeze broadcast_in_dim convert_element_type slice device_put name "
-        "sharding_constraint stop_gradient",
-        Role.ADD: "add add_any sub",
-        Role.SCALE: "mul div neg dot_general conv_general_dilated",
-        Role.REDUCE: "reduce_sum",
-        Role.SATURATE: "max min clamp logistic tanh select_n relu relu6",
-        Role.SINGULAR: "sqrt rsqrt cbrt log log1p pow acos asin acosh atanh atan2 svd eigh",
-        Role.STATIONARY: "square abs integer_pow",
-    }.items()
-    for name in words.split()
-}
+_MEANS = {"max": "maximum", "min": "minimum", "copy": "identity"}  # the other frameworks mean other ops by these
 _STEPS = {"round", "floor", "ceil", "sign"}
 _COMPARISONS = {"gt", "ge", "lt", "le"}
 _TESTS = {"eq", "ne", "is_finite"}
@@ -43,7 +31,7 @@ def label(op: Op) -> str:
 
 
 def role(name: str) -> Role:
-    return _ROLES.get(name, Role.OTHER)
+    return roles.role(_MEANS.get(name, name))
 
 
 def cut(op: Op, given: Any, result: Any) -> Cut | None:

@@ -27,6 +27,7 @@ _ASKER = "value_and_grad_f"
 _STAGED_PACE = (32, 251)  # a probe costs as much as the step itself
 _EAGER_PACE = (32, 31)
 _MOST_UNRUN = 64
+_UNSEEN = "jax.vjp and the Jacobian functions are not checked; jax.grad and jax.value_and_grad are"
 
 
 class JaxRecorder:
@@ -38,6 +39,7 @@ class JaxRecorder:
         self._local = threading.local()
         self._crash: tuple[Exception, tuple[Cut, list[str]] | None] | None = None
         capture.install(session)
+        session.hooks.wrap("jax:vjp", self._on_other, "jax.vjp")
         # This hook, unlike one on `grad` itself, also reaches the functions that `grad` returned earlier.
         codes = (code for code in inspect.unwrap(api.value_and_grad).__code__.co_consts if inspect.iscode(code))
         if called := {"vjp", "_vjp"}.intersection(name for code in codes for name in code.co_names):
@@ -45,9 +47,16 @@ class JaxRecorder:
         else:
             session.hooks.missing("jax.value_and_grad:vjp", "JAX's gradients")
 
+    def _on_other(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._session.unjudged(_UNSEEN)
+        return original(*args, **kwargs)
+
     def _on_vjp(self, original: Callable[..., Any], function: Any, *arguments: Any, **options: Any) -> Any:
         asker = sys._getframe(2)
-        if asker.f_code.co_name != _ASKER or getattr(self._local, "inside", False):
+        if getattr(self._local, "inside", False):
+            return original(function, *arguments, **options)
+        if asker.f_code.co_name != _ASKER:
+            self._session.unjudged(_UNSEEN)
             return original(function, *arguments, **options)
         traces, target = list(_traces()), asker.f_locals.get("fun")
         # A derivative that is itself differentiated, or one of JAX's own functions, may well be zero.

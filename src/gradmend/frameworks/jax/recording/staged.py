@@ -24,7 +24,7 @@ _MOST_PROBED = 16  # taps in one function: a Python loop under jit leaves one fo
 class _Probe:
     def __init__(self, closed: Any, steps: list[Step]) -> None:
         self.steps = steps
-        self._found: list[tuple[Step, Any, int]] = []
+        self._found: list[tuple[Step, Any, int | None]] = []
         self._run: Callable[..., Any] | None = None
         calls_out = any(program.reaches_outside(eqn.primitive.name) for eqn in program.equations(closed.jaxpr))
         if program.only_prints(closed) and not calls_out:
@@ -48,10 +48,10 @@ class _Probe:
 
     def _trace(self, jaxpr: Any, consts: Any, args: Any) -> list[Any]:
         self._found, results = [], []  # type: ignore[var-annotated]
-        self._expose(jaxpr, consts, args, 1, results)
+        self._expose(jaxpr, consts, args, None, results)
         return results
 
-    def _expose(self, jaxpr: Any, consts: Any, args: Any, repeats: int, results: list[Any]) -> None:
+    def _expose(self, jaxpr: Any, consts: Any, args: Any, repeats: int | None, results: list[Any]) -> None:
         """Evaluate `jaxpr`, and collect the operands of its taps. The compiler drops what they do not need."""
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
         for eqn in jaxpr.eqns:
@@ -62,17 +62,17 @@ class _Probe:
                 results.append((norms_of(inputs[:count]), inputs if axes else inputs[count:]))
             elif (entry := _first_turn(eqn, inputs)) is not None and _taps(entry[0].jaxpr):
                 body, arguments, turns = entry
-                self._expose(body.jaxpr, body.consts, arguments, repeats * turns, results)
+                self._expose(body.jaxpr, body.consts, arguments, (repeats or 1) * turns if turns else repeats, results)
             with eqn.ctx.manager:
                 outputs = releases.bind(eqn.primitive, *inputs, **releases.bind_params(eqn))
             values.update(zip(eqn.outvars, outputs if eqn.primitive.multiple_results else [outputs], strict=True))
 
 
-def _first_turn(eqn: Any, inputs: list[Any]) -> tuple[Any, list[Any], int] | None:
-    """The body of a call or a loop, its first arguments, and how often it is known to run."""
+def _first_turn(eqn: Any, inputs: list[Any]) -> tuple[Any, list[Any], int | None] | None:
+    """The body of a call or a loop, its first arguments, and for a loop how often it is known to run."""
     name, params = eqn.primitive.name, eqn.params
     if name in ("jit", "pjit"):
-        return params["jaxpr"], inputs, 1
+        return params["jaxpr"], inputs, None
     if name == "while":
         return params["body_jaxpr"], inputs[params["cond_nconsts"] :], 1
     if name == "scan" and params["length"] and _taps(params["jaxpr"].jaxpr):

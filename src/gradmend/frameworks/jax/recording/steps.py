@@ -1,9 +1,8 @@
 """One captured gradient computation, which becomes a request each time that it runs."""
 
 import math
-import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any
 
@@ -13,7 +12,8 @@ import numpy as np
 from jax._src import core
 
 from gradmend.diagnose.flow import Flow, Stack
-from gradmend.diagnose.recorder import Request, Source
+from gradmend.diagnose.recorder import Request, Source, weight_of
+from gradmend.diagnose.rules import Rule, random_state_kept
 from gradmend.diagnose.search import Routes
 from gradmend.diagnose.session import Session
 from gradmend.frameworks._pace import Pace
@@ -22,6 +22,7 @@ from gradmend.frameworks.jax.recording.program import Program
 from gradmend.frameworks.jax.recording.tap import Axes
 
 _QUICKLY_MEASURED = 60  # ops
+_RULE_CHECKS = 2
 
 
 @jax.jit
@@ -84,15 +85,15 @@ class Step:
         results = zip(self._structure.results[1:], self._program.results[1:], strict=True)
         return flow.sources[index] in Routes(node for node, slot in results if slot.aval.shape == shape).distance
 
-    def arrive(self, values: Sequence[Any], axes: Axes, norms: Any = None, steps: int = 1) -> None:
-        """The step has run, or is about to, with these operands."""
+    def arrive(self, values: Sequence[Any], axes: Axes, norms: Any = None, turns: int | None = None) -> None:
+        """The step has run, or is about to, with these operands. If it is the first turn of a loop, `turns` follow."""
         with self._session.guard:
             if self._session.active:
                 count = len(self.indices)
                 sizes = np.asarray(norms_of(list(values[:count])) if norms is None else norms).tolist()
-                self._check(sizes, values, axes, steps if all(sizes) else 1)
+                self._check(sizes, values, axes, turns)
 
-    def _check(self, sizes: list[float], values: Sequence[Any], axes: Axes, steps: int) -> None:
+    def _check(self, sizes: list[float], values: Sequence[Any], axes: Axes, turns: int | None) -> None:
         self.has_run = True
         norms = dict(zip(self.indices, sizes, strict=True))
         if not all(sizes) and any(sizes):
@@ -112,7 +113,14 @@ class Step:
             can_wait = not self.pace.checks > 1 and any(sizes) and all(map(math.isfinite, sizes))
             return None if can_wait and len(self._program.ops) > _QUICKLY_MEASURED else _narrowed(measured(), norms)
 
-        self.pace.check(self._request(norms, flow, measure, steps))
+        request = self._request(norms, flow, measure, turns if turns and all(sizes) else 1)
+        if not axes and turns is None:
+            loss, *arguments = values[len(self.indices) :]
+            request.loss = float(np.asarray(loss).real)
+            request.weights = lambda: [weight_of(np.asarray(arguments[index])) for index in norms]
+        if self.pace.checks < _RULE_CHECKS and any(map(self._session.wants_rule, self._structure.own_rules)):
+            self._measured(values, axes, self._session.check_rule)
+        self.pace.check(request)
 
     def _request(self, norms: dict[int, Any], flow: Any, measure: Any, steps: int) -> Request:
         sources = [self._sources[index] for index in norms]
@@ -134,14 +142,16 @@ class Step:
         norms = {i: None if is_whole and distance.get(flow.sources[i]) != 0 else 1.0 for i in self.indices}  # type: ignore[arg-type]
         return {i: norm for i, norm in norms.items() if norm or i not in self._exempt or not any(norms.values())}
 
-    def _measured(self, values: Sequence[Any], axes: Axes) -> Flow | None:
+    def _measured(
+        self, values: Sequence[Any], axes: Axes, on_rule: Callable[[Rule], None] | None = None
+    ) -> Flow | None:
         count, width = len(self.indices), len(self._program.arguments)
         # An op may refuse a second run, as a rule that closes over a finished trace does. The rest is still checked.
-        with suppress(Exception), core.eval_context(), _random_state_kept():
+        with suppress(Exception), core.eval_context(), random_state_kept():
             values = _one_example(values, axes, count)[count + 1 :]
             constants = {**self._program.constants, **dict(zip(self._traced, values[width:], strict=True))}
             names = [source.name for source in self._sources]
-            return flows.Measurement(values[:width]).build(self._program, names, constants)
+            return flows.Measurement(values[:width], on_rule).build(self._program, names, constants)
         return None
 
 
@@ -161,14 +171,3 @@ def _one_example(values: Sequence[Any], axes: Axes, count: int) -> Sequence[Any]
         row = int(np.argmax(spoiled))
         values = [v if d is None else jax.lax.index_in_dim(v, row, d, False) for v, d in zip(values, dims, strict=True)]
     return values
-
-
-@contextmanager
-def _random_state_kept() -> Iterator[None]:
-    """A hand-written rule is Python code, which may draw numbers."""
-    states = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import record
 
 from gradmend.diagnose import keras_models, source
 from gradmend.diagnose.flow import Flow, Place
 from gradmend.diagnose.keras_models import Labels
-from gradmend.diagnose.recorder import Request, Source
+from gradmend.diagnose.recorder import Request, Source, Weight
 from gradmend.frameworks.tensorflow.recording import kinds, variables
-from gradmend.frameworks.tensorflow.recording.scene import Tape
+from gradmend.frameworks.tensorflow.recording.scene import Scene, Tape
 
 _sources = Labels()
 
@@ -47,6 +48,10 @@ class Ask:
         return Request(
             self.place.stack, self.sources, norms, flow, direct=self.direct, zeros_asked=self.zeros_asked, **more
         )
+
+    def weights(self, scene: Scene) -> list[Weight | None]:
+        with scene.quiet(), record.stop_recording():
+            return [variables.weight(tensor) for tensor in self.tensors]
 
     def crash(self, flow: Callable[[], Flow | None]) -> Request:
         """The request or its step raised. Whatever the reason, the flow may show a cut."""

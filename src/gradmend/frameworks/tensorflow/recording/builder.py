@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from gradmend.diagnose import host
+from gradmend.diagnose import host, roles
 from gradmend.diagnose.flow import Cut, Edge, Exit, Flow, Node, Place, Role
 from gradmend.diagnose.search import Routes
 from gradmend.frameworks.tensorflow.recording import callbacks, graphs, kinds, variables
@@ -43,7 +43,10 @@ class Builder:
             flow.losses.append(self.taped.enter(self._read(self.node(value, self.names, ask.place))))
         flow.barred = self.taped.barred(self.names)
         for node, tensor in self._constants.items() if flow.exits else ():
-            node.digest = host.digest(tf.get_static_value(tensor)) if tensor.dtype.is_numeric else None
+            if tensor.dtype.is_numeric and (digest := host.digest(array := tf.get_static_value(tensor))) is not None:
+                node.digest, node.coarse = digest, host.is_coarse(array)
+            else:
+                node.coarse = True
         return flow
 
     def run(self, ops: Iterable[Op], names: Names, on_tape: bool | None = None) -> None:
@@ -67,6 +70,7 @@ class Builder:
             if not taped:
                 self.taped.missed(op, inputs, outputs)
             for value, node in zip(op.outputs, outputs, strict=False):
+                node.shape = node.shape or value.shape
                 self.bind(value.id, node, names)
         for node, origin in late:
             node.inputs += [Edge(names[origin])] if origin in names else []
@@ -82,7 +86,7 @@ class Builder:
         if found is None:
             is_variable = value.dtype == tf.resource
             found = self.add("variable" if is_variable else "constant", place, value.dtype)
-            found.role = Role.VARIABLE if is_variable else Role.CONSTANT
+            found.role, found.shape = Role.VARIABLE if is_variable else Role.CONSTANT, value.shape
             if is_variable or value.id in self._kept:
                 self.bind(value.id, found, names)
             self.leaf(found, value)
@@ -94,8 +98,7 @@ class Builder:
             self._constants[node] = tape.held[value.id]
 
     def add(self, name: str, place: Place, dtype: Any, inputs: Sequence[Edge] = ()) -> Node:
-        role = kinds.ROLES.get(name, Role.OTHER)
-        return self.flow.add(Node(name, place, list(inputs), role, dtype.base_dtype.name))
+        return self.flow.add(Node(name, place, list(inputs), roles.role(name), dtype.base_dtype.name))
 
     def apply(self, op: Op, inputs: list[Node], taped: bool) -> list[Node]:
         if op.type == CALL and (taped or graphs.size(op.detail) < 200):

@@ -7,27 +7,12 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-from gradmend.diagnose.flow import Cut, Role, Stack
+from gradmend.diagnose.flow import Cut, Stack
 
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
-
-_ROLES = {
-    Role.MOVE: "Identity IdentityN Reshape Cast ReadVariableOp ExpandDims Squeeze EnsureShape Snapshot Transpose",
-    Role.ADD: "Add AddV2 AddN Sub BiasAdd",
-    Role.SCALE: """Mul MulNoNan RealDiv Div DivNoNan Neg MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum Conv2D
-        Conv3D Conv DepthwiseConv2dNative Conv2DBackpropInput""",
-    Role.REDUCE: "Sum Mean",
-    Role.SATURATE: "Relu Relu6 Maximum Minimum ClipByValue Sigmoid Tanh Select SelectV2 Softplus Elu Selu Exp Erf",
-    Role.SOFTMAX: "Softmax",
-    Role.FROM_LOGITS: "SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits LogSoftmax",
-    Role.SINGULAR: """Sqrt Rsqrt Log Log1p Pow Acos Asin Acosh Atanh Atan2 Reciprocal Inv Lgamma Digamma Xlogy Svd
-        EuclideanNorm SelfAdjointEigV2 Cholesky MatrixInverse LogMatrixDeterminant Angle SqrtGrad RsqrtGrad Cumprod""",
-    Role.STATIONARY: "Square Abs SquaredDifference L2Loss",
-}
-ROLES = {name: role for role, names in _ROLES.items() for name in names.split()}
 
 SHAPE_ONLY = _words("""Shape ShapeN Size Rank ZerosLike OnesLike VariableShape VarIsInitializedOp TensorListLength
     TensorListElementShape TensorArraySizeV3 OptionalHasValue DisableCopyOnRead""")

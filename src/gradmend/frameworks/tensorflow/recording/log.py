@@ -167,7 +167,9 @@ class Log:
 
 
 def _is_internal(frame: Any) -> bool:
-    """TensorFlow looks at values for its own ends, but a few of its functions hand them on."""
+    """gradmend and TensorFlow look at values for their own ends, but a few of TensorFlow's functions hand them on."""
+    if stacks.is_in_gradmend(frame):
+        return True
     if not frame.f_code.co_filename.startswith(_TENSORFLOW) or frame.f_code.co_name in _REENTRIES:
         return False
     while frame.f_back is not None and frame.f_back.f_code.co_filename.startswith(_TENSORFLOW):

@@ -28,6 +28,11 @@ def of_any(value: Any) -> float | None:
     return 1.0 if tf.is_symbolic_tensor(tensor) else of_array(tensor._numpy_internal())
 
 
+def mean(loss: Any) -> float | None:
+    array = loss._numpy_internal() if loss.dtype.is_floating else None
+    return None if array is None or not array.size else float(array.mean(dtype=np.float64) if array.ndim else array)
+
+
 def of_eager(gradients: Sequence[Any]) -> list[float | None]:
     tensors = [variables.tensor_of(gradient) for gradient in gradients]
     present = [tensor for tensor in tensors if tensor is not None]

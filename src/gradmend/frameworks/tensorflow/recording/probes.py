@@ -13,7 +13,7 @@ from gradmend.frameworks.tensorflow.recording.ask import Ask
 
 
 class Probe:
-    """Adds up [1, squared loss, each squared gradient norm] in a variable, which nothing else reads."""
+    """Adds up [1, loss, each squared gradient norm] in a variable, which nothing else reads."""
 
     def __init__(self, ask: Ask) -> None:
         self.ask = ask
@@ -26,8 +26,9 @@ class Probe:
         with record.stop_recording(), tf.name_scope("gradmend"):
             if not self.under_xla:
                 self.stash({tensor._id: tensor for tensor in self._unrepeatable()})
-            sizes = norms.squares([ask.losses[0], *(ask.gradients[index] for index in self.present)])
-            tf.raw_ops.AssignAddVariableOp(resource=self.state.handle, value=tf.concat([[1.0], sizes], 0))
+            sizes = norms.squares([ask.gradients[index] for index in self.present])
+            loss = tf.reduce_mean(tf.cast(tf.math.real(ask.losses[0]), tf.float32))
+            tf.raw_ops.AssignAddVariableOp(resource=self.state.handle, value=tf.concat([[1.0, loss], sizes], 0))
 
     def _unrepeatable(self) -> list[Any]:
         """The data that a replay needs and the host never sees, such as a batch from an iterator."""
@@ -61,7 +62,7 @@ class Probe:
         return {key: variable.read_value() for key, variable in self._stashes.items()}
 
     def collect(self) -> tuple[int, float, list[float | None]]:
-        """The steps since the last call, and the root mean square of the loss and of each norm over them."""
+        """The steps since the last call, and over them the mean loss and the root mean square of each norm."""
         sums = self.state.numpy().tolist()
         found: list[float | None] = [None] * len(self.ask.gradients)
         if not (steps := int(sums[0])):
@@ -69,4 +70,4 @@ class Probe:
         self.state.assign(self._zeros, read_value=False)
         for index, total in zip(self.present, sums[2:], strict=True):
             found[index] = math.sqrt(total / steps)
-        return steps, math.sqrt(sums[1] / steps), found
+        return steps, sums[1] / steps, found

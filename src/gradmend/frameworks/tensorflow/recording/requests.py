@@ -15,7 +15,7 @@ import gradmend
 from gradmend import frameworks
 from gradmend._usercode import is_user_file
 from gradmend.diagnose import keras_models, stacks
-from gradmend.diagnose.flow import Cut, Place
+from gradmend.diagnose.flow import Cut, Fact, Place
 from gradmend.diagnose.hooks import Hooks
 from gradmend.diagnose.keras_models import Labels
 from gradmend.diagnose.search import Routes
@@ -109,7 +109,13 @@ class Requests:
         with self._session.guard:
             ask = self._ask(frame, tape, given, jacobian)
         if ask is None:
-            result = compute()
+            try:
+                result = compute()
+            except RuntimeError as error:
+                with self._session.guard:
+                    if tape is not None and tape._tape is None and (state := self._tapes.get(tape)) is not None:
+                        self._crashes.note(error, _used_up(state.place, stacks.here()))
+                raise
             with self._session.guard:
                 callbacks.note_gradients(self._scene, frame, result)
             return result
@@ -193,7 +199,10 @@ class Requests:
         spoiled = not all(norm is None or math.isfinite(norm) for norm in found)
         flow = partial(flows.flow, self._scene, self._log, ask)
         measure = partial(flows.measure_eager, self._scene, self._log, ask, self._last_sound if spoiled else {})
-        if self._session.check(ask.request(found, flow, measure=measure, failed=faulty)):
+        loss = None if ask.has_no_loss or ask.jacobian or len(ask.losses) != 1 else norms.mean(ask.losses[0])
+        weights = partial(ask.weights, self._scene)
+        self._rules.check()
+        if self._session.check(ask.request(found, flow, measure=measure, failed=faulty, loss=loss, weights=weights)):
             if spoiled and not self._last_sound:  # the update is about to spread the NaN to the weights
                 with aside(self._scene):
                     handles = (tensor for tensor in ask.tensors if tensor.dtype == tf.resource)
@@ -270,6 +279,13 @@ def _on_lookup(scene: Scene, failing: list[str], original: Callable[..., Any], r
 def _op_at_fault(error: LookupError) -> Any:
     frames = [frame for frame in crashes.frames(error) if frame.f_code.co_name == "_GradientsHelper"]
     return frames[-1].f_locals.get("op") if frames else None
+
+
+def _used_up(tape: Place, asked: Place) -> Cut:
+    advice = "pass persistent=True, or ask once for the gradients of all the variables"
+    facts: dict[str, Fact] = {"kind": "used-tape"}
+    facts.update(("backward", position) for position in asked.stack[:1])
+    return Cut("stale-graph", "tape", tape.stack, "the second gradient", "this tape gives one", advice, facts=facts)
 
 
 def _cannot_watch(value: Any, place: Place) -> Cut:

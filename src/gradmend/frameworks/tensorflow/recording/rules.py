@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -11,9 +12,11 @@ import tensorflow as tf
 from gradmend._usercode import is_user_file
 from gradmend.diagnose import source, stacks
 from gradmend.diagnose.flow import Cut, Stack
+from gradmend.frameworks._definitions import def_line
 from gradmend.frameworks.tensorflow.recording import norms, variables
 from gradmend.frameworks.tensorflow.recording.crashes import Crashes
 from gradmend.frameworks.tensorflow.recording.log import Log
+from gradmend.frameworks.tensorflow.recording.rule_calls import RuleCall
 from gradmend.frameworks.tensorflow.recording.scene import RULE, Scene
 
 _CAUSE = "bad-custom-gradient"
@@ -65,6 +68,7 @@ class Rules:
     def __init__(self, scene: Scene, log: Log, crashes: Crashes) -> None:
         self._scene, self._log, self._crashes = scene, log, crashes
         self.faults = 0
+        self._ready: list[RuleCall] = []
         for mode in ("eager", "graph"):
             path = f"tensorflow.python.ops.custom_gradient:_{mode}_mode_decorator"
             scene.session.hooks.wrap(path, self._on_call, "custom gradients")
@@ -84,7 +88,8 @@ class Rules:
                 return returned
             with self._scene.session.guard:
                 seen.extend([returned[0], given])
-                return returned[0], self._watched(rule, returned[1], tf.nest.flatten(given), returned[0])
+                met = partial(self._note_call, rule, function, given) if not named else None
+                return returned[0], self._watched(rule, returned[1], tf.nest.flatten(given), returned[0], met)
             return returned
 
         forward.autograph_info__ = None  # type: ignore[attr-defined]
@@ -126,7 +131,27 @@ class Rules:
         with self._scene.quiet():
             return tf.constant(0)
 
-    def _watched(self, rule: Rule, backward: Callable[..., Any], args: list[Any], results: Any) -> Callable[..., Any]:
+    def _note_call(self, rule: Rule, function: Any, args: Any, upstream: Any, named: dict[str, Any]) -> None:
+        definitions = (*rule.stack[:1], *def_line(function))
+        if not rule.is_users or rule.cuts.keys() == set(range(len(args))) or len(definitions) < 2:
+            return
+        if self._scene.session.wants_rule(definitions):
+            call = RuleCall(definitions, function, args, upstream, named)
+            graph = next((each.graph for each in upstream if tf.is_symbolic_tensor(each)), None)
+            if graph is None:
+                self._ready.append(call)
+            else:
+                graph._gradmend_rule_calls = [*getattr(graph, "_gradmend_rule_calls", ()), call]
+
+    def check(self) -> None:
+        """Call once an eager backward pass has ended."""
+        while self._ready:
+            if self._scene.session.wants_rule((call := self._ready.pop()).definitions):
+                call.check(self._scene)
+
+    def _watched(
+        self, rule: Rule, backward: Callable[..., Any], args: list[Any], results: Any, met: Callable[..., None] | None
+    ) -> Callable[..., Any]:
         locate(rule, backward)
         shapes = [item.shape if _is_dense(item) else None for item in args]
         outputs = len(tf.nest.flatten(results))
@@ -141,6 +166,8 @@ class Rules:
                 raise
             with self._scene.session.guard:
                 self._inspect(rule, returned, shapes, named.get("variables"))
+                if met is not None:
+                    met(upstream, named)
             return returned
 
         # TensorFlow reads the signature to see whether the rule takes `variables`.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
 
-from gradmend.diagnose.flow import Cut, Place, Stack
+from gradmend.diagnose.flow import Cut, Place, Shape, Stack
 from gradmend.diagnose.session import Session
 
 clock = count()
@@ -18,10 +18,11 @@ class Value(NamedTuple):
 
     id: int
     dtype: Any
+    shape: Shape | None = None
 
 
 def values(tensors: Any) -> tuple[Value, ...]:
-    return tuple([Value(tensor._id, tensor.dtype) for tensor in tensors])
+    return tuple([Value(tensor._id, tensor.dtype, tensor._shape_tuple()) for tensor in tensors])
 
 
 @dataclass(slots=True, eq=False)

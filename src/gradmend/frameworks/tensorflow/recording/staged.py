@@ -212,7 +212,21 @@ class Staged:
         spoiled = not all(math.isfinite(norm) for norm in found if norm is not None)
 
         flow, measure = partial(flows.flow, self._scene, self._log, ask), partial(self._measure, probe, spoiled)
-        self._session.check(ask.request(found, flow, measure=measure, loss=loss, steps=steps))
+        self._check_rules(probe)
+        weights = partial(ask.weights, self._scene)
+        self._session.check(ask.request(found, flow, measure=measure, loss=loss, steps=steps, weights=weights))
+
+    def _check_rules(self, probe: Probe) -> None:
+        """A replay gives the values that the step's hand-written gradients met."""
+        ask = probe.ask
+        calls = getattr(ask.graph, "_gradmend_rule_calls", [])
+        calls[:] = [call for call in calls if call.tries and self._session.wants_rule(call.definitions)]
+        if calls:
+            batch = next((arguments for graph, arguments in reversed(self._calls) if graph is ask.graph), ())
+            known = probe.stashed() | _by_slot(ask.graph, batch)
+            replay = flows.replay_graph(self._scene, ask, known, Scratch(self._snapshot), whole=False)
+            for call in calls:
+                call.check(self._scene, replay.value)
 
     def _measure(self, probe: Probe, spoiled: bool) -> Flow | None:
         """Zeros show in any step. A NaN shows only in the step that made it, so the window is run up to that one."""

@@ -11,7 +11,7 @@ from tensorflow.python.ops import gen_resource_variable_ops, resource_variable_o
 from gradmend import frameworks
 from gradmend._usercode import is_user_file
 from gradmend.diagnose import keras_models, source, stacks
-from gradmend.diagnose.recorder import Source
+from gradmend.diagnose.recorder import Source, Weight, weight_of
 from gradmend.frameworks.tensorflow.recording import kinds
 from gradmend.frameworks.tensorflow.recording.scene import Scene
 
@@ -85,6 +85,13 @@ def _fingerprint(handle: Any) -> object:
     with tf.init_scope():
         value = read(handle)
         return None if value is None else hash(value._numpy_internal().tobytes())
+
+
+def weight(tensor: Any) -> Weight | None:
+    """For a variable's handle or an input."""
+    value = None if tensor is None or tf.is_symbolic_tensor(tensor) else tensor
+    value = read(value) if value is not None and value.dtype == tf.resource else value
+    return None if value is None or not value.dtype.is_floating else weight_of(value._numpy_internal())
 
 
 def read(handle: Any) -> Any:

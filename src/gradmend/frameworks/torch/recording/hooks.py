@@ -1,6 +1,8 @@
 """Hooks for the ways of making a tensor that a torch function mode does not see."""
 
+import os
 import sys
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,22 +17,41 @@ from gradmend.frameworks.torch.recording import values
 from gradmend.frameworks.torch.recording.compiled import never_compile
 from gradmend.frameworks.torch.recording.listener import Listener
 from gradmend.frameworks.torch.recording.names import Names
+from gradmend.frameworks.torch.recording.rules import Rules
 
 
-def install(session: Session, listener: Listener, names: Names) -> None:
+def install(session: Session, listener: Listener, names: Names, rules: Rules) -> None:
     code = nn.Module._call_impl.__code__
     before = stacks.LAYER_CODE.get(code)
     stacks.LAYER_CODE[code] = names.describe
     stacks.forget()
     session.hooks.on_removal(partial(_restore_describer, code, before))
     _hook_parameters(session, listener, names)
-    _hook_functions(session, listener)
+    _hook_functions(session, listener, rules)
+    session.hooks.wrap("warnings:_showwarnmsg", _on_warning, "the lines of warnings")
     meta = type(torch.autograd.Variable)
 
     def variable(cls: type, *args: Any, **kwargs: Any) -> Any:
         return _as_one_op(listener, "Variable", partial(type.__call__, cls), args, kwargs)
 
     session.hooks.replace(meta, "__call__", variable)
+
+
+def _on_warning(original: Callable[..., None], warning: warnings.WarningMessage) -> None:
+    """PyTorch's warnings name the caller of an op, which is the listener while a step is recorded."""
+    if os.path.dirname(warning.filename) != os.path.dirname(__file__):
+        return original(warning)
+    frame: Any = sys._getframe()
+    while frame.f_back is not None and (frame.f_code.co_filename, frame.f_lineno) != (warning.filename, warning.lineno):
+        frame = frame.f_back
+    frame.f_globals.pop("__warningregistry__", None)  # the same words from another line are news
+    while frame.f_back is not None and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    if frame.f_code is torch.overrides.handle_torch_function.__code__:
+        frame = frame.f_back.f_back or frame
+    scope, place = frame.f_globals, (frame.f_code.co_filename, frame.f_lineno)
+    registry = scope.setdefault("__warningregistry__", {})
+    return warnings.warn_explicit(warning.message, warning.category, *place, scope.get("__name__", ""), registry)
 
 
 def _restore_describer(code: Any, before: Any) -> None:
@@ -78,7 +99,7 @@ def _hook_parameters(session: Session, listener: Listener, names: Names) -> None
     session.hooks.replace(nn.Parameter, "__new__", staticmethod(new))
 
 
-def _hook_functions(session: Session, listener: Listener) -> None:
+def _hook_functions(session: Session, listener: Listener, rules: Rules) -> None:
     """An `autograd.Function` is one op, whatever its forward pass does."""
     original = vars(torch.autograd.Function)["apply"].__func__
 
@@ -86,7 +107,15 @@ def _hook_functions(session: Session, listener: Listener) -> None:
         # A checkpoint's parameters are no arguments of it, so its ops are worth seeing.
         if not listener.is_on or cls is getattr(sys.modules.get("torch.utils.checkpoint"), "CheckpointFunction", None):
             return original(cls, *args, **kwargs)
-        return _as_one_op(listener, cls.__name__, partial(original, cls), args, kwargs)
+        watch = None
+        if not (kwargs or listener.paused or values.is_staging()):
+            with session.guard, torch._C.DisableTorchFunction():
+                watch = rules.watch(cls, args)
+        result = _as_one_op(listener, cls.__name__, partial(original, cls), args, kwargs)
+        if watch is not None:
+            with session.guard, torch._C.DisableTorchFunction():
+                watch(result)
+        return result
 
     never_compile(apply, callees=False)
     never_compile(_as_one_op, callees=False)

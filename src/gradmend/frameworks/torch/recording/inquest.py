@@ -12,7 +12,7 @@ from torch import nn
 from gradmend.diagnose import source, stacks
 from gradmend.diagnose.flow import Cut, Stack
 from gradmend.diagnose.session import Session
-from gradmend.frameworks.torch.recording import ops, strays, values
+from gradmend.frameworks.torch.recording import crashes, ops, strays, switches, values
 from gradmend.frameworks.torch.recording.checker import Checker
 from gradmend.frameworks.torch.recording.names import Names
 from gradmend.frameworks.torch.recording.sites import Step
@@ -39,8 +39,14 @@ class Inquest:
             del step.tape.losses[-count:]
             self._names.sources(inputs or step.leaves(), False)  # while the user's frames can still name them
 
+        spoiled = crashes.explain(error, step, stack)
+        if step is None and is_cut(error) and not torch.is_grad_enabled():
+            spoiled = switches.cut(stack)
+
         def explain() -> None:
-            if is_cut(error):
+            if spoiled is not None:
+                self._session.blame(spoiled)
+            elif is_cut(error):
                 self._no_path(self._uncompiled(step) if step and step.has_compiled_code else step, stack, inputs)
             elif "derivative for" in str(error) and "is not implemented" in str(error):
                 cut = (

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from threading import get_ident
 from typing import Any
 
+import numpy as np
 import torch
 from torch import overrides
 from torch.utils import _device
@@ -58,6 +59,8 @@ class Listener(overrides.TorchFunctionMode):
         self.calls = 0
         self.frozen, self.wiped = Labels(), Labels()
         """Where a tensor's `requires_grad` was cleared; where, on which tape and after which loss its `grad` was."""
+        self.read = Labels()
+        """The tensors whose gradient has been read."""
         self._thread = 0
         self._stacked_in: set[int] = set()
 
@@ -149,6 +152,8 @@ class Listener(overrides.TorchFunctionMode):
             if not values.is_staging():
                 inputs = values.tensors_in(args[0]) if name == "grad" and args else values.tensors_in(args, kwargs)
                 before = None if name in ops.EXITS else tape.before(inputs)
+                if before is not None and (target := _written(name, inputs, kwargs)) is not None:
+                    tape.note_write(ops.plain_name(name), before[0].blame, target)
         result = function(*args, **kwargs)
         with self._guard, torch._C.DisableTorchFunction():
             if name in ops.EXITS and inputs:
@@ -165,10 +170,11 @@ class Listener(overrides.TorchFunctionMode):
         self, name: str, before: tuple[Place, Any], inputs: list[Any], args: Any, kwargs: dict[str, Any], result: Any
     ) -> None:
         place, origins = before
+        numbers = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, (int, float, np.number, np.ndarray))]
         if name.startswith("_foreach_"):
             self._record_each(name, before, inputs, args, result)
         elif inputs and (ops.writes_in_place(name) or kwargs.get("inplace")):
-            self.tape.write(name, place, origins, inputs[0])
+            self.tape.write(name, place, origins, inputs[0], numbers)
             if (
                 isinstance(inputs[0], torch.nn.Parameter)
                 and (name == "copy_" or ops.initialises(name))
@@ -182,7 +188,6 @@ class Listener(overrides.TorchFunctionMode):
                 if ops.plain_name(name) == "pow" and any(type(n) in (int, float) and n == 2 for n in args[1:])
                 else name
             )
-            numbers = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, (int, float))]
             for output in values.tensors_in(result):
                 if "out" in kwargs or not any(output is tensor for tensor in inputs):
                     self.tape.op(name, place, origins, output, numbers)
@@ -204,6 +209,8 @@ class Listener(overrides.TorchFunctionMode):
         if name in _TENSOR_PROPERTIES:
             return self.call(name if access == "__get__" else "copy_", function, args, _SETTER)
         result = function(*args)
+        if name == "grad" and result is not None and self.read.get(args[0]) is None:
+            self.read.put(args[0], True)
         if name in ("grad", "requires_grad") and (access == "__set__" or result is None):
             with self._guard, torch._C.DisableTorchFunction():
                 if name == "requires_grad":
@@ -217,6 +224,12 @@ class Listener(overrides.TorchFunctionMode):
     def _note_flag(self, tensor: torch.Tensor) -> None:
         if not tensor.requires_grad:
             self.frozen.put(tensor, stacks.here().stack)
+
+
+def _written(name: str, inputs: list[torch.Tensor], kwargs: dict[str, Any]) -> torch.Tensor | None:
+    if isinstance(kwargs.get("out"), torch.Tensor):
+        return kwargs["out"]
+    return inputs[0] if inputs and (ops.writes_in_place(name) or kwargs.get("inplace")) else None
 
 
 def _restack(modes: list[Any]) -> None:

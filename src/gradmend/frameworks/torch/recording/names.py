@@ -4,8 +4,9 @@ import itertools
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -17,7 +18,7 @@ from gradmend._usercode import is_user_file
 from gradmend.diagnose import keras_models
 from gradmend.diagnose.flow import Place
 from gradmend.diagnose.keras_models import Labels
-from gradmend.diagnose.recorder import Source
+from gradmend.diagnose.recorder import Source, Standing
 from gradmend.diagnose.stacks import LayerInfo
 from gradmend.frameworks.torch.recording import values
 
@@ -42,7 +43,7 @@ class _Fingerprint:
     def __init__(self, tensor: torch.Tensor) -> None:
         self._reference, self._held = weakref.ref(tensor), None
 
-    def __call__(self) -> str | None:
+    def __call__(self) -> int | None:
         self._held = self._reference()
         return None if self._held is None else values.fingerprint(self._held)
 
@@ -75,6 +76,16 @@ class Names:
         """Whether it was neither loaded nor trained. Its peak, unlike a sum, is the same on every device."""
         before, now = self._initial.get(parameter), values.peak(parameter)
         return before is not None and now is not None and float(before) == float(now)
+
+    def standing(self, reference: Callable[[], torch.Tensor | None]) -> Standing:
+        parameter = reference()
+        home = None if parameter is None else self.home(parameter)
+        if parameter is None or home is None:
+            return Standing.FRESH
+        if not getattr(home.owner(), "training", True):
+            return Standing.EVALUATING
+        is_known = self._initial.get(parameter, False) is not False
+        return Standing.LOADED if is_known and not self.is_as_initialised(parameter) else Standing.FRESH
 
     def home(self, tensor: torch.Tensor) -> Home | None:
         home: Home | None = self._homes.get(tensor)
@@ -121,7 +132,8 @@ class Names:
             name, layer = self._names.get(tensor) or (f"{'parameter' if is_variable else 'input'} {index}", "")
             made = self.made(tensor)[0]
             key = (self, self.now()) if is_variable else None
-            source = Source(name, key, made._replace(layer=layer or made.layer), _Fingerprint(tensor) if key else None)
+            fingerprint, standing = _Fingerprint(tensor) if key else None, partial(self.standing, weakref.ref(tensor))
+            source = Source(name, key, made._replace(layer=layer or made.layer), fingerprint, standing=standing)
             if is_variable:
                 self._sources.put(tensor, source)
         return source

@@ -34,6 +34,8 @@ class Schedule:
         self.requests = 0
         self.has_optimizers = self.has_failed = False
         self.last_backward: Step | None = None
+        self.last_update = Mark()
+        """When any optimizer last stepped."""
         listener.start()
         self._start = Mark.now(listener)
 
@@ -106,9 +108,13 @@ class Schedule:
         self._listener.stop()
         self.compiled.look_inside, self.compiled.last_call, self.last_backward = False, None, None
 
+    @property
+    def has_checked(self) -> bool:
+        return any(pace.checks for pace in self._paces)
+
     def flush(self) -> None:
         for pace in self._paces:
             pace.flush()
-        is_unseen = self.has_optimizers and not any(pace.checks for pace in self._paces)
+        is_unseen = self.has_optimizers and not self.has_checked
         if is_unseen and self.compiled.has_run and not (self.compiled.error or self.has_failed):
             self._session.gap("a step that is compiled whole is not checked; set TORCHDYNAMO_DISABLE=1 to check it")

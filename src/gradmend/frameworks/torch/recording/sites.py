@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from gradmend.diagnose import host
-from gradmend.diagnose.flow import Cut, Flow, Node, Stack
-from gradmend.diagnose.recorder import Request, Source
+from gradmend.diagnose.flow import Cut, Flow, Node, Stack, ancestors
+from gradmend.diagnose.recorder import Optimizer, Request, Source
 from gradmend.diagnose.search import Routes
 from gradmend.frameworks._pace import Pace
 from gradmend.frameworks.torch.recording.listener import Listener
 from gradmend.frameworks.torch.recording.slopes import Slopes
-from gradmend.frameworks.torch.recording.tape import Tape, ancestors
+from gradmend.frameworks.torch.recording.tape import Tape
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,11 @@ class Step:
         host.link_exits(self.tape.flow(self.losses, self.since))
         return ancestors(self.losses)
 
-    def flow(self, sources: Sequence[Node | None], barred: dict[int, Cut]) -> Flow:
+    def flow(self, sources: Sequence[Node | None], barred: dict[int, Cut], trained: set[int]) -> Flow:
         flow = self.tape.flow(self.losses, self.since)
         present = set(flow.nodes)
         flow.sources, flow.barred = [node if node in present else None for node in sources], barred
+        flow.untrained = {node for node, held in self.tape.leaves.items() if id(held()) not in trained}
         return flow
 
 
@@ -70,6 +71,9 @@ class Site:
     fed: set[int] = field(default_factory=set)
     """The sources, by id or by position, that have had a gradient."""
     seen_requests: int = 0
+    optimizer: Optimizer | None = None
+    is_explained: bool = False
+    """Whether a finding says why none of its parameters has a gradient."""
     idle: int = 0
     """Its steps that had no gradient to apply."""
 
@@ -81,8 +85,10 @@ def request(
     sources: Sequence[Source],
     norms: Sequence[float | None],
     barred: dict[int, Cut] | None = None,
+    trained: Callable[[], set[int]] = set,
     **details: Any,
 ) -> Request:
+    """`trained` gives the ids of the parameters that some optimizer holds."""
     if step is None:
         return Request(stack, sources, norms, lambda: None, **details)
     nodes = [step.tape.source(tensor) for tensor in tensors]
@@ -90,7 +96,7 @@ def request(
         if node is not None:
             node.name = source.name
             node.place = node.place if node.place.stack else source.made
-    flow: Callable[[], Flow] = cache(lambda: step.flow(nodes, barred or {}))
+    flow: Callable[[], Flow] = cache(lambda: step.flow(nodes, barred or {}, trained()))
 
     def measure() -> Flow:
         # The sizes are those of the backward pass, so a `grad` that the user has masked since is not called flat.

@@ -21,7 +21,8 @@ class Slopes:
         self._tape, self._guard = tape, guard
         self._peaks: dict[Node | tuple[Node, Node], torch.Tensor] = {}
         self.running: Node | None = None
-        """The op whose derivative was last begun."""
+        self.function: Any = None
+        """The op whose derivative was last begun, and autograd's function for it until the pass has ended well."""
 
     @contextmanager
     def watching(self, roots: Sequence[torch.Tensor]) -> Iterator[None]:
@@ -30,6 +31,7 @@ class Slopes:
             self._hook(roots, handles)
         try:
             yield
+            self.function = None
         finally:
             for handle in handles:
                 handle.remove()
@@ -53,15 +55,15 @@ class Slopes:
             ]
             ends = [hasattr(earlier, "variable") for earlier, _ in function.next_functions]
             rule = getattr(function, "_forward_cls", None)
-            handles.append(function.register_prehook(partial(self._begin, owners)))
+            handles.append(function.register_prehook(partial(self._begin, owners, function)))
             handles.append(function.register_hook(partial(self._note, results, owners, inputs, ends, rule)))
             for earlier, _ in function.next_functions:
                 if earlier is not None and earlier not in seen:
                     seen.add(earlier)
                     pending.append((earlier, owners))
 
-    def _begin(self, owners: list[Node], _received: Any) -> None:
-        self.running = owners[0] if owners else None
+    def _begin(self, owners: list[Node], function: Any, _received: Any) -> None:
+        self.running, self.function = owners[0] if owners else None, function
 
     def _note(
         self,

@@ -46,7 +46,7 @@ class Strays:
         """Note the strays among the leaves that this step's gradient reached. True if any is newer than `optimizer`."""
         stack, born = self.optimizers.setdefault(optimizer, (stack, 0))
         self._looks += 1
-        held = self._held()
+        held = self.held()
         self._suspects = {
             key: stray
             for key, stray in self._suspects.items()
@@ -102,9 +102,14 @@ class Strays:
         stray = self._suspects[id(parameter)]
         stray.sightings, stray.last_seen = stray.sightings + 1, self._looks
 
+    def excuse(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Another finding accounts for these."""
+        for tensor in tensors:
+            self._suspects.pop(id(tensor), None)
+
     def settle(self, is_last: bool) -> None:
         """Report the suspects that nothing has changed. A later phase may yet train the doubtful ones."""
-        held, found = self._held(), defaultdict(list)
+        held, found = self.held(), defaultdict(list)
         for key, stray in self._suspects.items():
             is_due = key not in held and stray.sightings >= _SIGHTINGS and (is_last or stray.cut.certain)
             if is_due and values.fingerprint(stray.parameter) == stray.fingerprint:
@@ -117,7 +122,7 @@ class Strays:
                 more = f" and {len(names) - 1} more parameters are" if len(names) > 1 else " is"
                 self._session.note(replace(cut, what=f"{names[0]}{more} in no optimizer", certain=True))
 
-    def _held(self) -> set[int]:
+    def held(self) -> set[int]:
         return {id(parameter) for optimizer in self.optimizers for parameter in parameters(optimizer)}
 
 

@@ -1,5 +1,6 @@
 """The ops of the recorded steps, as flow nodes. It keeps the peak of each value, not the value."""
 
+import sys
 import weakref
 from bisect import bisect_left
 from collections import deque
@@ -7,13 +8,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
-from gradmend.diagnose import host, stacks
-from gradmend.diagnose.flow import Cut, Edge, Exit, Flow, Node, Place, Role
+from gradmend.diagnose import host, roles, stacks
+from gradmend.diagnose.causes.overwritten import Write
+from gradmend.diagnose.causes.stale_graph import Pass
+from gradmend.diagnose.flow import Cut, Edge, Exit, Flow, Node, Place, Role, Stack, ancestors
 from gradmend.diagnose.keras_models import Labels
-from gradmend.frameworks.torch.recording import ops, values
+from gradmend.frameworks.torch.recording import ops, switches, values
 
 _KEY = "gradmend"
 
@@ -26,6 +30,9 @@ class Tape:
         """Parameters, and other tensors that autograd starts from."""
         self.losses: list[tuple[Node, bool]] = []
         """Each value that was differentiated, and whether by `backward`."""
+        self.freeing: list[Pass] = []
+        """The backward passes that did not retain their graphs."""
+        self.writes: list[Write] = []
         self.last_compiled = -1
         """The time of the latest call of compiled code, whose ops are not on the tape."""
         self.made_in_forward: deque[torch.Tensor] = deque(maxlen=8)
@@ -74,8 +81,10 @@ class Tape:
         return node
 
     def _constant(self, tensor: torch.Tensor, place: Place) -> Node:
-        digest = values.digest(tensor) if self._exits else None
-        return self._add(Node("constant", place, role=Role.CONSTANT, digest=digest), tensor)
+        node = Node("constant", place, role=Role.CONSTANT)
+        if self._exits and (numbers := values.array(tensor)) is not None:
+            node.digest, node.coarse = host.digest(numbers), host.is_coarse(numbers)
+        return self._add(node, tensor)
 
     def _behind(self, function: Any) -> Iterator[Node]:
         pending, seen = [function], {function}
@@ -92,7 +101,7 @@ class Tape:
         if any(edge.origin in self._fed for edge in node.inputs):
             self._fed.add(node)
         if tensor is not None:
-            node.dtype = values.dtype_name(tensor)
+            node.dtype, node.shape = values.dtype_name(tensor), None if tensor.is_nested else tuple(tensor.shape)
             self.peaks[node] = values.peak(tensor)
             self._latest.put(tensor, node)
             if (function := values.grad_fn(tensor)) is not None:
@@ -135,15 +144,18 @@ class Tape:
             return self._constant(output, place)
         edges = [Edge(origin, self._cut(op, place, origin, live, output)) for origin, live in read]
         for number in numbers if self._exits else ():
-            constant = Node("constant", place, role=Role.CONSTANT, digest=host.digest(number), zero=number == 0)
+            constant = Node("constant", place, role=Role.CONSTANT, digest=host.digest(number), zero=not np.any(number))
+            constant.shape, constant.coarse = np.shape(number), host.is_coarse(number)
             edges.append(Edge(self._add(constant, None)))
-        return self._add(Node(op, place, edges, ops.role(op)), output)
+        return self._add(Node(op, place, edges, roles.role(op)), output)
 
     def _cut(self, op: str, place: Place, origin: Node, live: bool, output: torch.Tensor) -> Cut | None:
         if origin not in self._fed or not _is_float(origin):
             return None
         if op == "Parameter":
             return ops.written(op, place.blame)
+        if ops.is_discrete(op) and (cut := switches.draw(place.blame)) is not None:
+            return cut
         if not values.is_float(output) or ops.is_discrete(op):
             return ops.discrete(op, place.blame, origin.dtype, values.dtype_name(output))
         if op in ops.ALIASES or (op in ("Variable", "grad") and live and values.grad_fn(output) is None):
@@ -151,7 +163,7 @@ class Tape:
         if op in ops.COPIES and values.grad_fn(output) is None:
             return ops.copied(op, place.blame)
         if live and not torch.is_grad_enabled():
-            return ops.switched_off(op, place.blame)
+            return switches.cut(place.blame)
         if live and not output.requires_grad:
             return ops.no_derivative(op, place.blame)
         return None
@@ -166,7 +178,20 @@ class Tape:
         owner = reference() if reference is not None else None
         return base if owner is None else owner
 
-    def write(self, name: str, place: Place, inputs: list[tuple[Node, bool]], target: torch.Tensor) -> None:
+    def note_write(self, op: str, stack: Stack, target: torch.Tensor) -> None:
+        """`target` is about to be changed in place."""
+        if not target.is_inference() and (memory := values.memory(target)) is not None:
+            size = (target if target._base is None else target._base).numel()
+            self.writes.append(Write(op, stack, len(self), memory, target._version, size))
+
+    def write(
+        self,
+        name: str,
+        place: Place,
+        inputs: list[tuple[Node, bool]],
+        target: torch.Tensor,
+        numbers: Iterable[Any] = (),
+    ) -> None:
         """Record an op that changed `target`, which is also its first input."""
         owner = self._owner(target)
         if _is_leaf(owner) and values.grad_fn(owner) is None and name != "detach_":
@@ -178,7 +203,7 @@ class Tape:
                 self._add(Node(cut.op, place, edges, Role.MOVE), owner)
             return
         old = self._latest.get(owner)
-        node = self.op(name, place, inputs, target)
+        node = self.op(name, place, inputs, target, numbers)
         if node.inputs and (own := node.inputs[0].cut) and own.cause == "outside-tape" and target.requires_grad:
             node.inputs[0].cut = None  # the tensor keeps the history that it had
         if owner is not target:
@@ -186,31 +211,21 @@ class Tape:
 
     def leave(self, name: str, tensor: torch.Tensor) -> None:
         """A value has been turned into a Python or NumPy one."""
-        if not self._matters(tensor):
+        if not self._matters(tensor) or stacks.is_in_gradmend(sys._getframe()):
             return
         place = stacks.here()
         node = self.node(tensor, place)
         if node in self._fed:
             cut = ops.left(ops.plain_name(name), place.blame) if values.is_float(tensor) else None
-            self._exits.append(Exit(_undetached(node, place), place, len(self), cut, values.digest(tensor)))
+            node = _undetached(node, place) if cut is not None or name in ("numpy", "__array__") else node
+            self._exits.append(Exit(node, place, len(self), cut, values.digest(tensor)))
 
     def flow(self, losses: Sequence[Node], since: int) -> Flow:
         """Everything behind the losses, and behind the values that have left PyTorch since that time."""
         exits = self._exits[bisect_left(self._exits, since, key=lambda exit_: exit_.time) :]
         nodes = sorted(ancestors([*losses, *(exit_.node for exit_ in exits)]), key=self.times.__getitem__)
         exits = [replace(exit_, time=bisect_left(nodes, exit_.time, key=self.times.__getitem__)) for exit_ in exits]
-        return Flow(nodes, exits, list(losses))
-
-
-def ancestors(starts: Iterable[Node]) -> set[Node]:
-    found = set(starts)
-    pending = list(found)
-    while pending:
-        for edge in pending.pop().inputs:
-            if edge.origin not in found:
-                found.add(edge.origin)
-                pending.append(edge.origin)
-    return found
+        return Flow(nodes, exits, list(losses), begins=bisect_left(nodes, since, key=self.times.__getitem__))
 
 
 def _is_leaf(tensor: torch.Tensor) -> bool:

@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
 from gradmend.diagnose import host
+from gradmend.diagnose.recorder import Weight, sample_stride
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _MOST_ITEMS = 10_000
 _MOST_DIGESTED = 1 << 20
+_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def tensors_in(*values: Any) -> list[torch.Tensor]:
@@ -88,19 +92,45 @@ def norms(gradients: Sequence[torch.Tensor | None]) -> list[float | None]:
     return found
 
 
-def digest(tensor: torch.Tensor) -> int | None:
+def array(tensor: torch.Tensor, most: int = _MOST_DIGESTED) -> NDArray[Any] | None:
+    """A copy, because a tensor that NumPy has seen can no longer be resized. Half precision is widened."""
     numbers = _numbers(tensor)
-    if numbers is None or numbers.is_complex() or numbers.numel() > _MOST_DIGESTED:
+    if numbers is None or numbers.is_complex() or numbers.numel() > most:
         return None
-    # A copy, because a tensor that NumPy has seen can no longer be resized.
-    return host.digest(numbers.to("cpu", torch.float32, copy=True).numpy())
+    return numbers.to("cpu", torch.promote_types(numbers.dtype, torch.float32), copy=True).numpy()
 
 
-def fingerprint(tensor: torch.Tensor) -> str:
+def digest(tensor: torch.Tensor) -> int | None:
+    numbers = array(tensor)
+    return None if numbers is None else host.digest(numbers)
+
+
+def fingerprint(tensor: torch.Tensor) -> int | None:
     """Stands for the values. The version would not do: a write through `.data` leaves it as it was."""
     with torch._C.DisableTorchFunction():
         numbers = _numbers(tensor)
-        return "" if numbers is None else repr(float(numbers.abs().sum(dtype=torch.float32)))
+        if numbers is None:
+            return None
+        numbers = torch.view_as_real(numbers.resolve_conj()) if numbers.is_complex() else numbers
+        return int(numbers.view(_BITS[numbers.element_size()]).sum())
+
+
+def weight(tensor: torch.Tensor) -> Weight | None:
+    numbers = _numbers(tensor)
+    if numbers is None or numbers.is_complex():
+        return None
+    sample = numbers.reshape(-1)[:: sample_stride(numbers.numel())].to("cpu").to(torch.float64, copy=True)
+    return Weight(sample.numpy(), dtype_name(tensor), tuple(tensor.shape), partial(fingerprint, tensor))
+
+
+def scalar(tensor: torch.Tensor) -> float | None:
+    numbers = _numbers(tensor)
+    return float(numbers) if numbers is not None and numbers.numel() == 1 and not numbers.is_complex() else None
+
+
+def memory(tensor: torch.Tensor) -> int | None:
+    """The same for a tensor and all its views."""
+    return None if _numbers(tensor) is None else tensor.untyped_storage().data_ptr()
 
 
 def is_level(tensor: torch.Tensor) -> bool:

@@ -64,7 +64,7 @@ class Annealed(keras.Layer):
 def test_no_state_is_shared_and_all_of_it_is_copied():
     tied, x = keras.layers.EinsumDense("abc,cd->abd", (4, 4)), IMAGES[..., 0]
     annealed, norm = Annealed(tied), keras.layers.BatchNormalization(center=False, scale=False)
-    body = [tied, annealed, norm, keras.layers.Dropout(0.5), keras.layers.SimpleRNN(2, stateful=True)]
+    body = [tied, annealed, norm, keras.layers.Dropout(0.5, seed=1), keras.layers.SimpleRNN(2, stateful=True)]
     model = keras.Sequential([keras.Input(batch_shape=x.shape), *body, keras.layers.Dense(2)])
     annealed.temperature = 0.25
     model(x, training=True)

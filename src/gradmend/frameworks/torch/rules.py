@@ -9,7 +9,6 @@ from torch import Tensor
 from torch._C import _functorch
 from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
-from torch.utils import checkpoint
 from torch.utils._pytree import tree_map
 
 if TYPE_CHECKING:
@@ -56,7 +55,9 @@ class _Rule:
             for kind in filter(torch.amp.is_autocast_available, kinds)
         ]
         call.casts_gradients = any(enabled for *_, enabled in self._autocast)
-        self._draws = (torch.get_rng_state(), *checkpoint.get_device_states(*call.inputs))
+        # A GPU's generator cannot be read while a CUDA graph is captured, so it is kept only where a rerun is certain.
+        gpus = {tensor.device for tensor in call.inputs if tensor.is_cuda and self.is_transformed}
+        self._draws = torch.get_rng_state(), {gpu: torch.cuda.get_rng_state(gpu) for gpu in gpus}
         self.outputs, self._pullback = call.run([tensor.detach() for tensor in call.inputs])
         self.captured = _captured(self.outputs, call.named)
         self._names = {name: id(tensor) for name, tensor in call.named_now().items()}
@@ -94,12 +95,11 @@ class _Rule:
         return rebound | by_id if self.is_transformed else rebound
 
     def _run_again(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> Callable[..., list[Any]]:
-        state, devices, device_states = self._draws
-        kind = next((tensor.device.type for tensor in inputs if not tensor.is_cpu), "cpu")
-        with torch.random.fork_rng(devices, device_type=kind):
+        state, gpu_states = self._draws
+        with torch.random.fork_rng(list(gpu_states), device_type="cuda" if gpu_states else "cpu"):
             torch.set_rng_state(state)
-            if devices:
-                checkpoint.set_device_states(devices, device_states, device_type=kind)
+            for gpu, gpu_state in gpu_states.items():
+                torch.cuda.set_rng_state(gpu_state, gpu)
             again, pullback = self.call.run([tensor.view_as(tensor) for tensor in inputs])
         for new, old in zip(again, outputs, strict=True):
             if not is_all(_are_close(new, old)):

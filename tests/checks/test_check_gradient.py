@@ -143,13 +143,10 @@ def as_tensors(k, value, dtype):
     return k.tensor(value.astype(dtype)) if isinstance(value, np.ndarray) else value
 
 
-@pytest.fixture(
-    params=[
-        ("torch", "float32"),
-        ("torch", "float64"),
-        *(pytest.param(each, marks=pytest.mark.slow) for each in [("tensorflow", "float32"), ("jax", "float64")]),
-    ]
-)
+SLOW_SETTINGS = [("torch", "float64"), ("tensorflow", "float32"), ("jax", "float64")]
+
+
+@pytest.fixture(params=[("torch", "float32"), *(pytest.param(each, marks=pytest.mark.slow) for each in SLOW_SETTINGS)])
 def setting(request):
     name, dtype = request.param
     # JAX compiles every op that it runs eagerly, so it gets a sample of the cases.

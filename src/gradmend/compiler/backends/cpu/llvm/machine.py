@@ -64,13 +64,16 @@ def host() -> Target:
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-def _parsed(text: str) -> Any:
-    """In a context of its own, since Numba may be using the global one."""
-    if _LLVM < 15:
-        return llvm.parse_assembly(typed_pointers.rewritten(text), llvm.create_context())
+@cache
+def _context() -> Any:
+    """Numba may be using the global one. It is never freed, since the collector could do that before its modules."""
     if _LLVM == 15:  # It reads opaque pointers on request, and llvmlite's public switch for that is Numba's too.
-        return llvm.parse_assembly(text, llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True)))
-    return llvm.parse_assembly(text, llvm.create_context())
+        return llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True))
+    return llvm.create_context()
+
+
+def _parsed(text: str) -> Any:
+    return llvm.parse_assembly(typed_pointers.rewritten(text) if _LLVM < 15 else text, _context())
 
 
 def optimised(text: str, machine: Any) -> Any:

@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 TORCH := $(shell grep '^torch==' requirements/dev.txt)
 
-.PHONY: setup lint test test-all demo bench clean
+.PHONY: setup lint test test-all matrix demo bench clean
 
 setup: $(READY)
 
@@ -29,6 +29,23 @@ test: lint
 test-all: lint
 	$(BIN)/pytest -n 2 --dist loadfile -q
 
+# The edges of the supported versions. It needs micromamba, for each Python and for CPU builds of PyTorch.
+MATRIX ?= $(basename $(notdir $(wildcard requirements/matrix/*.yml)))
+matrix: $(MATRIX:%=matrix-%)
+
+matrix-%: .matrix/%/.ready
+	for backend in tensorflow torch jax; do KERAS_BACKEND=$$backend .matrix/$*/bin/pytest -q tests/matrix || exit 1; done
+	.matrix/$*/bin/pytest -q tests/compiler/cpu/test_arithmetic.py tests/compiler/cpu/test_loops.py
+	$(if $(filter numpy1,$*),,.matrix/$*/bin/pytest -q -m "not slow" tests/ci tests/notebooks)
+
+# `pip check` fails if installing gradmend has replaced something that another package needs.
+.PRECIOUS: .matrix/%/.ready
+.matrix/%/.ready: requirements/matrix/%.yml pyproject.toml
+	micromamba create --yes --quiet --prefix $(CURDIR)/.matrix/$* --file $<
+	.matrix/$*/bin/python -m pip install --quiet -e .
+	.matrix/$*/bin/python -m pip check
+	touch $@
+
 demo: setup
 	$(BIN)/python examples/demo.py
 
@@ -36,4 +53,4 @@ bench: setup
 	$(BIN)/python -m benchmarks
 
 clean:
-	rm -rf .venv build dist .mypy_cache .pytest_cache .ruff_cache .hypothesis
+	rm -rf .venv .matrix build dist .mypy_cache .pytest_cache .ruff_cache .hypothesis

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from gradmend.compiler import differentiable, grad, hessian, jacobian, opaque, value_and_grad
     from gradmend.diagnose import assert_trainable, watch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "assert_trainable",
     "check_gradient",

@@ -65,7 +65,7 @@ def _execute(folder: Path, cells: list[tuple[str, int, list[str]]]) -> None:
     """Runs (file name, first line, lines) in `__main__`, with `folder` as the working directory."""
     os.chdir(folder)
     os.environ["MPLBACKEND"] = "agg"  # A window would stop the run until somebody closed it.
-    with TemporaryDirectory() as profile:
+    with TemporaryDirectory(ignore_cleanup_errors=True) as profile:
         config = Config(HistoryManager={"enabled": False})
         shell = _Shell.instance(config=config, ipython_dir=profile, user_module=sys.modules["__main__"])
         loop, flags = asyncio.new_event_loop(), ast.PyCF_ALLOW_TOP_LEVEL_AWAIT

@@ -1,0 +1,14 @@
+# Whatever is newest today. TensorFlow 2.22 cannot be imported beside NumPy 2.6.
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.13
+  - numpy<2.6
+  - pytorch=*=cpu_generic*
+  - pip
+  - pip:
+      - numpy<2.6
+      - tensorflow-cpu
+      - keras
+      - jax
+      - ipykernel
+      - pytest

@@ -51,20 +51,6 @@ class TestValue:
         assert type(result) is np.ndarray
         np.testing.assert_allclose(result, smoothed(X, W))
 
-    def test_arguments_are_never_modified(self, mend):
-        def careless(x, w):
-            for i in range(len(x)):
-                x[i] *= w
-                w += 1
-            return x
-
-        op, x, w = mend(careless), X.copy(), W.copy()
-        tensor = imported("torch").tensor(X)
-        for first in (x, tensor):
-            np.testing.assert_allclose(op(first, w), careless(X.copy(), W.copy()))
-        for argument, original in ((x, X), (w, W), (tensor, X)):
-            np.testing.assert_array_equal(argument, original)
-
     def test_results_do_not_share_memory_with_later_calls(self, mend):
         torch, op = imported("torch"), mend(smoothed)
         x = torch.tensor(X, requires_grad=True)

@@ -1,13 +1,16 @@
 """The `differentiable` decorator."""
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from gradmend import frameworks
 from gradmend.compiler.backend import backend_for
 from gradmend.compiler.frontend.engine import running_engine
+from gradmend.compiler.pickling import picklable
 from gradmend.compiler.routing.call import Call, Options
 from gradmend.compiler.routing.memory import Memory
 from gradmend.compiler.routing.plan import NATIVE, RECORDED, TENSOR, Choice
@@ -55,8 +58,12 @@ def differentiable(
         return "\n".join(map(_line, Call(options, args, kwargs).explain()))
 
     # `autograph_info__` is AutoGraph's mark for a function that it must not rewrite.
-    op.__dict__.update(explain=explain, autograph_info__=None, _differentiable=op)
-    return op
+    op.__dict__.update(explain=explain, autograph_info__=None)
+    with suppress(TypeError, ValueError):
+        # Keras 2 reads a `call` with `getfullargspec`, which does not follow `__wrapped__`.
+        op.__dict__["__signature__"] = inspect.signature(fn)
+    made = op.__dict__["_differentiable"] = picklable(op, fn, again)
+    return made
 
 
 def _run(options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

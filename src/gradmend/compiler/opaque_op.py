@@ -21,6 +21,7 @@ from gradmend.compiler.errors import NotDifferentiableError, Unsupported
 from gradmend.compiler.frontend import library, origins
 from gradmend.compiler.frontend.engine import running_engine
 from gradmend.compiler.frontend.tracing import outlining
+from gradmend.compiler.pickling import picklable
 
 Gradients = list[np.ndarray | None]
 
@@ -71,7 +72,7 @@ def opaque(fn: Callable[..., Any] | None = None, *, gradient: Any, output_shape:
     op.__doc__ = fn.__doc__
     # AutoGraph's mark for a function that it must not rewrite.
     op.autograph_info__ = None  # type: ignore[attr-defined]
-    return op
+    return picklable(op, fn, functools.partial(opaque, gradient=gradient, output_shape=output_shape))
 
 
 def _hidden_variable(fn: Any) -> str | None:

@@ -49,6 +49,10 @@ class Array(Surface, ABC):
     def _packed(self) -> Array:
         """For `ravel` and `np.ascontiguousarray`, which copy a view that has gaps or is out of order."""
 
+    @abstractmethod
+    def _detached(self) -> Array:
+        """The same memory, with no gradient."""
+
     def _stands_for_view_of(self, base: Array) -> None:
         """This copy is a view in NumPy. An engine that cannot make it one gives up if either is written."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +42,10 @@ class Engine(ABC):
     @abstractmethod
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Call `function` as the user's own helpers are called: its loops and branches may depend on data."""
+
+    @abstractmethod
+    def detaching(self) -> AbstractContextManager[None]:
+        """As `torch.no_grad`: new values have no gradient, and a write changes the values alone."""
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -26,6 +26,10 @@ def receiver_of(function: Any) -> Any:
     return None if isinstance(receiver, ModuleType) else receiver
 
 
+def is_no_grad(function: Any) -> bool:
+    return name_of(function) in ("no_grad", "inference_mode") and package_of(function) == "torch"
+
+
 def is_query(function: Any) -> bool:
     """Whether a framework's function of no arguments tells a mode or a setting, such as `torch.is_grad_enabled`."""
     name = name_of(function)

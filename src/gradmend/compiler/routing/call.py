@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import traceback
 import warnings
 from collections.abc import Callable, Hashable, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 
 from gradmend import frameworks
 from gradmend._usercode import user_line, user_place
-from gradmend.compiler import trees
+from gradmend.compiler import state, trees
 from gradmend.compiler.backend import Backend, backend_for
 from gradmend.compiler.backends import framework as tensor
 from gradmend.compiler.backends import python as recorded
@@ -28,7 +29,7 @@ from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.tracing import Captured, Facts, Output, Request, capture
 from gradmend.compiler.frontend.tracing.allowance import Allowance
 from gradmend.compiler.frontend.tracing.inputs import is_array, result_model, spec_of
-from gradmend.compiler.ir.graph import Op
+from gradmend.compiler.ir.graph import Op, Value
 from gradmend.compiler.journal import journaling
 from gradmend.compiler.routing import kernels
 from gradmend.compiler.routing.memory import Memory
@@ -36,6 +37,7 @@ from gradmend.compiler.routing.plan import NATIVE, RECORDED, TENSOR, Choice, Pla
 from gradmend.compiler.routing.regions import Region
 from gradmend.compiler.routing.repeats import Repeat
 from gradmend.compiler.routing.work import Meter, calls_host_on_constants, roughly
+from gradmend.compiler.transforms.activity import varied
 
 # Steps of the recorded route from which it is slow enough to mention.
 _MANY_STEPS = 5000
@@ -61,7 +63,9 @@ def _outline(leaf: Any) -> Any:
     """As much of an argument as is likely to change how the function is traced."""
     if isinstance(leaf, (bool, str, type(None))):
         return leaf
-    return type(leaf) if is_array(leaf) or isinstance(leaf, (int, float, np.generic)) else id(leaf)
+    if is_array(leaf):
+        return type(leaf), state.can_write(leaf)
+    return type(leaf) if isinstance(leaf, (int, float, np.generic)) else id(leaf)
 
 
 class Call:
@@ -74,7 +78,8 @@ class Call:
         self.tensors = [array for array in self.arrays if not isinstance(array, np.ndarray)]
         self.framework = frameworks.first_owner(self.tensors)
         self._context = (*map(_outline, self.leaves), *kwargs)
-        self._ran_as_python = False
+        # Too much has happened for Python to start the call again.
+        self._is_final = False
         self._exact = (self._context, *self.specs)
 
     @cached_property
@@ -97,7 +102,14 @@ class Call:
                 failure = reason
             except Exception as error:
                 # A framework's own exceptions, as for running out of memory or ending a checkpoint, must reach it.
-                if self.options.route or self._ran_as_python or not isinstance(error, _OF_PYTHON):
+                if (
+                    self.options.route
+                    or self._is_final
+                    or isinstance(error, state.LostWrite)
+                    or not isinstance(error, _OF_PYTHON)
+                ):
+                    if captured is not None:
+                        captured.effects.undo()
                     raise
                 # If the error is the function's own, such as a bad index, Python raises it again with its traceback.
                 failure = Unsupported(f"compiled code met {type(error).__name__}: {error}")
@@ -138,7 +150,7 @@ class Call:
     def _capture(self) -> Captured:
         context, exact = self._context, self._exact
         arguments = (self.options.function, tuple(self.args), self.kwargs)
-        repeat = self.memory.repeats.get(exact)
+        repeat = None if state.has_shadows() else self.memory.repeats.get(exact)
         captured: Captured | None = repeat and repeat.captured_for(arguments, self.arrays)
         if captured is None:
             captured = self._capture_anew(context)
@@ -238,6 +250,7 @@ class Call:
         return Planner(captured.graph, setting, self.memory.kernels).plan()
 
     def _run(self, captured: Captured, plan: Plan, setting: Setting) -> Any:
+        traced, captured = captured, self._with_inputs(captured)
         if self.framework is None:
             assert plan.kernel is not None
             results = kernels.on_numpy(plan.kernel, captured)
@@ -254,7 +267,21 @@ class Call:
             else:
                 extents = [self._extent(captured.sources[which], axis) for which, axis in captured.extents]
                 results = tensor.lower(plan.graph, extents, captured.sources, self.framework)
-        return self._structured(captured, results)
+        return self._structured(traced, results)
+
+    def _with_inputs(self, captured: Captured) -> Captured:
+        graph, written = captured.graph, state.written_by(captured.stores)
+
+        def reaches_result(value: Value) -> bool:
+            count = sum(isinstance(leaf, Output) for leaf in trees.leaves(captured.structure))
+            return not varied(graph.body, [value]).isdisjoint(graph.outputs[:count])
+
+        pairs = list(zip(captured.sources, graph.inputs, strict=True))
+        inputs = [state.as_input(source, x in written, partial(reaches_result, x)) for source, x in pairs]
+        if all(map(operator.is_, inputs, captured.sources)):
+            return captured
+        self.tensors = [each for each in inputs if not isinstance(each, np.ndarray)]
+        return replace(captured, sources=inputs)
 
     def _extent(self, source: Any, axis: int) -> Any:
         size = spec_of(source).shape[axis]
@@ -269,7 +296,14 @@ class Call:
             result, dtype = next(remaining), model.dtype if leaf.dtype.kind == "f" else leaf.dtype
             return np.asarray(result, dtype)[()] if self.framework is None else self.backend.cast(result, dtype)
 
-        return trees.mapped(result_for, captured.structure)
+        result = trees.mapped(result_for, captured.structure)
+        if captured.stores:
+            self._is_final, sources = (
+                True,
+                dict[Hashable, Any](zip(captured.graph.inputs, captured.sources, strict=True)),
+            )
+            state.put_in_place(captured.stores, remaining, sources, trees.leaves(result))
+        return result
 
     def _recorded(self, failure: Unsupported | None, captured: Captured | None = None) -> Any:
         if captured is not None:
@@ -277,7 +311,7 @@ class Call:
         name = origins.name_of(self.options.function)
         if failure is not None and self.options.route:
             raise NotDifferentiableError(f"`{name}` cannot take the {self.options.route} route: {failure}")
-        self._ran_as_python = True
+        self._is_final = True
         on_run = None if failure is None or failure.is_passing else partial(self._after_python, failure)
         try:
             return recorded.run(

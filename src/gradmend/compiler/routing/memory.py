@@ -48,6 +48,9 @@ class Memory:
         self.warned: set[str] = set()
         self._shapes = Recent()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Memory, ()
+
     def symbolic_axes(
         self, context: Hashable, arrays: Sequence[Any], specs: Sequence[Spec], is_staging: bool
     ) -> list[tuple[int, ...]]:

@@ -143,13 +143,21 @@ class _Sharing:
 
 def prune(block: Block, needed: Iterable[Value]) -> None:
     """Drop what none of `needed` depends on. A buffer that only feeds itself goes too."""
+    _sweep(block, _marked(block, needed)[1])
+
+
+def needed_for(block: Block, results: Iterable[Value]) -> set[Value]:
+    """The values that `results`, or the checks and effects of `block`, depend on."""
+    return _marked(block, results)[0]
+
+
+def _marked(block: Block, needed: Iterable[Value]) -> tuple[set[Value], set[Any]]:
     live, kept = set(needed), set[Any]()
     while True:
         before = (len(live), len(kept))
         _mark(block, live, kept)
         if (len(live), len(kept)) == before:
-            break
-    _sweep(block, kept)
+            return live, kept
 
 
 def _mark(block: Block, live: set[Value], kept: set[Any]) -> bool:

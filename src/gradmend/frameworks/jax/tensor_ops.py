@@ -214,6 +214,11 @@ class TensorOps:
             lax.while_loop(lambda now: now[1][0], lambda now: (now[0] + 1, step(now[0], now[1], [])[0]), start)[1]
         )
 
+    def shortcut(
+        self, holds: Tensor, quick: Callable[..., Tensor], general: Callable[..., Tensor], *operands: Tensor
+    ) -> Tensor:
+        return lax.cond(holds, quick, general, *operands)
+
     def recomputed(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         again: Callable[..., Tensor] = jax.checkpoint(function, prevent_cse=False)
         return again

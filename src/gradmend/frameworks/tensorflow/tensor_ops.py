@@ -237,6 +237,11 @@ class TensorOps:
         stacked = [array.stack() for array in outputs]
         return list(state), [self.slice(x, [slice(0, count, 1)]) for x in stacked] if has_spare else stacked
 
+    def shortcut(
+        self, holds: Tensor, quick: Callable[..., Tensor], general: Callable[..., Tensor], *operands: Tensor
+    ) -> Tensor:
+        return tf.cond(holds, lambda: quick(*operands), lambda: general(*operands))
+
     def recomputed(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         def backward(cotangent: Tensor, _: Tensor, *operands: Tensor) -> list[Tensor]:
             # The dependency keeps the optimiser from merging this run with the first.

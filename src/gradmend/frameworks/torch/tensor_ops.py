@@ -205,6 +205,11 @@ class TensorOps:
             made.append(outputs)
         return carried, [torch.stack(column) for column in zip(*made, strict=True)]
 
+    def shortcut(
+        self, holds: Tensor, quick: Callable[..., Tensor], general: Callable[..., Tensor], *operands: Tensor
+    ) -> Tensor:
+        return (quick if looked_at(holds) else general)(*operands)
+
     def recomputed(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         from torch.utils.checkpoint import checkpoint
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.frontend.array import stop_gradient
+from gradmend.compiler.frontend.array import Array, stop_gradient
 from gradmend.compiler.frontend.library import activations, reductions, shapes, translating
 from gradmend.compiler.frontend.library.arithmetic import clip, maximum, multiply
 from gradmend.compiler.frontend.library.axes import as_dims, as_int, one_axis, rank_of
@@ -302,7 +302,7 @@ def _transpose(x: Traced, *axes: Any) -> Traced:
 
 def _detach(x: Traced) -> Traced:
     """`x.detach().numpy()` is how a tensor becomes an array, so that conversion takes the gradient up again."""
-    result = stop_gradient(x)
+    result: Traced = x._detached() if isinstance(x, Array) else stop_gradient(x)
     result.before_detach = x
     return result
 
@@ -372,6 +372,7 @@ method.update(
     | _giving_tensors(_METHODS)
     | {"transpose": _transpose, "flatten": _ravel}
 )
+PROPERTIES["data"] = lambda x: METHODS["detach"](x)
 PROPERTIES.setdefault("device", lambda x: "cpu")
 
 

@@ -40,20 +40,20 @@ def contract(ops: Ops, spec: str, operands: Sequence[Tensor], shapes: Sequence[S
     return result if is_in_shape else ops.reshape(result, [sizes[letter] for letter in wanted])
 
 
-def contract_around_nans(ops: Ops, spec: str, operands: Sequence[Tensor], shapes: Sequence[Sequence[Size]]) -> Tensor:
-    """As `contract`, but a NaN reaches no gradient through results that are not used.
+def contract_carefully(ops: Ops, spec: str, pair: Sequence[Tensor], shapes: Sequence[Sequence[Size]]) -> Tensor:
+    """As `contract`, but an infinity or a NaN reaches no gradient through results that are not used."""
+    zero, one, nan = (pointwise.number_like(ops, pair[0], number) for number in (0, 1, np.nan))
 
-    It spoils a whole row or column, so it can be left out of the one product and put back afterwards.
-    """
-    *words, wanted = spec.replace("->", ",").split(",")
-    zero, one, nan = (pointwise.number_like(ops, operands[0], number) for number in (0, 1, np.nan))
-    cleared, spoilt = [], []
-    for x, word, shape in zip(operands, words, shapes, strict=True):
-        is_nan = ops.elementwise("not_equal", x, x)
-        cleared.append(ops.elementwise("where", is_nan, zero, x))
-        kept = [letter for letter in word if letter in wanted]
-        lines = ops.reduce(is_nan, "any", [axis for axis, letter in enumerate(word) if letter not in wanted])
-        lines = permuted(ops, lines, [kept.index(letter) for letter in wanted if letter in kept])
-        spoilt.append(ops.reshape(lines, [shape[word.index(letter)] if letter in word else 1 for letter in wanted]))
-    scale = ops.elementwise("where", ops.elementwise("logical_or", *spoilt), nan, one)
-    return pointwise.apply(ops, "multiply", "float", contract(ops, spec, cleared, shapes), scale)
+    def around(*pair: Tensor) -> Tensor:
+        # The gradient goes through a product of the finite elements alone, and is NaN where it meets any other.
+        value = contract(ops, spec, [*map(ops.stop_gradient, pair)], shapes)
+        finite = contract(
+            ops, spec, [ops.elementwise("where", pointwise.is_finite(ops, x), x, zero) for x in pair], shapes
+        )
+        scale = ops.elementwise("where", pointwise.is_finite(ops, value), one, nan)
+        carrier = pointwise.apply(ops, "multiply", "float", finite, scale)
+        return pointwise.apply(ops, "straight_through", "float", value, carrier)
+
+    totals = [ops.reduce(ops.stop_gradient(x), "sum", range(len(shape))) for x, shape in zip(pair, shapes, strict=True)]
+    is_plain = pointwise.is_finite(ops, ops.elementwise("add", *totals))
+    return ops.shortcut(is_plain, lambda *pair: contract(ops, spec, pair, shapes), around, *pair)

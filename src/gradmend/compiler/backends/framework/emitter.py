@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.backends.framework import dialect, pointwise
-from gradmend.compiler.backends.framework.contractions import contract, contract_around_nans, permuted, size_of
+from gradmend.compiler.backends.framework.contractions import contract, contract_carefully, permuted, size_of
 from gradmend.compiler.backends.framework.fusion import tables_of
 from gradmend.compiler.backends.framework.guards import Guards
 from gradmend.compiler.backends.framework.ops import Fused, Ops, Size, Tensor
@@ -104,17 +104,8 @@ def reduce(ops: Ops, x: Tensor, how: str, axes: Sequence[int], is_float: bool) -
 
 
 def _contract(e: Emitter, op: Op, *pair: Tensor, spec: str) -> Tensor:
-    ops, shapes = e.ops, [e.shape(x.shape) for x in op.operands]
-    if op not in e.guards.drops.of_anything:
-        return (contract_around_nans if op in e.guards.drops.of_nans else contract)(ops, spec, pair, shapes)
-    # The gradient goes through a product of the finite elements alone, and is NaN where it meets any other.
-    zero, one, nan = (ops.constant(np.asarray(number), op.result.dtype) for number in (0, 1, np.nan))
-    value = contract(ops, spec, [*map(ops.stop_gradient, pair)], shapes)
-    finite = contract(ops, spec, [ops.elementwise("where", pointwise.is_finite(ops, x), x, zero) for x in pair], shapes)
-    scale = ops.elementwise("where", pointwise.is_finite(ops, value), one, nan)
-    return pointwise.apply(
-        ops, "straight_through", "float", value, pointwise.apply(ops, "multiply", "float", finite, scale)
-    )
+    shapes = [e.shape(x.shape) for x in op.operands]
+    return (contract_carefully if op in e.guards.droppable else contract)(e.ops, spec, pair, shapes)
 
 
 def _loop(e: Emitter, op: Op, operands: list[Tensor]) -> list[Tensor]:

@@ -1,7 +1,7 @@
 """Where a framework's own ways would break the contract: by leaking NaN, a missing gradient or shared memory."""
 
 from gradmend.compiler.backends.framework import dialect
-from gradmend.compiler.backends.framework.drops import Drops
+from gradmend.compiler.backends.framework.drops import droppable
 from gradmend.compiler.ir.graph import Graph, Op, Value
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 
@@ -12,7 +12,7 @@ _PASSING = {"add", "subtract", "negative", "multiply", "contract", "reshape", "t
 class Guards:
     def __init__(self, program: Graph) -> None:
         self.plain_products = _plain_products(program)
-        self.drops = Drops(program)
+        self.droppable = droppable(program)
         self.shared_outputs = _shared_outputs(program)
         self.loose_inputs, self.loose_outputs = _unconnected(program)
 

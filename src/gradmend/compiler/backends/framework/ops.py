@@ -93,6 +93,11 @@ class Ops(Protocol):
     ) -> tuple[list[Tensor], list[Tensor]]:
         """The dialect's `loop`. It raises `Unsupported` where the framework could not differentiate it."""
 
+    def shortcut(
+        self, holds: Tensor, quick: Callable[..., Tensor], general: Callable[..., Tensor], *operands: Tensor
+    ) -> Tensor:
+        """`general(*operands)`, which `quick` can stand for where the scalar `holds`."""
+
     def recomputed(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         """`function`, run again in the backward pass so that it saves only its arguments."""
 

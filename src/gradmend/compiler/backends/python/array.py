@@ -16,6 +16,7 @@ from gradmend.compiler.backends.python.tape import (
     Place,
     Tape,
     reverse_assign,
+    reverse_move,
     reverse_read,
     reverse_scatter,
     reverse_write,
@@ -31,6 +32,8 @@ WAY_OUT = (
     "Write the step in NumPy, or wrap the function: gradmend.opaque(fn, gradient=...), with a rule of your own, "
     '"finite-difference", "straight-through" or "zero".'
 )
+# What `Block.written` is at first, for the memory of a tensor.
+UNWRITTEN = (False, "")
 _POSITIONS = frozenset({int, np.int64, np.int32, np.intp})
 
 
@@ -50,6 +53,8 @@ class Recorded(scalars.Arithmetic):
     _offset: int
     # With no axes it is an array all the same, which in-place operators change and do not rebind.
     _is_ndarray = False
+    # For an element: the slot of its block, and its position there.
+    _origin: tuple[int, int] | None = None
 
     @classmethod
     def _over(cls, tape: Tape, block: Block, view: np.ndarray, offset: int, dtype: np.dtype[Any]) -> Recorded:
@@ -134,9 +139,10 @@ class Recorded(scalars.Arithmetic):
         if self._view is None:
             self._view, self._offset = self._boxed(), 0
             self._block = Block(self._view)
+            self._block.written = UNWRITTEN
             if self._slot:
                 self._block.slot = self._tape.new_slot()
-                self._tape.steps.append((reverse_write, self._slot, self._block.slot, 0))
+                self._tape.steps.append((reverse_move, self._slot, self._block.slot))
             self._number, self._slot = None, 0
         view: np.ndarray = self._view
         return view
@@ -146,6 +152,8 @@ class Recorded(scalars.Arithmetic):
         block = self._block
         if block.loans:
             block.recall_loans()
+        if block.written == UNWRITTEN or block.aliases or (block.written and not block.written[0]):
+            self._note_write()
         if differentiated and not block.slot:
             if block.memory.dtype.kind not in "fc":
                 message = "a structured array, or a view of another dtype, cannot hold a differentiated value."
@@ -154,6 +162,25 @@ class Recorded(scalars.Arithmetic):
             if block.shared:
                 self._tape.pinned.append(block)
         return block.slot
+
+    def _note_write(self) -> None:
+        block = self._block
+        if block.written is not None:
+            block.written = (block.written[0] or not self._tape.is_detaching, user_line())
+        for alias in block.aliases:
+            alias.recall_loans()
+            alias.written = (False, user_line()) if alias.written == UNWRITTEN else alias.written
+
+    def _detached(self) -> Recorded:
+        view = self._in_memory()
+        if block := next((each for each in self._block.aliases if not each.slot and each.written is None), None):
+            return self._over(self._tape, block, view, self._offset, self.dtype)
+        block = Block(self._block.memory)
+        block.overlaps, block.shared = self._block.overlaps, self._block.shared
+        block.aliases = (self._block, *self._block.aliases)
+        for alias in block.aliases:
+            alias.aliases = (*alias.aliases, block)
+        return self._over(self._tape, block, view, self._offset, self.dtype)
 
     def _viewed(self, view: np.ndarray, offset: int | None = None) -> Recorded:
         offset = offset_in(self._block.memory, view) if offset is None else offset
@@ -180,7 +207,9 @@ class Recorded(scalars.Arithmetic):
 
     def _copied(self) -> Recorded:
         if self._view is None:
-            return Recorded(self._tape, self._number, self._slot, self.dtype, False)
+            scalar = Recorded(self._tape, self._number, self._slot, self.dtype, False)
+            scalar._origin = self._origin
+            return scalar
         if not self.shape:
             return self._element((), self._offset)
         copy = self._fresh(self._tape, self._view.copy(), self._differentiated)
@@ -223,7 +252,9 @@ class Recorded(scalars.Arithmetic):
         if block.slot:
             slot = tape.slots = tape.slots + 1
             tape.steps.append((reverse_read, slot, block.slot, block.memory.nbytes // self._view.itemsize, position))
-        return Recorded(tape, self._view.item(index), slot, self.dtype, False)
+        element = Recorded(tape, self._view.item(index), slot, self.dtype, False)
+        element._origin = (block.slot, position)
+        return element
 
     def __getitem__(self, key: Any) -> Any:
         index = key if type(key) is tuple else (key,)
@@ -267,7 +298,12 @@ class Recorded(scalars.Arithmetic):
         return index
 
     def __hash__(self) -> int:
-        return hash(self._plain())
+        key = self._plain()
+        if self._slot and not self._tape.finished:
+            origin = self._origin or self._slot
+            if self._tape.keys.setdefault(float(key), origin) != origin:
+                self._tape.equal_keys.setdefault(user_line(), self._slot)
+        return hash(key)
 
     def __repr__(self) -> str:
         return self._shown(repr(self._plain()))

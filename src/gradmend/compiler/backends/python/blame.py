@@ -22,6 +22,8 @@ class Blind:
     error: Exception
     # While set, a reverse pass sends a made-up gradient into its operands.
     accused: bool = False
+    # It spoils the gradient of its operands whatever becomes of its results.
+    is_certain: bool = False
 
 
 class Blame:
@@ -55,7 +57,7 @@ class Blame:
         self._accusing = True
         self._tape.reverse([(home, made_up(home)) for home in outputs if home], [])
         self._accusing = False
-        guilty = [call for call in self.calls if call.accused]
+        guilty = [call for call in self.calls if call.accused or call.is_certain]
         errors: dict[int, Exception] = {}
         # The calls on one line are tried together, so that a loop of them costs one pass.
         for line, error in {str(call.error): call.error for call in guilty}.items():

@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections import deque
 from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -76,7 +76,11 @@ def _choose(recorder: Recorder, function: Any) -> Function:
     if replacement := python.replacement(function):
         return replacement
     if isinstance(function, type) and (made := _constructor(recorder, function)):
-        return made
+        return (
+            made
+            if issubclass(function, tuple)
+            else lambda *args, **kwargs: recorder.surroundings.made(made(*args, **kwargs))
+        )
     if origins.is_users(type(function).__call__, packages):
         return MethodType(recorder.resolve(type(function).__call__), function)
     module, framework = origins.module_of(function), origins.framework_of(function)
@@ -129,7 +133,7 @@ def _cached(recorder: Recorder, function: Any) -> Function:
 
 
 def _constructor(recorder: Recorder, cls: Any) -> Function | None:
-    if issubclass(cls, (tuple, BaseException)):
+    if issubclass(cls, (tuple, BaseException, SimpleNamespace)):
         return cls
     made_by_user = origins.is_users(cls.__init__, recorder.surroundings.packages) or hasattr(cls, "__match_args__")
     if not made_by_user or origins.framework_of(cls):
@@ -140,7 +144,7 @@ def _constructor(recorder: Recorder, cls: Any) -> Function | None:
         return _data_class(recorder, cls) if hasattr(cls, "__post_init__") else cls
 
     def construct(*args: Any, **kwargs: Any) -> Any:
-        instance = cls.__new__(cls, *args, **kwargs)
+        instance = recorder.surroundings.made(cls.__new__(cls, *args, **kwargs))
         if isinstance(instance, cls):
             recorder.call(instance.__init__, *args, **kwargs)
         return instance

@@ -32,6 +32,12 @@ class Files:
         self._written: dict[Hashable, list[Home]] = {}
         # Streams and what is built on one, such as a CSV writer, by identity. Each is kept so that its id stays.
         self._streams: dict[int, tuple[Any, Hashable]] = {}
+        # What was in any file when another program ran or a file was moved. Any file may hold it now.
+        self._anywhere: list[Home] = []
+
+    def given_away(self) -> list[Home]:
+        self._anywhere += [home for homes in self._written.values() for home in homes]
+        return list(self._anywhere)
 
     def _key(self, value: Any) -> Hashable:
         if id(value) in self._streams:
@@ -47,7 +53,8 @@ class Files:
 
     def held_in(self, leaves: Sequence[Any]) -> list[Home]:
         """What was written to the files and streams among a call's receiver and arguments."""
-        return [home for leaf in leaves for home in self._written.get(self._key(leaf), ())] if self._written else []
+        keys = [key for key in map(self._key, leaves) if key is not None] if self._written or self._anywhere else []
+        return [home for key in keys for home in (*self._written.get(key, ()), *self._anywhere)]
 
     def target(self, name: str, leaves: Sequence[Any]) -> Any:
         """The stream or file that a call has written to, if it was one that writes."""

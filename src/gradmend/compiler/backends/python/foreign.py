@@ -35,6 +35,10 @@ _SAVERS = ("save", "savez", "savez_compressed", "savetxt")
 _OF_A_MASK = ("distance_transform_edt", "distance_transform_cdt", "distance_transform_bf")
 # Their objects can be made from text, and give numbers in ways that are no calls.
 _PARSERS = ("numpy", "pandas", "decimal", "fractions", "re")
+_MOVE_FILES, _MOVES = (
+    ("os", "posix", "nt", "shutil", "pathlib"),
+    ("copy", "move", "rename", "replace", "link", "symlink"),
+)
 _DISCRETE = (int, np.integer, np.bool_, str, slice, range, set, np.dtype, type, type(None))
 _KEEP_NOTHING = (type, np.ufunc, np.generic, np.random.Generator, np.random.RandomState, random.Random)
 
@@ -72,6 +76,10 @@ def call(
     seen = [hooks.see(leaf) for leaf in trees.leaves((args, kwargs))]
     error = error or next((leaf._error for leaf in seen if type(leaf) is Sealed), None)
     operands = [array._home() for array in arrays_in(seen) if array._differentiated]
+    if _runs_a_program(function):
+        operands += [*recorder.files.given_away(), *text.sources(recorder.tape, seen)]
+    elif origins.package_of(function) in _MOVE_FILES and origins.name_of(function).startswith(_MOVES):
+        recorder.files.given_away()
     blind = bool(error or operands)
     handover = _Handover(recorder, blind)
     result = function(*map(handover.given, args), **{name: handover.given(value) for name, value in kwargs.items()})
@@ -100,6 +108,11 @@ def call(
         # All that such a call can do is to put the value somewhere out of sight.
         raise recorder.tape.refuse(this.error)
     return _sealed(recorder, this.error, result, calls)
+
+
+def _runs_a_program(function: Any) -> bool:
+    package, name = origins.package_of(function), origins.name_of(function)
+    return package == "subprocess" or (package in _MOVE_FILES and name.startswith(("system", "popen", "spawn")))
 
 
 def _unsealed(value: Any) -> Any:

@@ -47,6 +47,8 @@ def call(recorder: Recorder, function: Any, framework: str, args: tuple[Any, ...
         return [recorder.tensor(weight)._copied() for weight in receiver.weights]
     if name in ("parameters", "named_parameters", "children") and _is_torch_module(receiver):
         return function(*args, **kwargs)
+    if origins.is_no_grad(function) and not args and not kwargs:
+        return recorder.detaching()
     if origins.is_query(function) and not args and not kwargs:
         return function()
     given = hooks.see_all((args, kwargs))

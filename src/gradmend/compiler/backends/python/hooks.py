@@ -16,6 +16,7 @@ from gradmend.compiler.backends.python.array import WAY_OUT, Recorded
 from gradmend.compiler.backends.python.recorder import Recorder, arrays_in, is_numeric, plain
 from gradmend.compiler.frontend import library, origins
 from gradmend.compiler.frontend.engine import running_engine
+from gradmend.compiler.state import Number
 
 _PLAIN = frozenset(
     {int, float, bool, complex, str, bytes, type(None), tuple, list, dict, set, range, slice, type, ModuleType}
@@ -63,6 +64,8 @@ def _first_sight(recorder: Recorder, value: Any) -> Any:
         array = recorder.adopt(value)
         recorder.stand_ins[id(value)] = (value, array)
         return array
+    if type(value) is Number:
+        return see(recorder.lift(value))
     if value is np.r_ or value is np.c_ or value is np.mgrid or value is np.ogrid:
         return _Indexer(value)
     if frameworks.owner(value):
@@ -105,13 +108,14 @@ def attribute(owner: Any, name: str) -> Any:
         return getattr(owner, name)
     surroundings = recorder.surroundings
     if kind is not ModuleType:
-        surroundings.met_owner(owner)
+        surroundings.met_owner(owner, name)
         pinned = surroundings.pinned.get(id(owner))
         if pinned and name in pinned[1] and kind is not FunctionType:
             return see(pinned[1][name])
     described = getattr(kind, name, None)
     value = recorder.resolve(described)(owner) if type(described) is property else getattr(owner, name)
-    surroundings.met_value(value)
+    if id(owner) not in surroundings.born:
+        surroundings.met_value(value)
     return see(value)
 
 
@@ -146,6 +150,10 @@ class Attributes:
             return
         if recorder and type(self.owner) is not Recorded:
             recorder.surroundings.before_store(self.owner, name)
+            if name in getattr(self.owner, "_buffers", ()):
+                # PyTorch takes only tensors for a buffer. This hides it until the op has made one.
+                vars(self.owner)[name] = value
+                return
         setattr(self.owner, name, value)
 
     def __delitem__(self, name: str) -> None:

@@ -37,6 +37,8 @@ class Plan(NamedTuple):
     tensors: list[Any]
     pinned: Pinned
     spoilt: dict[int, Exception]
+    # A run that shows what the function stores.
+    record: Record | None
 
 
 def _well_conditioned(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -138,19 +140,20 @@ def plan(invocation: Invocation, output_shape: Any) -> Plan:
     pinned: Pinned = {}
     spoilt: dict[int, Exception] = {}
     found = invocation.tensors()
-    for record, _ in runs:
-        pinned |= record.surroundings.pins()
-        spoilt |= record.spoilt
-        found += record.tensors
+    for run, _ in runs:
+        pinned |= run.surroundings.pins()
+        spoilt |= run.spoilt
+        found += run.tensors
     # Other values may take a branch that reads a variable which no probe read.
     framework = frameworks.first_owner(found)
     found += tensors_in([list(values.values()) for _, values in pinned.values()])
     tensors = list({id(each): each for each in found if _can_enter(each, framework)}.values())
+    record = good[0] if good else None
     if output_shape is not None:
-        return Plan(*declared(invocation, output_shape, good[0] if good else None), tensors, pinned, spoilt)
-    if not good:
+        return Plan(*declared(invocation, output_shape, record), tensors, pinned, spoilt, record)
+    if record is None:
         raise _unprobed(invocation, runs[0][1])
-    return Plan(good[0].structure, _agreed(invocation, good), tensors, pinned, spoilt)
+    return Plan(record.structure, _agreed(invocation, good), tensors, pinned, spoilt, record)
 
 
 def _can_enter(tensor: Any, framework: str | None) -> bool:
@@ -204,7 +207,8 @@ def declared_shapes(invocation: Invocation, output_shape: Any) -> tuple[bool, li
 def declared(invocation: Invocation, output_shape: Any, record: Record | None) -> tuple[Any, list[Spec]]:
     """The result's structure and types. Without a `record` to read them from, they are floats in a tuple."""
     several, shapes = declared_shapes(invocation, output_shape)
-    if record is None or len(record.outputs) != len(shapes):
-        return (Gap,) * len(shapes) if several else Gap, [Spec(shape, FLOAT64) for shape in shapes]
-    dtypes = [spec.dtype for spec in _agreed(invocation, [record])]
-    return record.structure, list(map(Spec, shapes, dtypes))
+    specs = [] if record is None else _agreed(invocation, [record])
+    stored = specs[record.result_count :] if record else []
+    if record is None or record.result_count != len(shapes):
+        return (Gap,) * len(shapes) if several else Gap, [*(Spec(shape, FLOAT64) for shape in shapes), *stored]
+    return record.structure, [*(Spec(shape, spec.dtype) for shape, spec in zip(shapes, specs, strict=False)), *stored]

@@ -1,7 +1,7 @@
 """One run of a user's function under the recorder."""
 
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +12,18 @@ from gradmend.compiler import trees
 from gradmend.compiler.backends.python import calls, foreign, hooks
 from gradmend.compiler.backends.python.array import WAY_OUT, Recorded
 from gradmend.compiler.backends.python.recorder import Recorder, is_numeric, plain
+from gradmend.compiler.backends.python.rewrite import rewritten
+from gradmend.compiler.backends.python.stores import Collector, Found
 from gradmend.compiler.backends.python.surroundings import Pinned, Surroundings
-from gradmend.compiler.backends.python.tape import Home
-from gradmend.compiler.backends.python.text import Spelt
-from gradmend.compiler.errors import Unsupported
+from gradmend.compiler.backends.python.tape import Home, made_up
+from gradmend.compiler.errors import NotDifferentiableError, Unsupported
 from gradmend.compiler.frontend import library, origins
+from gradmend.compiler.state import LostWrite
+
+_EQUAL_KEYS = (
+    "two differentiated values are equal, so as keys they share one entry, and one would get the other's gradient. "
+    "Use their positions as keys."
+)
 
 
 class Invocation(NamedTuple):
@@ -39,7 +46,10 @@ def is_gap(leaf: Any) -> bool:
 
 
 class Record:
-    """`fetch` gives the values of a tensor, or of one of the NumPy arrays in `sources`, to be differentiated."""
+    """`fetch` gives the values of a tensor, or of one of the NumPy arrays in `sources`, to be differentiated.
+
+    `staged_stores` names the stores that a staged graph makes, and so needs as outputs. The host makes the others.
+    """
 
     def __init__(
         self,
@@ -49,6 +59,7 @@ class Record:
         sources: Sequence[np.ndarray] = (),
         pinned: Pinned | None = None,
         patience: float | None = None,
+        staged_stores: Sequence[Hashable] | None = None,
     ) -> None:
         self.invocation = invocation
         self.surroundings = Surroundings(origins.followed_with(invocation.function), pinned, patience)
@@ -62,6 +73,11 @@ class Record:
         # By the identity of each tensor that reaches the result through a foreign call: the error for its gradient.
         self.spoilt: dict[int, Exception] = {}
         self._homes: list[Home] = []
+        self._staged_stores = staged_stores
+        # What the function stored. The outputs after the first `result_count` are for these.
+        self.stores: list[Found] = []
+        self.result_count = 0
+        self.carried: set[int] = set()
 
     @property
     def tensors(self) -> list[Any]:
@@ -71,7 +87,12 @@ class Record:
         recorder, tape = self.recorder, self.recorder.tape
         try:
             with recorder.running(), np.errstate(all="ignore"):
-                self._run()
+                try:
+                    self._run()
+                finally:
+                    collector = Collector(recorder)
+                    stores = collector.collect(self._staged_stores or ())
+                self._keep(collector, stores)
         except Exception as error:
             if isinstance(error, Unsupported):
                 recorder.refuse(f"{error.reason}. {WAY_OUT}", _line_of(error))
@@ -80,7 +101,7 @@ class Record:
             raise tape.refusal.with_traceback(error.__traceback__) from None
         finally:
             tape.finished = True
-            self.surroundings.leave(_untraced)
+            self.surroundings.undo()
             recorder.forget_surroundings()
         if tape.refusal:
             raise tape.refusal
@@ -95,18 +116,56 @@ class Record:
 
     def _run(self) -> None:
         function, args, kwargs, _ = self.invocation
-        args, kwargs = trees.mapped(self._argument, (tuple(args), kwargs))
+        args, kwargs = tuple(map(self._argument, args)), {name: self._argument(each) for name, each in kwargs.items()}
         result = self.recorder.call(function, *args, **kwargs)
         self.structure = trees.mapped(self._output, result)
 
     def _argument(self, value: Any) -> Any:
-        known = self.recorder.stand_ins
-        if is_numeric(value) and id(value) not in known:
+        if isinstance(value, (list, dict)):
+            self.surroundings.met_value(value)
+        seen = trees.mapped(self._array, value)
+        # The function may change a list or a dict, whose items are seen when it loads them.
+        return value if isinstance(value, (list, dict)) and self._has_source else seen
+
+    def _array(self, value: Any) -> Any:
+        known, is_staged = self.recorder.stand_ins, self.surroundings.probing or self._staged_stores is not None
+        if is_numeric(value) and id(value) not in known and (is_staged or not value.flags.writeable):
             known[id(value)] = (value, self.recorder.adopt(value.copy("K"), outside=False))
         return hooks.see(value)
 
-    def _output(self, leaf: Any) -> Any:
-        value = hooks.see(leaf)
+    @property
+    def _has_source(self) -> bool:
+        """Without it, no hook sees what the function loads."""
+        code = getattr(getattr(self.invocation.function, "__func__", self.invocation.function), "__code__", None)
+        return code is None or rewritten(code, code.co_filename, hooks) is not None
+
+    def _keep(self, collector: Collector, stores: list[Found]) -> None:
+        self.result_count, self.carried = len(self.outputs), collector.carried
+        if self.surroundings.probing:
+            stores = [each for each in stores if each.key is not None]
+        elif self._staged_stores is not None:
+            stores = [each for key in self._staged_stores for each in stores if each.key == key]
+        self.stores = stores if self.recorder.tensors else []
+        for array in (array for each in self.stores for array in each.arrays):
+            self._output(array, is_seen=True)
+        for _, line in () if self.outputs else collector.lost_writes():
+            raise self.recorder.tape.refuse(LostWrite.at(line))
+        for line, slot in self.recorder.tape.equal_keys.items():
+            error = NotDifferentiableError(f"{line}: {_EQUAL_KEYS}")
+            self.recorder.blame.call(error, [slot]).is_certain = True
+
+    def reached_by(self, places: Sequence[int]) -> tuple[int, ...]:
+        """The tensors, by identity, that the outputs at those places have a derivative by."""
+        homes, met = [self._homes[place] for place in places if self._homes[place]], self.recorder.tensors
+        if not homes:
+            return ()
+        found = self.recorder.tape.reverse(
+            [(home, made_up(home)) for home in homes], [each[2] for each in met.values()], True
+        )
+        return tuple(key for key, gradient in zip(met, found, strict=True) if gradient is not None)
+
+    def _output(self, leaf: Any, is_seen: bool = False) -> Any:
+        value = leaf if is_seen else hooks.see(leaf)
         if type(value) is foreign.Sealed:
             value._refuse()
         if type(value) is np.ndarray and value.dtype.hasobject:
@@ -131,7 +190,8 @@ class Record:
 
     def results(self, float_dtype: np.dtype[Any]) -> list[np.ndarray]:
         with np.errstate(over="ignore"):
-            return [output.astype(float_dtype) if output.dtype.kind == "f" else output for output in self.outputs]
+            results = [y.astype(float_dtype) if y.dtype.kind == "f" else y for y in self.outputs[: self.result_count]]
+        return results + self.outputs[self.result_count :]
 
     def gradients(self, cotangents: Sequence[np.ndarray], tensors: Sequence[Any]) -> list[np.ndarray | None]:
         met = self.recorder.tensors
@@ -142,18 +202,3 @@ class Record:
 def _line_of(error: Exception) -> str | None:
     places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     return next((f"{file}:{line}" for file, line in reversed(places) if is_user_file(file)), None)
-
-
-def _untraced(value: Any, depth: int = 3) -> Any:
-    """Lists and dicts are mended in place, because others may hold them."""
-    if type(value) in (Recorded, library.Complex):
-        return value._view if type(value) is Recorded and value._is_outside() else plain(value)
-    if type(value) is foreign.Sealed:
-        return value._sealed
-    if isinstance(value, Spelt):
-        return value.plain()
-    if isinstance(value, (list, dict)) and depth:
-        for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
-            if type(item) not in (int, float) and (changed := _untraced(item, depth - 1)) is not item:
-                value[key] = changed
-    return trees.sparing(plain, value) if isinstance(value, tuple) else value

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -12,23 +13,35 @@ import numpy as np
 from gradmend import frameworks
 from gradmend._usercode import user_line
 from gradmend.compiler import trees
-from gradmend.compiler.backends.python.array import Recorded, offset_in
+from gradmend.compiler.backends.python.array import UNWRITTEN, Recorded, offset_in
 from gradmend.compiler.backends.python.blame import Blame
 from gradmend.compiler.backends.python.files import Files
 from gradmend.compiler.backends.python.surroundings import Surroundings
-from gradmend.compiler.backends.python.tape import Block, Home, Loan, Tape, may_overlap, reverse_call, reverse_gather
+from gradmend.compiler.backends.python.tape import (
+    Block,
+    Home,
+    Loan,
+    Tape,
+    may_overlap,
+    reverse_assign,
+    reverse_call,
+    reverse_gather,
+    reverse_move,
+)
 from gradmend.compiler.backends.python.text import Spelt
 from gradmend.compiler.errors import NotDifferentiableError
 from gradmend.compiler.frontend import library
 from gradmend.compiler.frontend.array import Array
 from gradmend.compiler.frontend.dtypes import HALF_INPUT
 from gradmend.compiler.frontend.engine import Engine, engine
+from gradmend.compiler.frontend.library.values import weakly
 from gradmend.compiler.ir.ops import pullbacks
 from gradmend.compiler.ir.ops.calls import Routine
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.ops.structural import compute
 from gradmend.compiler.ir.sizes import Dim
 from gradmend.compiler.ir.types import BOOL, FLOAT64, INT
+from gradmend.compiler.state import Number, root_of, shadow_of
 
 Pullback = Callable[[list[np.ndarray]], Sequence[np.ndarray | None]]
 _FLAT = frozenset(name for name, rule in ELEMENTWISE.items() if not any(rule.partials))
@@ -59,6 +72,8 @@ class Recorder(Engine):
         self.holders: dict[int, Callable[[], Any]] = {}
         self.callees: dict[Any, tuple[Any, Callable[..., Any]]] = {}
         self.plain_types: set[type] = set()
+        # The NumPy arrays from outside that differentiated values were written into, by identity.
+        self.arrays_written: dict[int, np.ndarray] = {}
         self.blame = Blame(self.tape)
         self.files = Files()
         self._fetch = fetch
@@ -89,7 +104,9 @@ class Recorder(Engine):
             return value if value._tape is self.tape else Recorded._fresh(self.tape, np.array(value._leaving()))
         if kind in _NUMBERS:
             return Recorded(self.tape, value, 0, _NUMBERS[kind], True)
-        if is_numeric(value) and id(_root(value)) in self._blocks:
+        if kind is Number:
+            return self.lift(float(value)) if value.history.is_spent else weakly(self.tensor(value.tensor)._copied())
+        if is_numeric(value) and id(root_of(value)) in self._blocks:
             return self._adopt(value, self._block_of(value))
         if is_numeric(value) or isinstance(value, (np.generic, int, float)):
             return Recorded._fresh(self.tape, np.array(value))
@@ -105,6 +122,8 @@ class Recorder(Engine):
             array = Recorded._fresh(self.tape, values, values.dtype.kind == "f")
             array.dtype = HALF_INPUT if values.dtype == HALF_INPUT else values.dtype
             self.tensors[id(tensor)] = (tensor, array, array._home())
+            if array.shape:
+                array._block.written = UNWRITTEN
         return self.tensors[id(tensor)][1]
 
     def adopt(self, real: np.ndarray, outside: bool = True) -> Any:
@@ -112,22 +131,41 @@ class Recorder(Engine):
 
         `outside` says that the memory may outlive the call or be changed by foreign code.
         """
-        if not _root(real).flags.forc:
+        if not root_of(real).flags.forc:
             real = real.copy()
         block = self._block_of(real)
         if outside and not block.shared:
             self._share(block)
             self.surroundings.met_memory(block.memory)
+            block.is_outside = True
+            if (shadow := shadow_of(block.memory)) is not None and frameworks.owner(shadow):
+                self._join_shadow(self._adopt(block.memory, block), shadow)
         if real.dtype.kind == "c":
             return library.Complex(self._adopt(real.real, block), self._adopt(real.imag, block))
         return self._adopt(real, block)
 
+    def _join_shadow(self, array: Recorded, shadow: Any) -> None:
+        """Gives memory that an earlier call filled the gradient that it had then."""
+        array._block.slot = self.tape.new_slot()
+        self.tape.pinned.append(array._block)
+        self.tape.steps.append((reverse_assign, array._place(), self.tensor(shadow).reshape(array.shape)._home()))
+
+    @contextmanager
+    def detaching(self) -> Iterator[None]:
+        tape = self.tape
+        start, before, tape.is_detaching = len(tape.steps), tape.is_detaching, True
+        try:
+            yield
+        finally:
+            tape.is_detaching = before
+            tape.steps[start:] = [step for step in tape.steps[start:] if step[0] is reverse_move]
+
     def is_differentiated_memory(self, real: np.ndarray) -> bool:
-        block = self._blocks.get(id(_root(real)))
+        block = self._blocks.get(id(root_of(real)))
         return block is not None and bool(block.slot)
 
     def _block_of(self, real: np.ndarray) -> Block:
-        root = _root(real)
+        root = root_of(real)
         block = self._blocks.get(id(root))
         if block is None:
             block = self._blocks[id(root)] = Block(root)
@@ -155,7 +193,7 @@ class Recorder(Engine):
             block.recall_loans()
         if kept:
             self._share(block)
-        root = _root(block.memory)
+        root = root_of(block.memory)
         if root is not block.memory and root.nbytes != block.memory.nbytes:
             return array._view.copy()
         self._blocks[id(root)] = block
@@ -264,12 +302,3 @@ _NOTHING = np.zeros(1)
 
 def _shape_only(shape: Any) -> np.ndarray:
     return np.ndarray(shape, np.float64, _NOTHING, 0, (0,) * len(shape)) if math.prod(shape) else np.empty(shape)
-
-
-def _root(array: np.ndarray) -> np.ndarray:
-    """The array whose memory `array` views. `as_strided` puts an object of its own between them."""
-    base = array.base
-    while base is not None:
-        array = base if isinstance(base, np.ndarray) else array
-        base = getattr(base, "base", None)
-    return array

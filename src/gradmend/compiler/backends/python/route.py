@@ -1,22 +1,29 @@
 """The recorded route as an op: tensors in and out, eager or staged."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from gradmend import frameworks
 from gradmend._usercode import user_line
-from gradmend.compiler import trees
+from gradmend.compiler import state, trees
 from gradmend.compiler.backend import Backend, HostFunction, Pullback, Spec, backend_for
 from gradmend.compiler.backends.python import probe
 from gradmend.compiler.backends.python.record import Invocation, Record, is_gap
 from gradmend.compiler.backends.python.recorder import current, is_numeric
-from gradmend.compiler.backends.python.surroundings import Pinned
+from gradmend.compiler.backends.python.stores import Found
+from gradmend.compiler.backends.python.surroundings import Pinned, own_attribute
 from gradmend.compiler.errors import NotDifferentiableError, Unsupported
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.tracing.inputs import is_array, result_model, spec_of
 from gradmend.compiler.ir.types import FLOAT64, held_as
+
+_MOST_PASSES = 8
+# For each graph that is being staged, the objects on which calls so far have left differentiated values.
+_carried: WeakKeyDictionary[Any, set[int]] = WeakKeyDictionary()
 
 
 class _Staged(BaseException):
@@ -90,7 +97,7 @@ def _result_dtype(invocation: Invocation, tensors: Sequence[Any]) -> tuple[np.dt
 def _eager(record: Record, output_shape: Any) -> Any:
     invocation, tensors = record.invocation, record.tensors
     if output_shape is not None:
-        _verify(record, probe.declared_shapes(invocation, output_shape)[1], user_line(), declared=True)
+        _verify(record, probe.declared_shapes(invocation, output_shape)[1], user_line(), True, record.result_count)
     if not tensors:
         results = record.results(_model(invocation, []).dtype)
         return trees.refilled(record.structure, is_gap, [result[()] for result in results])
@@ -101,7 +108,7 @@ def _eager(record: Record, output_shape: Any) -> Any:
     def already_run(inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], Pullback]:
         return results, lambda cotangents: record.gradients(cotangents, tensors)
 
-    return _op(already_run, probe.Plan(record.structure, specs, tensors, {}, record.spoilt), dtype)
+    return _op(already_run, probe.Plan(record.structure, specs, tensors, {}, record.spoilt, record), dtype)
 
 
 def _staged(invocation: Invocation, output_shape: Any, reads_only_arguments: bool) -> Any:
@@ -112,25 +119,68 @@ def _staged(invocation: Invocation, output_shape: Any, reads_only_arguments: boo
     invocation = invocation._replace(args=args, kwargs=kwargs)
     if reads_only_arguments and output_shape is not None:
         tensors = list({id(tensor): tensor for tensor in invocation.tensors()}.values())
-        plan = probe.Plan(*probe.declared(invocation, output_shape, None), tensors, {}, {})
+        plan = probe.Plan(*probe.declared(invocation, output_shape, None), tensors, {}, {}, None)
     else:
         plan = probe.plan(invocation, output_shape)
     host_dtype, dtype = _result_dtype(invocation, plan.tensors)
-    specs = [Spec(shape, host_dtype if kind.kind == "f" else kind) for shape, kind in plan.outputs]
-    host = _Host(invocation, plan.tensors, user_line(), plan.pinned, plan.spoilt)
+    count = sum(map(is_gap, trees.leaves(plan.structure)))
+    specs = [Spec(shape, host_dtype if kind.kind == "f" else kind) for shape, kind in plan.outputs[:count]]
+    specs += plan.outputs[count:]
+    stores = plan.record.stores if plan.record else []
+    _refuse_carrying_twice(plan)
+    host = _Host(invocation, plan.tensors, user_line(), plan.pinned, plan.spoilt, stores)
     host.promise(specs, declared=output_shape is not None)
     return _op(host, plan._replace(outputs=specs), dtype)
 
 
+def _refuse_carrying_twice(plan: probe.Plan) -> None:
+    """On the host, state passes from one call to the next as plain numbers."""
+    if plan.record is None or not plan.record.carried:
+        return
+    trace = next((found for each in plan.tensors if (found := state.keeper_of(each).trace_of(each))), None)
+    earlier = set() if trace is None else _carried.setdefault(trace, set())
+    if earlier & plan.record.carried:
+        raise NotDifferentiableError(
+            f"{user_line()}: the function keeps differentiated values in a NumPy array or a Python number from one "
+            "call to the next, and in a staged graph no gradient can pass that way. Pass the state in and return it."
+        )
+    earlier |= plan.record.carried
+
+
 def _op(host: HostFunction, plan: probe.Plan, dtype: Any) -> Any:
-    backend = _backend(plan.tensors)
-    if not plan.outputs:
-        return plan.structure
-    inputs = [_guarded(backend, backend.read(tensor), plan.spoilt.get(id(tensor))) for tensor in plan.tensors]
-    results = backend.host_call(host, inputs, plan.outputs)
-    pairs = zip(results, plan.outputs, strict=True)
-    cast = [backend.cast(result, dtype) if spec.dtype.kind == "f" else result for result, spec in pairs]
-    return trees.refilled(plan.structure, is_gap, cast)
+    backend, record = _backend(plan.tensors), plan.record
+    stores = _completed(record) if record is not None else []
+    written, count = state.written_by(stores), sum(map(is_gap, trees.leaves(plan.structure)))
+
+    def given(tensor: Any) -> Any:
+        tensor_in = state.as_input(
+            tensor, id(tensor) in written, lambda: record is None or id(tensor) in record.reached_by(range(count))
+        )
+        return _guarded(backend, backend.read(tensor_in), plan.spoilt.get(id(tensor)))
+
+    outputs = backend.host_call(host, list(map(given, plan.tensors)), plan.outputs) if plan.outputs else []
+    pairs = zip(outputs[:count], plan.outputs, strict=False)
+    results = [backend.cast(result, dtype) if spec.dtype.kind == "f" else result for result, spec in pairs]
+    if record is not None and stores:
+        sources: dict[Hashable, Any] = {id(each): each for each in plan.tensors}
+        sources.update(record.recorder.arrays_written.items())
+        state.put_in_place(stores, outputs[count:], sources, results)
+    return trees.refilled(plan.structure, is_gap, results)
+
+
+def _completed(record: Record) -> list[state.Store]:
+    """The stores, with what each value has a derivative by. Many share one answer, since each costs a pass."""
+    places = range(record.result_count, len(record.outputs))
+    shared = record.reached_by(places) if len(places) > _MOST_PASSES else None
+    remaining = iter(places)
+
+    def completed(leaf: Any) -> Any:
+        if not isinstance(leaf, state.Stored):
+            return leaf
+        place = next(remaining)
+        return replace(leaf, reaches=record.reached_by([place]) if shared is None else shared)
+
+    return [each.store._replace(structure=trees.mapped(completed, each.store.structure)) for each in record.stores]
 
 
 def _guarded(backend: Backend, tensor: Any, error: Exception | None) -> Any:
@@ -146,8 +196,10 @@ def _guarded(backend: Backend, tensor: Any, error: Exception | None) -> Any:
     return backend.host_call(lambda inputs: ([np.array(inputs[0], outputs[0][1])], refuse), [tensor], outputs)[0]
 
 
-def _verify(record: Record, shapes: Sequence[Sequence[int | None]], line: str, declared: bool) -> None:
-    got = [output.shape for output in record.outputs]
+def _verify(
+    record: Record, shapes: Sequence[Sequence[int | None]], line: str, declared: bool, count: int | None = None
+) -> None:
+    got = [output.shape for output in record.outputs[:count]]
     if list(map(len, got)) == list(map(len, shapes)) and all(
         promised in (None, size) for pair in zip(shapes, got, strict=True) for promised, size in zip(*pair, strict=True)
     ):
@@ -167,12 +219,15 @@ class _Host:
         line: str,
         pinned: Pinned | None = None,
         guarded: Collection[int] = (),
+        stores: Sequence[Found] = (),
     ) -> None:
         self._invocation = invocation
         self._tensors = list(tensors)
         self._line = line
         self._pinned = pinned
         self._guarded = guarded
+        self._keys = [each.key for each in stores]
+        self._places = [each.place for each in stores if each.place is not None]
         self._promised: list[Spec] | None = None
         self._declared = False
 
@@ -191,8 +246,16 @@ class _Host:
             return values[id(tensor)]
 
         sources = [tensor for tensor in self._tensors if isinstance(tensor, np.ndarray)]
-        record = Record(self._invocation, fetch, sources=sources, pinned=self._pinned)
-        record.run()
+        record = Record(self._invocation, fetch, sources=sources, pinned=self._pinned, staged_stores=self._keys)
+        # The graph has made those stores already, so the function must find what it found then, and leave no mark.
+        now = [own_attribute(place.owner, place.name) for place in self._places]
+        try:
+            for place in self._places:
+                place.put(place.old)
+            record.run()
+        finally:
+            for place, value in zip(self._places, now, strict=True):
+                place.put(value)
         for key in record.spoilt.keys() - self._guarded:
             raise record.spoilt[key]
         results = record.results(FLOAT64) if self._promised is None else self._as_promised(record, self._promised)

@@ -1,6 +1,6 @@
 """The globals, closures and attributes that a function reaches while it runs.
 
-Traced values that the function stores there become plain again when it returns. A probe also undoes what it
+It knows where the function may have stored traced values. A probe also undoes what it
 changed, lists the tensors that other inputs might reach, and pins the bindings that a staged graph must keep.
 """
 
@@ -8,17 +8,28 @@ import dis
 import random
 import time
 from collections.abc import Callable, Iterator
-from functools import lru_cache
-from types import CellType, CodeType, FunctionType, ModuleType
+from functools import lru_cache, partial
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradmend.compiler.frontend.source import nested_code
 
-_MISSING = object()
+MISSING = object()
 # Bindings as of tracing: the owner (a function, for its globals and closure) and the value of each name.
 Pinned = dict[int, tuple[Any, dict[str, Any]]]
+
+
+class Place(NamedTuple):
+    """An attribute, a global or a closure's variable."""
+
+    owner: Any
+    name: str
+    value: Any
+    put: Callable[[Any], None]
+    old: Any
+    was_read: bool
 
 
 class Names(NamedTuple):
@@ -45,7 +56,7 @@ def _content(cell: CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
-        return _MISSING
+        return MISSING
 
 
 def bindings(function: FunctionType) -> dict[str, Any]:
@@ -53,7 +64,7 @@ def bindings(function: FunctionType) -> dict[str, Any]:
     scope = function.__globals__
     found = {name: scope[name] for name in names_in(function.__code__).read if name in scope}
     found |= {name: _content(cell) for name, cell in _cells(function).items()}
-    return {name: value for name, value in found.items() if value is not _MISSING}
+    return {name: value for name, value in found.items() if value is not MISSING}
 
 
 def rebound(function: FunctionType, code: CodeType, values: dict[str, Any]) -> FunctionType:
@@ -84,8 +95,11 @@ class Surroundings:
         self._functions: dict[int, FunctionType] = {}
         self._owners: dict[int, Any] = {}
         self._containers: dict[int, Any] = {}
-        self._stored: dict[tuple[int, str], Any] = {}
+        self._stored: dict[tuple[int, str], tuple[Any, Any]] = {}
         self._undo: list[Callable[[], Any]] = []
+        # The objects that the function made, by id.
+        self.born: dict[int, Any] = {}
+        self._read: set[tuple[int, str]] = set()
 
     def out_of_patience(self) -> bool:
         return self.probing and time.thread_time() > self._deadline
@@ -100,10 +114,15 @@ class Surroundings:
                 if name in names_in(function.__code__).stored:
                     self._will_undo(_rebind, function, name, value)
         pinned = self.pinned.get(id(function), (None, {}))[1]
-        return {name: value for name, value in pinned.items() if present.get(name, _MISSING) is not value}
+        return {name: value for name, value in pinned.items() if present.get(name, MISSING) is not value}
 
-    def met_owner(self, owner: Any) -> None:
+    def made(self, instance: Any) -> Any:
+        return self.born.setdefault(id(instance), instance)
+
+    def met_owner(self, owner: Any, name: str) -> None:
         self._owners[id(owner)] = owner
+        if (id(owner), name) not in self._stored:
+            self._read.add((id(owner), name))
 
     def met_value(self, value: Any) -> None:
         if not isinstance(value, _STATEFUL) or id(value) in self._containers:
@@ -128,26 +147,33 @@ class Surroundings:
 
     def before_store(self, owner: Any, name: str) -> None:
         if (id(owner), name) not in self._stored:
-            self._stored[id(owner), name] = owner
-            self._will_undo(_restore, owner, name, getattr(owner, "__dict__", {}).get(name, _MISSING))
+            old = own_attribute(owner, name)
+            self._stored[id(owner), name] = (owner, old)
+            self._will_undo(set_own_attribute, owner, name, old)
 
     def _will_undo(self, action: Callable[..., Any], *args: Any) -> None:
         if self.probing:
             self._undo.append(lambda: action(*args))
 
-    def leave(self, untraced: Callable[[Any], Any]) -> None:
-        """`untraced` gives a value with nothing traced in it, which is the same object if there was nothing."""
-        for (_, name), owner in self._stored.items():
-            value = getattr(owner, "__dict__", {}).get(name)
-            if (changed := untraced(value)) is not value:
-                _restore(owner, name, changed)
+    def places(self) -> Iterator[Place]:
+        """Wherever the function may have stored something. A setter may have assigned any attribute of its object."""
+        for owner in {id(owner): owner for owner, _ in self._stored.values()}.values():
+            for name in [*getattr(owner, "__dict__", ()), *getattr(owner, "__slots__", ())]:
+                old = self._stored.get((id(owner), name), (None, MISSING))[1]
+                was_read = (id(owner), name) in self._read
+                yield Place(
+                    owner, name, own_attribute(owner, name), partial(set_own_attribute, owner, name), old, was_read
+                )
         for function in self._functions.values():
             stored = names_in(function.__code__).stored
             for name, value in bindings(function).items() if stored else ():
-                if name in stored and (changed := untraced(value)) is not value:
-                    _rebind(function, name, changed)
-        for container in self._containers.values():
-            untraced(container)
+                if name in stored:
+                    yield Place(function, name, value, partial(_rebind, function, name), MISSING, True)
+
+    def containers(self) -> list[Any]:
+        return [each for each in self._containers.values() if isinstance(each, (list, dict))]
+
+    def undo(self) -> None:
         for undo in reversed(self._undo):
             undo()
 
@@ -174,10 +200,17 @@ def _refill(table: dict[Any, Any], items: dict[Any, Any]) -> None:
         table.update(items)
 
 
-def _restore(owner: Any, name: str, value: Any) -> None:
-    if isinstance(owner, type):
-        delattr(owner, name) if value is _MISSING else setattr(owner, name, value)
-    elif value is _MISSING:
+def own_attribute(owner: Any, name: str) -> Any:
+    is_slot = isinstance(getattr(type(owner), name, None), MemberDescriptorType)
+    return getattr(owner, name, MISSING) if is_slot else getattr(owner, "__dict__", {}).get(name, MISSING)
+
+
+def set_own_attribute(owner: Any, name: str, value: Any) -> None:
+    """Past any property or `__setattr__`."""
+    if isinstance(owner, type) or isinstance(getattr(type(owner), name, None), MemberDescriptorType):
+        base: Any = type if isinstance(owner, type) else object
+        base.__delattr__(owner, name) if value is MISSING else base.__setattr__(owner, name, value)
+    elif value is MISSING:
         getattr(owner, "__dict__", {}).pop(name, None)
     else:
         owner.__dict__[name] = value

@@ -51,14 +51,29 @@ Home: TypeAlias = Place | int
 class Block:
     """The memory that an array shares with its views."""
 
-    __slots__ = ("__weakref__", "epoch", "loans", "memory", "overlaps", "shared", "slot")
+    __slots__ = (
+        "__weakref__",
+        "aliases",
+        "epoch",
+        "is_outside",
+        "loans",
+        "memory",
+        "overlaps",
+        "shared",
+        "slot",
+        "written",
+    )
 
     def __init__(self, memory: np.ndarray, shared: bool = False) -> None:
         self.memory = memory
         self.slot = 0
         # Code that is not traced can reach the memory, and so change it unseen.
         self.shared = shared
-        self.overlaps = False
+        self.overlaps = self.is_outside = False
+        # The other blocks on the same memory, which `detach` makes.
+        self.aliases: tuple[Block, ...] = ()
+        # None, or whether any write was one that the gradient follows, with the user's line.
+        self.written: tuple[bool, str] | None = None
         self.loans: dict[Any, Loan] = {}
         self.epoch = 0
 
@@ -85,7 +100,10 @@ class Tape:
         self.slots = 0
         # Counts the calls of foreign code.
         self.epoch = 0
-        self.finished = False
+        self.finished = self.is_detaching = False
+        # The differentiated numbers that were used as keys, each with where it was read from.
+        self.keys: dict[float, Any] = {}
+        self.equal_keys: dict[str, int] = {}
         # Kept so that an `except` in the user's code or in NumPy cannot hide it.
         self.refusal: Exception | None = None
         # Shared blocks that hold differentiated values must be found again, whoever holds the memory.
@@ -101,8 +119,13 @@ class Tape:
         self.refusal = self.refusal or error
         return error
 
-    def reverse(self, seeds: Sequence[tuple[Home, np.ndarray]], inputs: Sequence[Home]) -> list[np.ndarray | None]:
-        """The gradient of each input, given a cotangent for each output. The tape is left as it was."""
+    def reverse(
+        self, seeds: Sequence[tuple[Home, np.ndarray]], inputs: Sequence[Home], sparse: bool = False
+    ) -> list[np.ndarray | None]:
+        """The gradient of each input, given a cotangent for each output. The tape is left as it was.
+
+        With `sparse`, an input that no cotangent reaches gets None.
+        """
         adjoints: Adjoints = [0.0] * (self.slots + 1)
         with np.errstate(all="ignore"):
             for home, cotangent in seeds:
@@ -115,7 +138,7 @@ class Tape:
                 if cotangent := adjoints[out]:
                     adjoints[a] += cotangent * da
                     adjoints[b] += cotangent * db
-        return [_adjoint(adjoints, home) if home else None for home in inputs]
+        return [_adjoint(adjoints, x) if x and not (sparse and untouched(adjoints, x)) else None for x in inputs]
 
 
 def _block(adjoints: Adjoints, slot: int, size: int) -> np.ndarray:
@@ -176,6 +199,11 @@ def reverse_write(adjoints: Adjoints, source: int, slot: int, position: int) -> 
     if type(block) is not float:
         adjoints[source] += block.item(position)
         block[position] = 0.0
+
+
+def reverse_move(adjoints: Adjoints, source: int, slot: int) -> None:
+    """Of a scalar's move into a block of its own, which is no computation."""
+    reverse_write(adjoints, source, slot, 0)
 
 
 def reverse_assign(adjoints: Adjoints, target: Place, source: Home) -> None:

@@ -17,7 +17,7 @@ from gradmend.compiler.frontend.library.joining import column_stack, concatenate
 from gradmend.compiler.frontend.library.registry import numpy, only
 from gradmend.compiler.frontend.library.shapes import at_least, broadcast_arrays, expand_dims, moveaxis
 from gradmend.compiler.frontend.library.ufuncs import UFUNCS
-from gradmend.compiler.frontend.library.values import Traced, as_kind, asarray, cast, copy, expanded, promoted
+from gradmend.compiler.frontend.library.values import Traced, as_kind, asarray, cast, copy, expanded, promoted, require
 
 _REDUCTIONS = {
     "add": "sum",
@@ -164,6 +164,10 @@ def _spelt_out(key: Any) -> list[Traced]:
 def _grid(key: Any, sparse: bool) -> Any:
     if isinstance(key, slice):
         return _steps(key)
+    for item in () if sparse else (each for each in key if not isinstance(each.step, complex)):
+        step = 1 if item.step is None else item.step
+        count = asarray(item.stop - (0 if item.start is None else item.start)) / step
+        require(count > -1, ValueError, "negative dimensions are not allowed")
     axes = list(map(_steps, key))
     kind = "f" if any(axis.dtype.kind == "f" for axis in axes) else "i"
     grids = meshgrid(*(as_kind(axis, kind) for axis in axes), indexing="ij", sparse=sparse)

@@ -1,11 +1,14 @@
 """The methods and properties of arrays that are not just a NumPy function by another name."""
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.dtypes import common_type
+from gradmend.compiler.frontend.engine import engine
 from gradmend.compiler.frontend.library import shapes
 from gradmend.compiler.frontend.library.axes import as_dim, flattened, rank_of, reshaped
 from gradmend.compiler.frontend.library.creation import as_numpy, iota
@@ -13,7 +16,7 @@ from gradmend.compiler.frontend.library.indexing import assign
 from gradmend.compiler.frontend.library.joining import resize
 from gradmend.compiler.frontend.library.registry import PROPERTIES, method
 from gradmend.compiler.frontend.library.scalar_math import scalar
-from gradmend.compiler.frontend.library.values import Traced, asarray, cast, copy, weakly
+from gradmend.compiler.frontend.library.values import Traced, asarray, cast, contiguous, copy, weakly
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.ir.sizes import Sym, at_most, product
 
@@ -39,6 +42,23 @@ def tolist(x: Traced) -> Any:
     if values is not None:
         return values.astype(x.dtype).tolist()
     return [tolist(row) for row in x] if x.shape else item(x)
+
+
+def _assignment(combine: Callable[[Traced, Any], Any]) -> Callable[[Traced, Any], Traced]:
+    """The methods of a TensorFlow or Keras variable."""
+
+    def assigned(variable: Traced, value: Any) -> Traced:
+        with engine().detaching():
+            assign(variable, combine(variable, value))
+        return variable
+
+    return assigned
+
+
+def _strides(x: Traced) -> tuple[Any, ...]:
+    if contiguous(x) is not x:
+        raise Unsupported("the strides of a view with gaps are read")
+    return tuple(product(x.shape[axis + 1 :]) * x.dtype.itemsize for axis in range(x.ndim))
 
 
 class Flat:
@@ -85,6 +105,9 @@ method.update(
         "squeeze": shapes.squeeze,
         "flatten": lambda x, order="C": copy(shapes.ravel(x, order)),
         "fill": assign,
+        "assign": _assignment(lambda old, new: new),
+        "assign_add": _assignment(operator.add),
+        "assign_sub": _assignment(operator.sub),
         "numpy": lambda x, *, force=False: as_numpy(x),
         "is_integer": lambda x: weakly(x % 1 == 0),
     }
@@ -93,7 +116,7 @@ PROPERTIES.update(
     T=shapes.transpose,
     mT=shapes.matrix_transpose,
     size=lambda x: product(x.shape),
-    strides=lambda x: tuple(product(x.shape[axis + 1 :]) * x.dtype.itemsize for axis in range(x.ndim)),
+    strides=_strides,
     itemsize=lambda x: x.dtype.itemsize,
     nbytes=lambda x: product(x.shape) * x.dtype.itemsize,
 )

@@ -23,7 +23,16 @@ from gradmend.compiler.frontend.library.reductions import max_, mean, min_
 from gradmend.compiler.frontend.library.registry import Namespace, numpy, only
 from gradmend.compiler.frontend.library.rounding import floor, round_
 from gradmend.compiler.frontend.library.shapes import moveaxis
-from gradmend.compiler.frontend.library.values import Traced, as_view, asarray, cast, expanded, fresh, needed
+from gradmend.compiler.frontend.library.values import (
+    Traced,
+    as_view,
+    asarray,
+    cast,
+    contiguous,
+    expanded,
+    fresh,
+    needed,
+)
 from gradmend.compiler.ir.sizes import Dim, maximum
 
 _STATISTICS = {"maximum": max_, "minimum": min_, "mean": mean, "median": median}
@@ -151,6 +160,8 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, writeabl
 def as_strided(x: Any, shape: Any = None, strides: Any = None, *, writeable: bool = True) -> Traced:
     """A copy, read as if `x` were in C order. That is the layout that `.strides` reports."""
     x = asarray(x)
+    if contiguous(x) is not x:
+        raise Unsupported("as_strided of a view with gaps reads the memory of its base")
     steps = needed(x.strides if strides is None else strides, "a stride")
     if (steps % x.itemsize).any() or (steps < 0).any():
         raise Unsupported("strides that are negative or split an element are not supported")

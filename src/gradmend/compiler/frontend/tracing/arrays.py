@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.array import Array
 from gradmend.compiler.frontend.tracing.storage import Storage
 from gradmend.compiler.ir.graph import Index, Span, Value, whole
@@ -151,6 +152,12 @@ class StagedArray(Array):
         copy.dtype = self.dtype
         return copy
 
+    def _detached(self) -> StagedArray:
+        copy = self.builder.apply("stop_gradient", (self,), {})[0] if self.kind == "float" else self._copied()
+        copy.dtype, self.storage.has_detached_view = self.dtype, True
+        copy.storage.pair_with(self.storage)
+        return copy
+
     def _stands_for_view_of(self, base: Any) -> None:
         self.storage.pair_with(base.storage)
 
@@ -181,6 +188,9 @@ class StagedArray(Array):
                 self.storage.write_known(self.index, known)
                 return
         stored = aligned.read()
+        if self.builder.is_detaching and self.kind == "float":
+            old = self.builder.emit("load", self.storage.source(), index=self.index)
+            stored = self.builder.emit("straight_through", stored, old)
         self.builder.emit_effect("store", self.storage.for_writing(), stored, index=self.index)
 
     def _aligned(self, value: StagedArray) -> StagedArray:
@@ -199,6 +209,8 @@ class StagedArray(Array):
             changed.storage.known = known = np.array(parts[0])
             self.builder.compute("scatter", [known, *parts[1:]], {"add": add})
             self._assign(changed)
+        elif self.builder.is_detaching:
+            raise Unsupported("elements are picked and written with no gradient")
         elif self.index == whole(self.storage.shape) and self.axes == tuple(range(len(self.index))):
             operands = [self.builder.read(part) for part in (value, *indices)]
             self.builder.emit_effect("scatter", self.storage.for_writing(), *operands, add=add)

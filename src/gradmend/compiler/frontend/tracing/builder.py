@@ -12,8 +12,8 @@ from gradmend.compiler.errors import Site, Unsupported
 from gradmend.compiler.frontend.array import Array
 from gradmend.compiler.frontend.engine import Engine, engine
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
-from gradmend.compiler.frontend.tracing.effects import Effects
-from gradmend.compiler.frontend.tracing.facts import CannotRoll, Facts, Key, Unusable
+from gradmend.compiler.frontend.tracing.effects import Changes, Effects
+from gradmend.compiler.frontend.tracing.facts import CannotRoll, Facts, Key, Restart, Unusable
 from gradmend.compiler.frontend.tracing.guards import Guards
 from gradmend.compiler.frontend.tracing.regions import Construct, Region
 from gradmend.compiler.frontend.tracing.run_ahead import known_integer
@@ -24,6 +24,7 @@ from gradmend.compiler.ir.ops import structural
 from gradmend.compiler.ir.ops.calls import Routine
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym
 from gradmend.compiler.ir.types import INT, held_as
+from gradmend.compiler.state import Number
 
 MOST_OPS, _MANY_OPS = 20_000, 4000
 # What is made of the inputs' sizes alone gets a name later, since a result's shape must not have one.
@@ -41,9 +42,18 @@ class TooLong(Unsupported):
 
 
 class Builder(Engine):
-    def __init__(self, facts: Facts, effects: Effects) -> None:
+    def __init__(self, facts: Facts, effects: Effects, changes: Changes) -> None:
         self.facts = facts
         self.effects = effects
+        self.changes = changes
+        # The frame of the places in `changes`, and what each held at first.
+        self.outside: Any = None
+        self.unread: dict[str, Any] = {}
+        # The NumPy arrays that were read from outside, and the copies of lists and dicts among the arguments.
+        self.arrays_met: dict[int, np.ndarray] = {}
+        self.argument_copies: set[int] = set()
+        self.layers_called: set[int] = set()
+        self.is_detaching = False
         self.regions = [Region(Construct(None, None))]
         self.clock = 0
         self.site: Site | None = None
@@ -91,6 +101,10 @@ class Builder(Engine):
         self.abbreviations: set[Value] = set()
         # The integers that are known to be below `LARGEST_FROM_FLOAT`.
         self.from_floats: set[Value] = set()
+        # The floats that may stand for integers, and what checks an array made of them before it is written.
+        self.may_be_integers: set[Value] = set()
+        self.has_float_powers = False
+        self.before_write: Callable[[Value | None], None] = lambda _: None
         self._oldest_change = 0
         # The driver fills these in: how to call user code, and how to take in a tensor.
         self.caller: Callable[..., Any]
@@ -231,7 +245,15 @@ class Builder(Engine):
     def reshaped(self, value: Value, shape: Shape) -> Value:
         return value if value.shape == shape else self.emit("reshape", value, shape=shape)
 
+    @contextmanager
+    def detaching(self) -> Iterator[None]:
+        before, self.is_detaching = self.is_detaching, True
+        yield
+        self.is_detaching = before
+
     def from_value(self, value: Value) -> StagedArray:
+        if self.is_detaching and value.kind == "float" and value in self.definitions:
+            value = self.emit("stop_gradient", value)
         return StagedArray(Storage(self, value.shape, value.dtype).describe(value=value), value.dtype)
 
     def from_known(self, known: np.ndarray) -> StagedArray:
@@ -247,19 +269,32 @@ class Builder(Engine):
             return value
         if isinstance(value, Unusable):
             return self.lift(value.present())
+        if isinstance(value, Number):
+            return self.inputs.number(value)
         if isinstance(value, Sym):
             array = StagedArray(Storage(self, (), INT).describe(dim=value), INT)
         elif isinstance(value, (np.ndarray, np.generic, int, float)):
+            if isinstance(value, np.ndarray) and (changing := self.inputs.changing(value)) is not None:
+                return changing
             known = np.asarray(value)
             if known.dtype.kind not in "biuf" or known.dtype == np.uint64 or known.itemsize > 8:
                 raise Unsupported(f"values of type {known.dtype} are not compiled")
             array = self.from_known(self._snapshot(known) if known is value else known)
             array.storage.is_lent = known is value
+            array.storage.stands_for = value if known is value else None
         else:
             tensor: StagedArray = self.inputs.take(value)
             return tensor
         array.weak = not isinstance(value, (np.ndarray, np.generic))
         return array
+
+    def ask_to_write(self, array: Any) -> None:
+        """Starts again with `array`, which is from outside, as an input that can be written."""
+        if isinstance(array, np.ndarray):
+            array = next((each for each in self.arrays_met.values() if np.may_share_memory(each, array)), None)
+        if array is not None and id(array) not in self.changes.arrays:
+            self.changes.arrays[id(array)] = array
+            raise Restart
 
     def _snapshot(self, array: np.ndarray) -> np.ndarray:
         """The graph outlives the call, and the user may change their array."""

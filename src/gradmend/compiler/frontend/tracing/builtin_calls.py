@@ -27,6 +27,7 @@ from gradmend.compiler.frontend.tracing import (
     list_methods,
     objects,
     operators,
+    outside,
     pools,
     prelude,
     subscripts,
@@ -36,6 +37,7 @@ from gradmend.compiler.frontend.tracing.branches import select
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.choices import Callee
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
+from gradmend.compiler.frontend.tracing.frames import value_of
 from gradmend.compiler.frontend.tracing.functions import Stream
 from gradmend.compiler.frontend.tracing.iteration import (
     Counted,
@@ -49,7 +51,7 @@ from gradmend.compiler.frontend.tracing.iteration import (
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.rows import refers
 from gradmend.compiler.frontend.tracing.truth import python_bool, truth_of
-from gradmend.compiler.frontend.tracing.values import Maybe, OneOf, is_scalar, is_traced, present, settled
+from gradmend.compiler.frontend.tracing.values import UNBOUND, Maybe, OneOf, is_scalar, is_traced, present, settled
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.sizes import Dim, Sym
 
@@ -239,6 +241,9 @@ def _about_class(question: Callable[[Any], Any], value: Any) -> Any:
 
 
 def _hasattr(target: Any, name: str) -> Any:
+    if outside.is_variable(target, name):
+        entry = value_of(builder().outside.entry(outside.label_of(target, name)))
+        return entry.tag if isinstance(entry, Maybe) and entry.absent is UNBOUND else entry is not UNBOUND
     specimen = _specimen(target)
     is_outside = specimen is target and id(target) not in builder().born
     return objects.watched(hasattr, target, name) if is_outside else hasattr(specimen, name)

@@ -53,6 +53,7 @@ Keywords = dict[str, Any]
 
 _PLAIN_DATA = (int, float, complex, str, type(None), type, range, slice, np.ndarray, np.generic, np.dtype)
 _READING_METHODS = {"get", "items", "keys", "values", "copy", "index", "count", "union", "intersection", "difference"}
+_WRITING_METHODS = {"fill", "sort", "put", "partition"}
 # Made by the library even from plain sizes, so that no memory is spent on them while tracing.
 _BLANKS = {np.zeros, np.ones, np.empty, np.full}
 _JOINERS = (np.concatenate, np.hstack, np.vstack)
@@ -190,6 +191,8 @@ def _foreign(function: Any, receiver: Any, args: Arguments, kwargs: Keywords) ->
         return external.call(function, framework, args, kwargs)
     if (result := objects.by_method("__call__", function, *args, **kwargs)) is not NotImplemented:
         return result
+    if isinstance(receiver, np.ndarray) and name in _WRITING_METHODS:
+        builder().ask_to_write(receiver)
     if isinstance(receiver, (np.ndarray, np.generic)) and holds_traced((args, kwargs)):
         return _by_library(getattr(asarray(receiver), name), args, kwargs)
     if isinstance(receiver, (dict, set, list)):
@@ -236,7 +239,10 @@ def _container_method(method: Any, receiver: Any, args: Arguments, kwargs: Keywo
     if args:
         tables.before_use(receiver, args[0], may_add=name not in _READING_METHODS)
     updates = isinstance(receiver, dict) and name == "update"
-    args = tuple(map(objects.up_to_date, args)) if updates else (*real(args[:1]), *args[1:])
+    if isinstance(receiver, list) and name in ("append", "extend"):
+        args = args if name == "append" else (tuple(builder().call(list, *args)),)
+    else:
+        args = tuple(map(objects.up_to_date, args)) if updates else (*real(args[:1]), *args[1:])
     with nullcontext(objects.up_to_date(receiver)) if name in _READING_METHODS else objects.changing(receiver):
         result = method(*args, **kwargs)
     if name in ("values", "items") and id(receiver) in builder().attributes:
@@ -270,8 +276,12 @@ def _for_real(function: Any, receiver: Any, args: Arguments, kwargs: Keywords) -
         function = getattr(real(receiver), name)
     if any(callable(each) and not isinstance(each, type) and is_followed(each) for each in (*args, *kwargs.values())):
         raise Unsupported(f"`{name}` calls back into the function's own code")
-    with np.errstate(all="ignore"):
-        result = function(*args, **kwargs)
+    try:
+        with np.errstate(all="ignore"):
+            result = function(*args, **kwargs)
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        # It may be the function's own error, or a write to one of the read-only copies.
+        raise Unsupported(f"`{name}` raises {type(error).__name__} while compiling: {error}") from None
     for original, copy in zip(traced, (*args, *kwargs.values()), strict=True):
         # What keeps the copy that it was given would miss later writes to the array itself.
         if holds_traced(original) and any(may_hold(result, a) for a in trees.leaves(copy) if type(a) is np.ndarray):

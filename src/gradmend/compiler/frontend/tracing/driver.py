@@ -15,12 +15,13 @@ from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.library import asarray
 from gradmend.compiler.frontend.library.values import cast
 from gradmend.compiler.frontend.surface import Surface
-from gradmend.compiler.frontend.tracing import chains, loops, pools
+from gradmend.compiler.frontend.tracing import chains, loops, outside, overflow, pools
 from gradmend.compiler.frontend.tracing.allowance import Allowance
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import Builder, Outliner, TooLong
+from gradmend.compiler.frontend.tracing.builder import builder as current_builder
 from gradmend.compiler.frontend.tracing.calls import call
-from gradmend.compiler.frontend.tracing.effects import Effects
+from gradmend.compiler.frontend.tracing.effects import Changes, Effects
 from gradmend.compiler.frontend.tracing.facts import SHORT_ONES_UNROLLED, UNROLLED, VARYING, CannotRoll, Facts, Restart
 from gradmend.compiler.frontend.tracing.guards import Guards
 from gradmend.compiler.frontend.tracing.inputs import Inputs, is_array, result_model, spec_of
@@ -29,6 +30,7 @@ from gradmend.compiler.frontend.tracing.objects import up_to_date
 from gradmend.compiler.frontend.tracing.regions import Construct
 from gradmend.compiler.frontend.tracing.rolled import SHORT
 from gradmend.compiler.frontend.tracing.scouting import Scouting
+from gradmend.compiler.frontend.tracing.stores import Stores, refuse_lost_writes
 from gradmend.compiler.frontend.tracing.values import present, settled
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Graph, free_values
@@ -36,6 +38,7 @@ from gradmend.compiler.ir.ops.calls import routines_in
 from gradmend.compiler.ir.sizes import Sym
 from gradmend.compiler.ir.text import seal
 from gradmend.compiler.ir.types import held_as
+from gradmend.compiler.state import LostWrite, Source, Store
 from gradmend.compiler.transforms.narrowing import narrow
 from gradmend.compiler.transforms.selections import spread_selections
 from gradmend.compiler.transforms.simplify import simplify
@@ -66,6 +69,8 @@ class Captured:
     guards: Guards
     # It makes calls that have effects.
     is_ordered: bool
+    # What it stores outside itself. The graph's last outputs are for these.
+    stores: list[Store]
 
 
 @dataclass
@@ -82,6 +87,7 @@ class Request:
     is_single: bool = False
     can_call_host: bool = True
     outliner: Outliner | None = None
+    changes: Changes = field(default_factory=Changes)
     allowance: Allowance = field(default_factory=Allowance)
 
 
@@ -103,7 +109,7 @@ def _settled_capture(request: Request, facts: Facts) -> Captured:
     scouting = Scouting()
     for _ in range(_MOST_PASSES):
         request.allowance.require_some_left()
-        builder = Builder(facts, Effects())
+        builder = Builder(facts, Effects(), request.changes)
         builder.detours, facts.is_news = dict(scouting.detours), False
         try:
             with builder.running():
@@ -120,6 +126,9 @@ def _settled_capture(request: Request, facts: Facts) -> Captured:
         except Restart:
             pass
         except Exception as error:
+            if isinstance(error, LostWrite) and not facts.is_news and not builder.detours:
+                builder.effects.undo()
+                raise
             if not facts.is_news and not scouting.goes_round(error, builder.regions) and not builder.detours:
                 failure = _as_failure(error, builder)
                 first_failure = first_failure or failure
@@ -141,7 +150,10 @@ def _drop_unread_variables(captured: Captured, request: Request) -> None:
     """A weight that `get_weights()` lists and nothing uses must get no gradient, rather than zeros."""
     graph, sources = captured.graph, captured.sources
     arguments = set(map(id, trees.leaves((tuple(request.args), dict(request.kwargs)))))
-    read = {*free_values(graph.body), *graph.outputs, *(graph.inputs[which] for which, _ in captured.extents)}
+    stored = (
+        leaf.key for leaf in trees.leaves([[*store[:2]] for store in captured.stores]) if isinstance(leaf, Source)
+    )
+    read = {*free_values(graph.body), *graph.outputs, *stored, *(graph.inputs[which] for which, _ in captured.extents)}
     kept = [n for n, value in enumerate(graph.inputs) if value in read or id(sources[n]) in arguments]
     if any(frameworks.owner(sources[n]) for n in kept):
         graph.inputs, captured.sources = [graph.inputs[n] for n in kept], [sources[n] for n in kept]
@@ -176,6 +188,9 @@ def _explained(first: Unsupported, last: Exception, builder: Builder) -> Unsuppo
 def _unroll_something(error: Exception, builder: Builder) -> bool:
     """Note a loop to unroll in the next pass, if that might get past `error`."""
     facts = builder.facts
+    if builder.has_float_powers and isinstance(error, (TypeError, IndexError, CannotRoll)):
+        facts.start_afresh(overflow.POWERS_ARE_INTEGERS)
+        return True
     if isinstance(error, Unsupported) and not isinstance(error, (CannotRoll, NeedsValue)):
         return False
     open_loops = [region.construct for region in reversed(builder.regions) if region.construct.is_loop]
@@ -199,6 +214,7 @@ def _can_unroll(loop: Construct) -> bool:
 def _trace(builder: Builder, request: Request) -> Captured:
     inputs = builder.inputs = Inputs(builder)
     builder.caller, builder.can_call_host, builder.outliner = call, request.can_call_host, request.outliner
+    builder.before_write = overflow.require_floats
     builder.packages.add(origins.package_of(request.function))
     symbolic = iter(request.symbolic)
 
@@ -210,13 +226,22 @@ def _trace(builder: Builder, request: Request) -> Captured:
             return settled(asarray(leaf)._copied())
         return inputs.take(leaf, axes, is_argument=not frameworks.is_keras_variable(leaf))
 
-    args, kwargs = trees.mapped(take, (tuple(request.args), dict(request.kwargs)))
+    originals, lists = (tuple(request.args), dict(request.kwargs)), list[Any]()
+    outside.open_variables()
+    args, kwargs = trees.mapped(take, originals)
     with builder.within("arguments"):
-        args, kwargs = _owned(args), {name: _owned(value) for name, value in kwargs.items()}
+        args = _owned(args, originals[0], lists)
+        kwargs = {name: _owned(value, originals[1][name], lists) for name, value in kwargs.items()}
     results: list[StagedArray] = []
     pools.open_pools()
     chains.open_stores()
     structure = _with_outputs(call(request.function, args, kwargs), results)
+    stores = Stores(request.is_staging)
+    stores.of_places()
+    stores.of_containers()
+    for each in lists:
+        stores.of_list(*each)
+    unwritable = list(stores.of_inputs())
     taken = list(inputs.taken.values())
     sources = [each.source for each in taken]
     given = list(filter(is_array, trees.leaves((tuple(request.args), dict(request.kwargs)))))
@@ -225,6 +250,8 @@ def _trace(builder: Builder, request: Request) -> Captured:
     outputs = [(cast(each, dtype) if each.kind == "float" else each).read() for each in results]
     for finish in builder.region.construct.afterwards:
         finish()
+    outputs += stores.outputs
+    refuse_lost_writes(unwritable, builder.region.block, outputs)
     varies = bool(builder.facts.get(VARYING))
     # In a staged graph the next attempt takes NumPy arguments as constants, which may settle the shape.
     may_fold = any(isinstance(each.source, np.ndarray) for each in taken) and request.is_staging()
@@ -238,14 +265,38 @@ def _trace(builder: Builder, request: Request) -> Captured:
     guards.is_repeatable &= not (effects or request.folds_arrays)
     is_ordered = any(routine.is_ordered for routine in routines_in(graph.body))
     needs_fallback = builder.has_caught or varies
-    return Captured(graph, sources, extents, structure, effects, builder.frameworks, needs_fallback, guards, is_ordered)
+    return Captured(
+        graph,
+        sources,
+        extents,
+        structure,
+        effects,
+        builder.frameworks,
+        needs_fallback,
+        guards,
+        is_ordered,
+        stores.finished(graph.body, graph.inputs),
+    )
 
 
-def _owned(argument: Any) -> Any:
-    """Arguments are never modified, so the function gets lists of its own."""
-    if type(argument) in (list, tuple):
-        return (Listed if type(argument) is list else tuple)(map(_owned, argument))
-    return argument
+def _owned(copy: Any, original: Any, lists: list[Any]) -> Any:
+    """An argument in the containers that tracing knows. `lists` gets each list with its original and its items."""
+    if type(copy) in (list, tuple):
+        items = [_owned(item, given, lists) for item, given in zip(copy, original, strict=True)]
+        if type(copy) is tuple:
+            return tuple(items)
+        lists.append((original, Listed(items), items))
+        return lists[-1][1]
+    if isinstance(copy, (list, tuple, dict)) and copy is not original:
+        _note_copies(copy)
+    return copy
+
+
+def _note_copies(container: Any) -> None:
+    current_builder().argument_copies.add(id(container))
+    for item in container.values() if isinstance(container, dict) else container:
+        if isinstance(item, (list, tuple, dict)):
+            _note_copies(item)
 
 
 def _with_outputs(result: Any, outputs: list[StagedArray]) -> Any:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -17,10 +18,27 @@ def generator_behind(function: Any) -> Any:
     return owner if is_generator and not isinstance(owner, random.SystemRandom) else None
 
 
+def _refill(container: Any, contents: Any) -> None:
+    container.clear()
+    (container.update if isinstance(container, dict) else container.extend)(contents)
+
+
+@dataclass
+class Changes:
+    """What the passes so far have found the function to change. The next is ready for those from its start."""
+
+    # By label. See `outside.py`.
+    places: dict[str, Any] = field(default_factory=dict)
+    # The tensors and NumPy arrays from outside that are written in place, by id.
+    arrays: dict[int, Any] = field(default_factory=dict)
+
+
 class Effects:
     def __init__(self) -> None:
         self._undo: list[Callable[[], Any]] = []
         self._deferred: list[Callable[[], Any]] = []
+        # The lists and dicts from outside that have been changed. They hold traced values until the op has run.
+        self.containers: dict[int, Any] = {}
 
     def __bool__(self) -> bool:
         return bool(self._undo or self._deferred)
@@ -29,6 +47,11 @@ class Effects:
         old = getattr(owner, name, _ABSENT)
         setattr(owner, name, value)
         self._undo.append(partial(delattr, owner, name) if old is _ABSENT else partial(setattr, owner, name, old))
+
+    def before_changing(self, container: list[Any] | dict[Any, Any]) -> None:
+        if id(container) not in self.containers:
+            self.containers[id(container)] = container
+            self._undo.append(partial(_refill, container, container.copy()))
 
     def defer(self, action: Callable[[], Any]) -> None:
         self._deferred.append(action)

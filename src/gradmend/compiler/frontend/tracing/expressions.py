@@ -23,7 +23,7 @@ from gradmend.compiler.frontend.tracing.calls import call
 from gradmend.compiler.frontend.tracing.choices import Callee
 from gradmend.compiler.frontend.tracing.definitions import kept_on
 from gradmend.compiler.frontend.tracing.frames import Frame
-from gradmend.compiler.frontend.tracing.functions import Closure, outside
+from gradmend.compiler.frontend.tracing.functions import Closure, assign_outside, outside
 from gradmend.compiler.frontend.tracing.iteration import items_of, run_over, unpacked
 from gradmend.compiler.frontend.tracing.list_methods import unzipped
 from gradmend.compiler.frontend.tracing.lists import Listed
@@ -246,8 +246,9 @@ def _formatted(node: ast.FormattedValue, frame: Frame) -> str:
 def assign_name(name: str, value: Any, frame: Frame) -> None:
     owner = frame.owner_of(name)
     if owner is None:
-        raise Unsupported(f"`{name}`, which outlives the call, is assigned")
-    owner.assign(name, value)
+        assign_outside(frame, name, value)
+    else:
+        owner.assign(name, value)
 
 
 def assign(target: ast.expr, value: Any, frame: Frame) -> None:

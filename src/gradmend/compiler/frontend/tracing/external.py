@@ -110,6 +110,9 @@ def call(function: Any, framework: str, args: tuple[Any, ...], kwargs: dict[str,
     if name in origins.RECORD_CONTROLS or (frameworks.is_keras_layer(function, or_legacy=True) and not function.built):
         raise Unsupported(f"`{name}` changes the framework's own state")
     _check_place(function, framework)
+    b.layers_called.update(map(id, layers_of(function)))
+    if any(id(place.owner) in b.layers_called for place in b.changes.places.values()):
+        raise Unsupported(f"`{name}` may read an attribute that the function assigns")
     given = _plain_tree((args, kwargs))
     arrays = [leaf for leaf in trees.leaves(given) if isinstance(leaf, StagedArray)]
     given = trees.mapped(lambda leaf: _OPERAND if isinstance(leaf, StagedArray) else leaf, given)

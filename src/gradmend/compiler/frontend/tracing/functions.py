@@ -13,11 +13,12 @@ from typing import Any
 from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import definitions, exits
+from gradmend.compiler.frontend.tracing import outside as places
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.definitions import Definition, kept_on
 from gradmend.compiler.frontend.tracing.frames import Frame
 from gradmend.compiler.frontend.tracing.objects import born
-from gradmend.compiler.frontend.tracing.values import settled
+from gradmend.compiler.frontend.tracing.values import UNBOUND, settled
 from gradmend.compiler.ir.sizes import Sym, Term, atoms, pinned
 
 _DEEPEST = 40
@@ -126,8 +127,33 @@ def _outside(function: FunctionType, name: str) -> Any:
     return vars(builtins)[name]
 
 
+def _rebind(function: FunctionType, name: str, value: Any) -> None:
+    if name in function.__code__.co_freevars:
+        _scope_of(function, name).cell_contents = value
+    else:
+        function.__globals__[name] = value
+
+
+def _scope_of(function: FunctionType, name: str) -> Any:
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    return cells.get(name, function.__globals__)
+
+
+def assign_outside(frame: Frame, name: str, value: Any) -> None:
+    function = frame.function
+
+    def read(*_: Any) -> Any:
+        is_bound = name in function.__code__.co_freevars or name in function.__globals__
+        return _outside(function, name) if is_bound else UNBOUND
+
+    place = places.Place(_scope_of(function, name), name, read, lambda _, __, new: _rebind(function, name, new))
+    places.assign(place, value)
+
+
 def outside(frame: Frame, name: str) -> Any:
     """A name that no frame owns: one of the real function's closure, globals or builtins."""
+    if builder().changes.places and places.is_variable(scope := _scope_of(frame.function, name), name):
+        return places.read(scope, name)
     return builder().guards.watch(_outside, frame.function, name, _outside(frame.function, name))
 
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from gradmend import frameworks
 from gradmend.compiler.backend import backend_for
+from gradmend.compiler.state import Number
 
 Check = Callable[[Any], bool]
 
@@ -63,6 +64,7 @@ class Guards:
         kind = type(value)
         if kind in _VALUES:
             return lambda new: type(new) is kind and new == value
+        self.is_repeatable &= kind is not Number
         if isinstance(value, (float, complex, np.generic, slice)):
             text = repr(value)
             return lambda new: type(new) is kind and repr(new) == text

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradmend import frameworks
+from gradmend.compiler import state
 from gradmend.compiler.backend import Spec, backend_for
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.dtypes import HALF_INPUT
@@ -16,7 +17,7 @@ from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import Builder
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Dim, linear_in, substitute, symbol, values_in
-from gradmend.compiler.ir.types import INT, held_as
+from gradmend.compiler.ir.types import CASTS, INT, held_as
 
 # Facts outlive the pass that learnt them, so they speak of the nth symbolic size through these.
 _STAND_INS = [Value((), INT) for _ in range(32)]
@@ -53,6 +54,11 @@ def result_model(arguments: Sequence[Any], others: Sequence[Any], in_framework: 
     return np.empty(0, np.float32 if in_framework else np.float64)
 
 
+def is_whole(array: np.ndarray) -> bool:
+    root = state.root_of(array)
+    return root is array or (root.nbytes == array.nbytes and root.flags.c_contiguous and array.flags.c_contiguous)
+
+
 class Inputs:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
@@ -84,8 +90,35 @@ class Inputs:
             array = self.builder.from_value(value)
         array.dtype = HALF_INPUT if spec.dtype == HALF_INPUT else spec.dtype
         array.is_boxed = value.kind == "float" and not shape
-        array.storage.is_read_only = not is_argument
+        if not is_argument and id(tensor) not in self.builder.changes.arrays:
+            array.storage.is_read_only, array.storage.stands_for = True, tensor
         self.taken[id(tensor)] = Input(tensor, spec, value, array)
+        if isinstance(tensor, np.ndarray) and (shadow := state.shadow_of(tensor)) is not None:
+            self._join_shadow(array, tensor, shadow)
+        return array
+
+    def _join_shadow(self, array: StagedArray, values: np.ndarray, shadow: Any) -> None:
+        b = self.builder
+        b.guards.is_repeatable = False
+        if not is_whole(values):
+            raise Unsupported("a part of an array that an earlier call filled is read")
+        with b.back_in(b.regions[0]):
+            carrier = b.emit(CASTS[array.storage.dtype], b.reshaped(self.take(shadow).read(), array.shape))
+            array.storage.value = b.emit("straight_through", array.read(), carrier)
+
+    def changing(self, array: np.ndarray) -> StagedArray | None:
+        """The input for a NumPy array from outside, unless that is a constant."""
+        b = self.builder
+        if id(array) in b.changes.arrays or state.shadow_of(array) is not None:
+            return self.take(array, is_argument=True)
+        if any(isinstance(x, np.ndarray) and np.may_share_memory(x, array) for x in b.changes.arrays.values()):
+            raise Unsupported("an array that outlives the call is changed, and read under another name")
+        return None
+
+    def number(self, stored: state.Number) -> StagedArray:
+        self.builder.guards.is_repeatable = False
+        array = self.builder.lift(float(stored)) if stored.history.is_spent else self.take(stored.tensor)._copied()
+        array.weak = True
         return array
 
     def note_half(self, tensor: Any, spec: Spec) -> None:

@@ -134,6 +134,7 @@ class Number(Layout):
     is_literal: bool = False
     # It may be a Python number, so an array of such items may be of double precision.
     may_be_weak: bool = False
+    may_be_integer: bool = False
 
     @property
     def is_real_scalar(self) -> bool:
@@ -153,6 +154,8 @@ class Number(Layout):
             return weakly(Complex(first, next(parts)._copied()), self.weak)
         first.dtype, first.is_literal = self.dtype, self.is_literal
         first.immutable, first.dialect = self.immutable, self.dialect
+        if self.may_be_integer and first.storage.value is not None:
+            builder().may_be_integers.add(first.storage.value)
         return settled(weakly(first, self.weak))
 
     def with_dims(self, change: MapDim) -> Layout:
@@ -187,7 +190,8 @@ class Number(Layout):
         if wide.dtype.kind == "b" and narrow.weak != wide.weak:
             builder().widened_kinds.add("Bb")
         if wide.dtype.kind in "fc":
-            return self._joined_floats(other)
+            may_be_integer = narrow.dtype.kind in "biu" or self.may_be_integer or other.may_be_integer
+            return replace(self._joined_floats(other), may_be_integer=may_be_integer)
         dtype = narrow.dtype if wide.weak and wide.dtype.kind in "iu" and not narrow.weak else wide.dtype
         return Number(self.shape, dtype, self.weak and other.weak, self.immutable, self.dialect)
 
@@ -326,8 +330,11 @@ def layout_of(value: Any) -> Layout:
     value = settled(value)
     if isinstance(value, (Surface, Sym, int, float, complex)) or _is_numeric(value):
         array = asarray(value)
+        may_be_integer = isinstance(array, StagedArray) and array.storage.value in builder().may_be_integers
         immutable = array.immutable and bool(array.shape)
-        return Number(array.shape, array.dtype, array.weak, immutable, array.dialect, _is_literal(value))
+        return Number(
+            array.shape, array.dtype, array.weak, immutable, array.dialect, _is_literal(value), False, may_be_integer
+        )
     if isinstance(value, tuple):
         return Group(getattr(value, "_make", type(value)), tuple(map(layout_of, value)))
     if isinstance(value, Maybe):

@@ -16,13 +16,13 @@ from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.library import asarray, lookup
 from gradmend.compiler.frontend.surface import Surface
-from gradmend.compiler.frontend.tracing import pools
+from gradmend.compiler.frontend.tracing import outside, pools
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import CannotRoll, Unusable
 from gradmend.compiler.frontend.tracing.frames import Frame
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.records import Fields
-from gradmend.compiler.frontend.tracing.values import NOTHING, present, settled
+from gradmend.compiler.frontend.tracing.values import NOTHING, UNBOUND, present, settled
 from gradmend.compiler.ir.sizes import Sym
 from gradmend.frameworks import owner as framework_of
 
@@ -138,8 +138,15 @@ def born_with_attributes(made: Any) -> Any:
 @contextmanager
 def changing(target: Any) -> Iterator[None]:
     b = builder()
+    if isinstance(target, np.ndarray):
+        b.ask_to_write(target)
     if id(target) not in b.born:
-        raise Unsupported(f"a {type(target).__name__} that outlives the call is changed")
+        if not isinstance(target, (list, dict)) or len(b.regions) > 1 or id(target) in b.argument_copies:
+            raise Unsupported(f"a {type(target).__name__} that outlives the call is changed")
+        b.note_effect()
+        b.effects.before_changing(target)
+        yield
+        return
     if b.born[id(target)][1] is not b.region:
         raise CannotRoll(f"a {type(target).__name__} is changed inside a loop or branch")
     if (fields := b.attributes.get(id(target))) is not None:
@@ -176,11 +183,13 @@ def get_attribute(target: Any, name: str) -> Any:
     if isinstance(target, Surface):
         found = getattr(target, name)
         return Shape(found) if name == "shape" else settled(found)
+    if outside.is_variable(target, name):
+        return outside.read(target, name)
     if isinstance(target, ModuleType):
         return settled(watched(getattr, target, name))
     if (attributes := builder().attributes.get(id(up_to_date(target)))) is not None and name in attributes.entries:
         return attributes.read(name)
-    if attributes is not None and name == "__dict__":
+    if name == "__dict__" and (attributes is not None or builder().changes.places):
         raise NeedsValue("`__dict__` of an object that may hold traced values is read")
     described = inspect.getattr_static(type(target), name, None)
     if isinstance(described, property) and isinstance(described.fget, FunctionType) and is_followed(described.fget):
@@ -231,6 +240,10 @@ def _attribute_or_none(target: Any, name: str) -> Any:
     return getattr(target, name, None)
 
 
+def _attribute_or_unbound(target: Any, name: str) -> Any:
+    return getattr(target, name, UNBOUND)
+
+
 def put_attribute(target: Any, name: str, value: Any) -> None:
     """For an object that the function made."""
     b = builder()
@@ -253,10 +266,10 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
         b.call(setter, target, value)
     elif id(target) in b.attributes:
         put_attribute(target, name, value)
-    elif len(b.regions) > 1:
-        raise CannotRoll("an attribute is assigned inside a loop or branch")
-    elif not all(isinstance(leaf, _PLAIN) for leaf in trees.leaves(value)):
-        raise NeedsValue("an array is kept in an attribute")
+    elif id(target) in b.layers_called:
+        raise Unsupported("an attribute of a sub-layer is assigned between its calls")
+    elif len(b.regions) > 1 or outside.is_variable(target, name) or not isinstance(value, _PLAIN):
+        outside.assign(outside.Place(target, name, _attribute_or_unbound, setattr), value)
     else:
         b.note_effect()
         b.effects.set_attribute(target, name, value)

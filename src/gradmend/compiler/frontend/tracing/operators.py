@@ -18,7 +18,7 @@ from gradmend.compiler.frontend.tracing.chains import Chain
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import adopted, holds_traced, real
-from gradmend.compiler.frontend.tracing.overflow import require_fit
+from gradmend.compiler.frontend.tracing.overflow import power_as_float, require_fit
 from gradmend.compiler.frontend.tracing.values import Widened, is_scalar, is_traced, present, settled
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.sizes import Dim, Sym
@@ -93,6 +93,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
         and {isinstance(a, list), isinstance(b, list)} == {True, False}
     ):
         raise CannotRoll(_LIST_OR_ARRAY)
+    if name == "pow" and (power := power_as_float(a, b)) is not None:
+        return power
     require_fit(name, a, b)
     if name == "add":
         _require_settled_bools(a, b)
@@ -175,6 +177,8 @@ def in_place(name: str, a: Any, b: Any) -> Any:
         return a
     if (result := objects.by_method(f"__i{name}__", a, b)) is not NotImplemented:
         return result
+    if isinstance(a, np.ndarray):
+        builder().ask_to_write(a)
     if hasattr(type(a), f"__i{name}__") and not isinstance(a, Surface):
         raise Unsupported(f"a {type(a).__name__} is changed in place, and may outlive the call")
     return binary(name, a, b)

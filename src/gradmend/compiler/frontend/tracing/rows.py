@@ -174,6 +174,8 @@ def stacked(item: Layout, columns: Iterator[StagedArray], depth: int) -> Any:
     if item.dtype.kind == "c":
         first = Complex(first, next(columns)._copied())  # type: ignore[assignment]
     first.dtype = item.dtype
+    if item.may_be_integer and item.dtype.kind == "f":
+        builder().may_be_integers.add(first.read())
     if item.dtype.kind in "iu" and item.weak and depth == 1:
         builder().refuse_if_widened({"bi"}, "an array is made of what may be integers or a mask")
     return cast(first, np.promote_types(item.dtype, FLOAT64)) if item.may_be_weak else first

@@ -5,11 +5,13 @@ from __future__ import annotations
 import ast
 import importlib
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from gradmend.compiler.errors import Unsupported
+from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import (
     definitions,
@@ -236,14 +238,20 @@ def _try(node: ast.Try, frame: Frame) -> None:
 
 
 def _with(node: ast.With, frame: Frame) -> None:
+    is_detaching = False
     for item in node.items:
         made = item.context_expr
         if not isinstance(made, ast.Call) or item.optional_vars or "raise" in ast.unparse(made):
             raise Unsupported("this `with` statement is not compiled")
         manager = evaluate(made.func, frame)
-        if objects.is_followed(manager) or getattr(manager, "__name__", "").removesuffix("_v2") not in _QUIET_CONTEXTS:
+        if origins.is_no_grad(manager):
+            is_detaching = True
+        elif (
+            objects.is_followed(manager) or getattr(manager, "__name__", "").removesuffix("_v2") not in _QUIET_CONTEXTS
+        ):
             raise Unsupported("this `with` statement is not compiled")
-    run_block(node.body, frame)
+    with builder().detaching() if is_detaching else nullcontext():
+        run_block(node.body, frame)
 
 
 def _define(node: ast.FunctionDef, frame: Frame) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradmend.compiler.errors import Unsupported
+from gradmend.compiler.errors import Site, Unsupported
 from gradmend.compiler.frontend.tracing.facts import CHANGES_PILES, VIEWS, CannotRoll, Key
 from gradmend.compiler.frontend.tracing.regions import Construct, Region
 from gradmend.compiler.ir.graph import Index, Value, whole
@@ -37,6 +37,10 @@ class Storage:
         self.value: Value | None = None
         self.buffer: Value | None = None
         self.is_read_only = False
+        # The tensor or NumPy array from outside whose contents it has.
+        self.stands_for: Any = None
+        self.has_detached_view = self.has_tracked_write = self.has_been_checked = False
+        self.written_at: Site | None = None
         # It stands for a real array or has been copied into a list, which a write here would not reach.
         self.is_lent = False
         # The list that gave out this copy of an item.
@@ -130,12 +134,17 @@ class Storage:
         self.note_write()
         if self._folded_in is not None and self._folded_in.is_open:
             raise self.builder.facts.restart_with("changes", self.key)
-        buffer = self.as_buffer()
+        with self.builder.back_in(self.home):
+            self.builder.before_write(self.value if not self.has_been_checked else None)
+        buffer, self.has_been_checked = self.as_buffer(), True
         self.known = None
         return buffer
 
     def note_write(self) -> None:
         self.builder.note_effect()
+        for each in (self, *self.twins):
+            if each.stands_for is not None:
+                self.builder.ask_to_write(each.stands_for)
         if any(each.is_read_only for each in (self, *self.twins)):
             raise Unsupported("an array that outlives the call is changed in place")
         if any(each.is_lent for each in (self, *self.twins)):
@@ -150,7 +159,8 @@ class Storage:
         self._catch_up()
         if self.is_stale or not self.home.is_open:
             raise CannotRoll(ALIASED)
-        self.was_written = True
+        self.was_written, self.written_at = True, self.builder.site
+        self.has_tracked_write |= not self.builder.is_detaching
         if self.written_with is not None:
             self.written_with.note_write()
         for region in self.builder.regions_inside(self.home)[:1] if self.is_in_order else ():

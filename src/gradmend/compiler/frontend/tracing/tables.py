@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gradmend.compiler.errors import NeedsValue, Unsupported
+from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import objects, table_prelude
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import TABLE, Key
@@ -49,6 +50,9 @@ def before_use(container: Any, key: Any, may_add: bool = False) -> None:
     if id(container) not in b.births or not all(is_scalar(part) or isinstance(part, (str, OneOf)) for part in parts):
         return
     is_undecided = any(is_traced(part) or isinstance(part, OneOf) for part in parts)
+    if type(container) is dict and any(isinstance(part, Surface) and part.dtype.kind == "f" for part in parts):
+        # Equal keys would share a value, and so a gradient. The recorded route can tell when that happens.
+        raise Unsupported("a dict has differentiated floats for keys")
     if is_undecided or (may_add and b.born[id(container)][1] is not b.region):
         _ask_for_table(b.births[id(container)])
 

@@ -17,6 +17,7 @@ from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import CannotRoll, Unusable
 from gradmend.compiler.frontend.tracing.regions import Region
 from gradmend.compiler.ir.sizes import Sym
+from gradmend.compiler.state import Number
 
 _AS_IS = (int, float, str, tuple, list, dict, type, Sym, np.ndarray, np.generic, np.ufunc, type(None), slice)
 _SPENT = "a sum that may be a scalar or an array is changed in place under another name"
@@ -140,6 +141,12 @@ def settled(value: Any) -> Any:
     """The plainest form of a value: a tensor becomes a traced array, and a scalar that is known becomes real."""
     if type(value) is StagedArray:
         return value if value.shape else _settled_scalar(value)
+    if type(value) is np.ndarray:
+        b = builder()
+        b.arrays_met.setdefault(id(value), value)
+        return value if (changing := b.inputs.changing(value)) is None else changing
+    if type(value) is Number:
+        return _settled_scalar(builder().lift(value))
     if isinstance(value, (*_AS_IS, *_CODE, Surface)) or frameworks.owner(value) is None:
         return value
     return builder().inputs.take(value)

@@ -1,0 +1,253 @@
+"""What a function stores is stored once for each call, and keeps its gradient."""
+
+import copy
+import inspect
+import json
+import math
+import pickle
+import subprocess
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import gradmend
+from gradmend.compiler.errors import NotDifferentiableError
+from tests.compiler.oracle import check, slopes
+from tests.frameworks.drivers import imported
+
+pytestmark = pytest.mark.filterwarnings("ignore::gradmend.compiler.errors.SlowRouteWarning")
+torch = imported("torch")
+X = np.array([0.3, -0.7, 1.2])
+TOTAL = 0.0
+
+
+def with_penalty(self, x):
+    self.penalty = (self.w**2).sum()
+    self.parts = {"first": x[0] * self.w[0], "label": "kept"}
+    return x * self.w
+
+
+def with_carried_state(self, x):
+    for i in range(len(x)):
+        self.h = self.h * 0.5 + x[i] * self.w
+    return self.h * x
+
+
+def with_buffers(self, x):
+    self.mean.mul_(0.5).add_(0.5 * x.detach())
+    self.count += 1
+    self.peak = (x * self.w).detach()
+    return (x - self.mean) * self.w * self.count
+
+
+def without_grad(self, x):
+    with torch.no_grad():
+        self.mean += x * self.w
+        scale = (x * self.w).abs().sum()
+    self.w.data.clamp_(-0.9, 0.9)
+    return x * self.w / scale + self.mean
+
+
+def with_a_log(self, x):
+    y = x * self.w
+    self.log.append(y.sum())
+    self.table["last"] = y * 2
+    return y * len(self.log)
+
+
+def network():
+    net = torch.nn.Module()
+    net.w = torch.nn.Parameter(torch.tensor([0.5, -1.5, 2.0], dtype=torch.float64))
+    for name, value in {"mean": torch.zeros(3).double(), "count": torch.tensor(0), "peak": torch.zeros(3)}.items():
+        net.register_buffer(name, value)
+    net.h, net.log, net.table, net.penalty, net.parts = torch.zeros(3).double(), [], {}, 0.0, {"first": 0.0}
+    return net
+
+
+@pytest.mark.parametrize("forward", [with_penalty, with_carried_state, with_buffers, without_grad, with_a_log])
+def test_state_on_a_module(forward, mend):
+    def outcome(function):
+        net, x = network(), torch.tensor(X, requires_grad=True)
+        last = [function(net, x * step) for step in (1, 2, 3)][-1]
+        loss = last.sum() + net.penalty + net.parts["first"] + sum(net.log) + sum(net.table.values(), x).sum()
+        kept = [net.w, net.mean, net.count, net.peak, net.h]
+        return [loss, *torch.autograd.grad(loss, [x, net.w]), *kept], [each.requires_grad for each in kept]
+
+    (got, flags), (wanted, wanted_flags) = outcome(mend(forward)), outcome(forward)
+    assert flags == wanted_flags
+    for ours, theirs in zip(got, wanted, strict=True):
+        np.testing.assert_allclose(ours.detach(), theirs.detach(), rtol=1e-6)
+
+
+def fill(x, out):
+    for i in range(len(x)):
+        out[i] = x[i] ** 2 + out[i]
+
+
+def test_a_write_to_an_argument_keeps_its_gradient(mend):
+    x, out, op = torch.tensor(X, requires_grad=True), torch.ones(3).double(), mend(fill)
+    op(x, out)
+    op(2 * x, out)
+    out.sum().backward()
+    np.testing.assert_allclose([out.detach(), x.grad], [1 + 5 * X**2, 10 * X])
+
+
+def test_a_numpy_argument_is_written(mend):
+    out = np.ones(3)
+    mend(fill)(X, out)
+    np.testing.assert_allclose(out, 1 + X**2)
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax", "tensorflow"])
+def test_a_write_that_would_be_lost_raises(framework, route):
+    with pytest.raises(NotDifferentiableError, match=r"test_state\.py:\d+.*Return the array"):
+        slopes(gradmend.differentiable(fill, route=route), X, X, framework=framework)
+
+
+def test_an_argument_that_cannot_be_written_is_copied(mend):
+    def doubled(x):
+        x[0] = 2 * x[1]
+        return x * x
+
+    check(mend(doubled), doubled, [X])
+
+
+def test_arguments_that_share_memory_are_refused(mend):
+    whole = torch.ones(4)
+    with pytest.raises(NotDifferentiableError, match="shares its memory"):
+        gradmend.differentiable(fill)(whole[:3], whole[1:])
+
+
+class Simulator:
+    def __init__(self):
+        self.u, self.v, self.time = np.array([1.0, 2.0, 3.0]), np.zeros(3), 0.0
+
+    def step(self, rate):
+        for i in range(1, 3):
+            self.v[i] = self.u[i] - rate[i] * (self.u[i] - self.u[i - 1])
+        self.u[1:] = self.v[1:]
+        self.time += math.exp(rate[0])
+        return self.u.sum() * self.time
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax", "tensorflow"])
+def test_numpy_state_carries_the_gradient_from_call_to_call(mend, framework):
+    def third(step, rate):
+        simulator = Simulator()
+        result = [step(simulator, rate) for _ in range(3)][-1]
+        assert type(simulator.u) is np.ndarray
+        return result
+
+    op = mend(Simulator.step)
+    check(lambda rate: third(op, rate), lambda rate: third(Simulator.step, rate), [X], framework)
+
+
+def test_numpy_state_starts_afresh_after_a_backward_pass(mend):
+    simulator, op, rate = Simulator(), mend(Simulator.step), torch.tensor(X, requires_grad=True)
+    for _ in range(3):
+        before = copy.deepcopy(simulator)
+        result = op(simulator, rate)
+        (gradient,) = torch.autograd.grad(result, rate)
+        np.testing.assert_allclose(result.detach(), copy.deepcopy(before).step(X))
+        wanted = (copy.deepcopy(before).step(X + 1e-6) - before.step(X - 1e-6)) / 2e-6
+        assert gradient.sum().item() == pytest.approx(wanted, rel=1e-5)
+
+
+def test_a_stored_number_is_a_float_with_a_gradient(mend):
+    box, x = SimpleNamespace(), torch.tensor(X, requires_grad=True)
+
+    def logged(x):
+        global TOTAL
+        box.loss = TOTAL = float((x**2).sum())
+        return x.sum()
+
+    (mend(logged)(x) + 0.5 * box.loss).backward()
+    assert json.loads(json.dumps([box.loss, TOTAL])) == pytest.approx([(X**2).sum()] * 2)
+    np.testing.assert_allclose(x.grad, 1 + X)
+
+
+@pytest.mark.parametrize("framework", ["jax", "tensorflow"])
+def test_a_stored_value_in_a_staged_graph(mend, framework):
+    def penalised(box, x):
+        box.penalty = (x**2).sum()
+        return x * 3
+
+    def loss(function, x):
+        box = SimpleNamespace(penalty=0.0)
+        return function(box, x) + box.penalty
+
+    op = mend(penalised)
+    check(lambda x: loss(op, x), lambda x: loss(penalised, x), [X], framework, "graph")
+
+
+def test_a_variable_is_assigned_at_each_run_of_a_graph(mend):
+    tf = imported("tensorflow")
+    mean = tf.Variable(np.zeros(3))
+
+    def centred(x):
+        mean.assign(0.5 * mean + 0.5 * x)
+        return x - mean
+
+    op = mend(centred)
+    staged = tf.function(lambda x: op(x), autograph=False)
+    results = [staged(tf.constant(X)) for _ in range(2)]
+    np.testing.assert_allclose([results[-1], mean.numpy()], [X / 4, 3 * X / 4])
+
+
+def test_state_that_a_staged_graph_cannot_differentiate_is_refused():
+    jax, op = imported("jax"), gradmend.differentiable(Simulator.step)
+    simulator = Simulator()
+    with pytest.raises(NotDifferentiableError, match="Pass the state in"):
+        jax.jit(lambda rate: op(simulator, rate) + op(simulator, rate))(X)
+
+
+def test_containers_among_the_arguments(mend):
+    def noted(x, seen, table):
+        seen.append(x * 2)
+        table["sum"] = x.sum()
+        return x
+
+    x, seen, table = torch.tensor(X, requires_grad=True), [1.0], {}
+    mend(noted)(x, seen, table)
+    (seen[1].sum() + table["sum"]).backward()
+    assert (len(seen), x.grad.tolist()) == (2, [3, 3, 3])
+
+
+def test_equal_keys_do_not_share_a_gradient():
+    def memoised(x):
+        memo, total = {}, 0.0
+        for value in [*x.tolist(), x[0]]:
+            total += memo.setdefault(value, value**3)
+        return total
+
+    check(gradmend.differentiable(memoised), memoised, [X])
+    with pytest.raises(NotDifferentiableError, match=r"test_state\.py:\d+: two differentiated values are equal"):
+        slopes(gradmend.differentiable(memoised), np.ones(2))
+
+
+def test_numbers_from_another_program_are_no_constants(tmp_path):
+    def by_files(x):
+        np.savetxt(tmp_path / "in.txt", x)
+        subprocess.run(["cp", tmp_path / "in.txt", tmp_path / "out.txt"], check=True)
+        return np.loadtxt(tmp_path / "out.txt") * x
+
+    with pytest.raises(NotDifferentiableError):
+        slopes(gradmend.differentiable(by_files), X)
+
+
+def squares(x, power=2):
+    return np.sum(x**power)
+
+
+@gradmend.differentiable
+def cubes(x):
+    return np.sum(x**3)
+
+
+def test_an_op_is_pickled_and_shows_its_signature():
+    ops = [cubes, gradmend.differentiable(squares, route="native"), gradmend.opaque(squares, gradient="zero")]
+    for op, power in zip(pickle.loads(pickle.dumps(ops)), (3, 2, 2), strict=True):
+        assert slopes(op, X)[0] == pytest.approx(np.sum(X**power))
+    assert inspect.isfunction(ops[1])
+    assert inspect.getfullargspec(ops[1]).args == ["x", "power"]

@@ -26,6 +26,11 @@ def receiver_of(function: Any) -> Any:
     return None if isinstance(receiver, ModuleType) else receiver
 
 
+def offers(value: Any, name: str) -> bool:
+    """Whether it is one of the compiler's own objects, with that attribute. A user's `__getattr__` may do anything."""
+    return type(value).__module__.startswith("gradmend.") and hasattr(value, name)
+
+
 def is_no_grad(function: Any) -> bool:
     return name_of(function) in ("no_grad", "inference_mode") and package_of(function) == "torch"
 

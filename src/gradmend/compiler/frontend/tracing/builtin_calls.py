@@ -19,6 +19,7 @@ from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.library import asarray
 from gradmend.compiler.frontend.library.scalar_math import scalar
 from gradmend.compiler.frontend.library.values import as_python_int, cast, weakly
+from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import (
     chains,
@@ -153,7 +154,7 @@ def _list(iterable: Any = ()) -> Any:
 
 def _extreme(kind: type, *args: Any, key: Any = None, default: Any = _NO_DEFAULT) -> Any:
     b, source = builder(), args if len(args) > 1 else present(args[0])
-    is_array = isinstance(source, Surface) or (hasattr(source, "_as_array") and not isinstance(source, Range))
+    is_array = isinstance(source, Surface) or (offers(source, "_as_array") and not isinstance(source, Range))
     if key is None and default is _NO_DEFAULT and is_array and (array := asarray(source)).ndim == 1:
         # Python's answer with a NaN depends on where it stands.
         b.require(array == array, ValueError, "min() or max() is given a NaN", assumed=True)

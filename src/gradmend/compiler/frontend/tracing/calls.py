@@ -19,6 +19,7 @@ from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.holding import may_hold
 from gradmend.compiler.frontend.library import asarray, lookup
+from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.purity import is_pure
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import (
@@ -119,7 +120,7 @@ class _LongList:
 
 def _for_library(value: Any) -> Any:
     value = present(value)
-    if isinstance(value, Lazy) or hasattr(value, "feed"):
+    if isinstance(value, Lazy) or offers(value, "feed"):
         value = builder().call(list, value)
     if isinstance(value, Listed) and value.is_staged:
         return value if isinstance(value.length, int) and value.length <= SHORT else _LongList(value)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.frontend.library import asarray
+from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import list_methods, objects, prelude, tables
 from gradmend.compiler.frontend.tracing.branches import Truth, choose
@@ -144,7 +145,7 @@ def _contains(container: Any, item: Any) -> Truth:
         # Python finds a NaN if it is the same object.
         items = asarray(container)
         builder().require((sought == sought) | (items == items).all(), ValueError, "a NaN is sought", assumed=True)
-    if isinstance(container, Surface) or (hasattr(container, "_as_array") and not isinstance(container, Range)):
+    if isinstance(container, Surface) or (offers(container, "_as_array") and not isinstance(container, Range)):
         return python_bool((asarray(container) == lifted(present(item))).any())
     if isinstance(container, (tuple, list)) and holds_traced((container, item)):
         return _any_equal(tuple(container), item)

@@ -14,6 +14,7 @@ from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.dtypes import BFLOAT16, HALF_INPUT
 from gradmend.compiler.frontend.library.registry import DIALECTS
+from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
@@ -43,7 +44,7 @@ def _plain_tree(value: Any) -> Any:
         return (list if isinstance(value, Listed) else tuple)(map(_plain_tree, value))
     if isinstance(value, dict):
         return {key: _plain_tree(item) for key, item in up_to_date(value).items()}
-    if (isinstance(value, Surface) and not isinstance(value, StagedArray)) or hasattr(value, "_is_lazy"):
+    if (isinstance(value, Surface) and not isinstance(value, StagedArray)) or offers(value, "_is_lazy"):
         raise Unsupported("a complex array, an iterator or a local function is given to the framework")
     return value
 

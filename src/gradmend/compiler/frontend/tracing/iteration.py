@@ -11,6 +11,7 @@ import numpy as np
 
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.library import asarray
+from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import exits, loops
 from gradmend.compiler.frontend.tracing.branches import Truth
@@ -125,7 +126,7 @@ def counted(iterable: Any) -> Counted | None:
         if len(items) > SHORT and all(type(item) in (int, float) for item in items):
             return _of_list(Listed(items))
         return Counted(len(items), lambda at: settled(items[at]), rolls=False)
-    if hasattr(source, "_as_array"):
+    if offers(source, "_as_array"):
         return _of_array(source._as_array())
     return None
 

@@ -15,6 +15,7 @@ from gradmend.compiler import trees
 from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.library import asarray, lookup
+from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import outside, pools
 from gradmend.compiler.frontend.tracing.builder import builder
@@ -41,7 +42,7 @@ def is_followed(function: Any) -> bool:
 def holds_traced(value: Any) -> bool:
     if isinstance(value, _PLAIN):
         return False
-    if isinstance(value, (Surface, Sym, Unusable)) or hasattr(value, "_as_array") or hasattr(value, "_is_lazy"):
+    if isinstance(value, (Surface, Sym, Unusable)) or offers(value, "_as_array") or offers(value, "_is_lazy"):
         return True
     if isinstance(value, slice):
         return holds_traced((value.start, value.stop, value.step))
@@ -69,7 +70,7 @@ def real(value: Any) -> Any:
         return slice(real(value.start), real(value.stop), real(value.step))
     if isinstance(value, Listed):
         return [real(item) for item in value]
-    if hasattr(value, "_is_lazy"):
+    if offers(value, "_is_lazy"):
         return value.real()
     if id(up_to_date(value)) in builder().attributes and not isinstance(value, dict):
         raise NeedsValue("an object that may hold traced values is passed to code that cannot be followed")

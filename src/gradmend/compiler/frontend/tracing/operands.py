@@ -11,6 +11,7 @@ import numpy as np
 from gradmend.compiler import trees
 from gradmend.compiler.errors import NeedsValue
 from gradmend.compiler.frontend.library import Complex, asarray
+from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import real, up_to_date
@@ -43,7 +44,7 @@ def _parted(value: Any, operands: list[Any]) -> Any:
         return items if isinstance(value, list) else getattr(value, "_make", tuple)(items)
     if type(value) is dict:
         return {key: _parted(item, operands) for key, item in up_to_date(value).items()}
-    if hasattr(value, "_is_lazy"):
+    if offers(value, "_is_lazy"):
         raise NeedsValue("an iterator or a local function is given to code that cannot be followed")
     value = real(value)
     return value.copy() if isinstance(value, np.ndarray) else value

@@ -11,6 +11,7 @@ from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.library import asarray
 from gradmend.compiler.frontend.library.joining import concatenate
 from gradmend.compiler.frontend.library.values import as_kind, expanded
+from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import list_methods, objects
 from gradmend.compiler.frontend.tracing.builder import builder
@@ -57,7 +58,7 @@ def as_sizes(*values: Any) -> list[Dim]:
 
 
 def lifted(value: Any) -> Any:
-    return asarray(value) if isinstance(value, Sym) or hasattr(value, "_as_array") else value
+    return asarray(value) if isinstance(value, Sym) or offers(value, "_as_array") else value
 
 
 def applied(name: str, a: Any, b: Any) -> Any:

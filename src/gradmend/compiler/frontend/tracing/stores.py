@@ -14,6 +14,7 @@ from gradmend.compiler import state, trees
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.dtypes import HALF_INPUT
 from gradmend.compiler.frontend.library import asarray
+from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
@@ -44,7 +45,7 @@ class Stores:
             return items if isinstance(value, list) else getattr(value, "_make", tuple)(items)
         if type(value) is dict and id(value) in b.born:
             return {key: self._structure(item) for key, item in up_to_date(value).items()}
-        if id(value) in b.attributes or hasattr(value, "_is_lazy"):
+        if id(value) in b.attributes or offers(value, "_is_lazy"):
             raise Unsupported("an object that the function made is stored outside it")
         if not isinstance(value, (Surface, Sym)) and not (is_tensor and isinstance(value, np.generic)):
             b.guards.is_repeatable &= isinstance(value, (int, float, str, type(None), np.generic))

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax._src.config import enable_x64  # public only from JAX 0.8
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -89,18 +90,18 @@ def _merged(mask: Sequence[bool], chosen: Sequence[Any], others: Sequence[Any]) 
 
 
 def _run(*operands: Any, body: _Body) -> Any:
-    with jax.enable_x64():
+    with enable_x64(True):
         return body.jitted(*operands)
 
 
 def _types(*operands: Any, body: _Body) -> list[Any]:
-    with jax.enable_x64():
+    with enable_x64(True):
         results = jax.eval_shape(body.jitted, *(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands))
     return [jax.core.ShapedArray(x.shape, x.dtype) for x in results]
 
 
 def _lowered(context: Any, *operands: Any, body: _Body) -> Any:
-    with jax.enable_x64():
+    with enable_x64(True):
         return mlir.lower_fun(lambda *each: body.jitted(*each))(context, *operands)
 
 

@@ -128,7 +128,8 @@ class Library:
             for name, address in imports.items():
                 llvm.add_symbol(name, address)
             self._code = code
-            self._engine = llvm.create_mcjit_compiler(_parsed(""), host().machine())
+            # The global context is never freed. One of its own could be collected before the engine.
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host().machine())
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
 

@@ -6,7 +6,6 @@ import pytest
 
 from gradmend.compiler.backend import Spec, backend_for
 from gradmend.compiler.errors import NotDifferentiableError
-from gradmend.compiler.host import Cloakroom
 from tests.frameworks.drivers import FRAMEWORKS, imported, value_and_gradient, weights_for
 
 X = np.array([[0.5, -1.0, 2.0], [1.5, 0.25, -0.75]])
@@ -133,15 +132,6 @@ def test_the_framework_can_be_called_from_inside_a_staged_host_call(framework):
     np.testing.assert_allclose(gradient, 2 * X * weights_for(X.shape))
 
 
-def test_a_call_that_cannot_be_repeated_raises():
-    rng = np.random.default_rng(0)
-    cloakroom = Cloakroom(lambda inputs: ([inputs[0] * rng.random()], lambda seeds: seeds), "here", limit=1)
-    _, ticket = cloakroom.deposit([X])
-    cloakroom.deposit([X])
-    with pytest.raises(NotDifferentiableError, match="random numbers"):
-        cloakroom.claim(ticket, [X])
-
-
 class TestTensorFlow:
     @pytest.fixture
     def tf(self):
@@ -245,9 +235,26 @@ class TestJax:
     def jax(self):
         return imported("jax")
 
-    def test_vmap_longer_than_the_calls_kept(self, jax):
-        x = np.linspace(0, 1, 50)
-        np.testing.assert_allclose(jax.jit(jax.vmap(jax.grad(Cube().on("jax"))))(x), 3 * x**2)
+    def test_a_long_vmap_runs_each_row_once(self, jax):
+        cube, x = Cube(), np.linspace(0, 1, 50)
+        np.testing.assert_allclose(jax.jit(jax.vmap(jax.grad(cube.on("jax"))))(x), 3 * x**2)
+        assert cube.runs == 50
+
+    def test_a_pullback_that_is_gone_is_not_made_again(self, jax):
+        forward = jax.jit(Cube().on("jax"))
+        _, pullback = jax.vjp(forward, X)
+        pullback(X)
+        for _ in range(20):
+            jax.vjp(forward, X)[1](X)[0].block_until_ready()
+        with pytest.raises(Exception, match="cannot be repeated"):
+            pullback(X)[0].block_until_ready()
+
+    def test_eager_pullbacks_are_freed(self, jax):
+        cube = Cube()
+        for _ in range(5):
+            jax.grad(lambda x: cube.on("jax")(x).sum())(X)
+        gc.collect()
+        assert not cube.alive
 
     def test_memory_is_bounded_when_backward_never_runs(self, jax):
         cube = Cube()

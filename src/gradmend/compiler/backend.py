@@ -22,7 +22,8 @@ class HostFunction(Protocol):
     """NumPy arrays in; the outputs and their pullback out. It must be safe to call from several threads.
 
     The pullback takes a cotangent for every output (zeros for those that are not float), gives a gradient
-    or None for every input, and may be called any number of times.
+    or None for every input, and may be called any number of times. A function is run again for its pullback only
+    if it has an attribute `is_ordered` that is false.
     """
 
     def __call__(self, inputs: Sequence[np.ndarray], /) -> tuple[Sequence[np.ndarray], Pullback]: ...
@@ -58,7 +59,7 @@ class Backend(Protocol):
         inputs: Sequence[Any],
         outputs: Sequence[tuple[Sequence[Any], np.dtype[Any]]] | None,
     ) -> list[Any]:
-        """`function` as a differentiable op, whose second derivative raises.
+        """`function` as a differentiable op. Only machine code has forward mode and second derivatives.
 
         `outputs` gives each result's sizes (ints, scalar tensors or None) and dtype. It may be None when
         every input is concrete. Every float input gets a dense gradient: zeros where the pullback gives None.

@@ -20,6 +20,7 @@ from gradmend.compiler.frontend.engine import running_engine
 from gradmend.compiler.frontend.tracing.builder import Builder
 from gradmend.compiler.gradients import concrete, staged
 from gradmend.compiler.gradients.problem import Problem, Solution, numbers_in
+from gradmend.compiler.journal import journaling
 from gradmend.compiler.routing.call import Call, Options
 from gradmend.compiler.routing.memory import Memory
 
@@ -106,20 +107,24 @@ class _Derivative:
         """None if the function turns out to read a framework's tensors."""
         problem, call, captured = self.problem, Call(self.options, args, kwargs), None
         sources = numbers_in(problem.varied(args))
-        try:
-            captured = call._capture()
-            if call.framework is None:
-                solution = concrete.Compiled(problem, call, captured, sources).solve()
-                captured.effects.keep()
-                return solution
-        except (Unsupported, ArithmeticError, LookupError, ValueError, AssertionError) as error:
-            failure = error
-        if captured is not None:
-            captured.effects.undo()
-        if call.framework is not None:
-            return None
+        with journaling() as done:
+            try:
+                captured = call._capture()
+                if call.framework is None:
+                    solution = concrete.Compiled(problem, call, captured, sources).solve()
+                    captured.effects.keep()
+                    return solution
+            except (Unsupported, ArithmeticError, IndexError, ValueError) as error:
+                failure = error
+            if captured is not None:
+                captured.effects.undo()
+            done.rewind()
+            return None if call.framework is not None else self._recorded(call, sources, failure)
+
+    def _recorded(self, call: Call, sources: Sequence[np.ndarray], failure: Exception) -> Solution:
+        problem = self.problem
         # An error of the function's own is raised again here, with Python's traceback.
-        solution = concrete.recorded(problem, args, kwargs, sources)
+        solution = concrete.recorded(problem, call.args, call.kwargs, sources)
         if problem.order > 1:
             name = origins.name_of(problem.function)
             raise NotDifferentiableError(

@@ -12,6 +12,7 @@ from gradmend.compiler import trees
 from gradmend.compiler.backend import Pullback
 from gradmend.compiler.backends.cpu import Program
 from gradmend.compiler.backends.python.record import Invocation, Record, is_gap
+from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.tracing import Captured
 from gradmend.compiler.frontend.tracing.inputs import result_model
 from gradmend.compiler.gradients.problem import Problem, Solution, numbers_in
@@ -78,11 +79,11 @@ class Compiled:
     def solve(self) -> Solution:
         shapes = self.program.interface.output_shapes(self.inputs)[: self.count]
         self.problem.check(self.value, [np.broadcast_to(0, shape) for shape in shapes])
+        is_tall = not self.problem.is_scalar and _size(self.sources) <= sum(map(math.prod, shapes))
         if self.problem.order == 2:
             outputs, blocks = self._second_order()
         else:
-            is_tall = not self.problem.is_scalar and _size(self.sources) <= sum(map(math.prod, shapes))
-            outputs, matrices = self._forward() if is_tall else self._reverse()
+            outputs, matrices = self._forward() if is_tall and self._has_tangents() else self._reverse()
             blocks = [_blocks(matrix, self.sources) for matrix in matrices]
         return Solution(self.call._structured(self.captured, outputs[: len(self.captured.graph.outputs)]), blocks)
 
@@ -90,19 +91,31 @@ class Compiled:
         outputs, pullback = self.program.wrt(sorted(self.places))(self.inputs)
         return outputs, _by_rows(pullback, outputs, range(self.count), self.places, _size(self.sources))
 
+    def _has_tangents(self) -> bool:
+        try:
+            self.program.repeatable().jvp(self.places, (self._directions()[1],))
+        except Unsupported:
+            return False
+        return True
+
     def _tangent_places(self) -> list[int]:
         """Where the tangent of each array of the value is among the outputs of `jvp`. An integer stands for its own."""
-        outputs = self.captured.graph.outputs
-        following = iter(range(len(outputs), 2 * len(outputs)))
-        return [next(following) if y.kind == "float" else which for which, y in enumerate(outputs[: self.count])]
+        return [self.program.tangent_places.get(which, which) for which in range(self.count)]
+
+    def _with_effects(self, outputs: Arrays) -> Arrays:
+        """The passes of forward mode print nothing, so a function that does is run once more."""
+        return self.program.wrt(())(self.inputs)[0] if self.program.is_ordered else outputs
+
+    def _directions(self) -> tuple[int, int]:
+        """How many passes, and how many tangents in each."""
+        passes = max(math.ceil(_size(self.sources) / _MOST_DIRECTIONS), 1)
+        return passes, max(math.ceil(_size(self.sources) / passes), 1)
 
     def _forward(self) -> tuple[Arrays, Arrays]:
-        total = _size(self.sources)
-        passes = max(math.ceil(total / _MOST_DIRECTIONS), 1)
-        count = max(math.ceil(total / passes), 1)
-        program = self.program.jvp(self.places, (count,)).wrt(())
+        total, (passes, count) = _size(self.sources), self._directions()
+        program = self.program.repeatable().jvp(self.places, (count,)).wrt(())
         runs = [program([*self.inputs, *_units(self.sources, n * count, count)])[0] for n in range(passes)]
-        return runs[0], [
+        return self._with_effects(runs[0]), [
             np.concatenate([run[place] for run in runs], -1)
             if runs[0][place].dtype.kind == "f"
             else np.zeros((*runs[0][place].shape, total))
@@ -111,7 +124,7 @@ class Compiled:
 
     def _second_order(self) -> tuple[Arrays, list[list[Any]]]:
         """A Hessian-vector product, by reverse over forward mode, for each element of the sources."""
-        program, total = self.program.jvp(self.places).wrt(sorted(self.places)), _size(self.sources)
+        program, total = self.program.repeatable().jvp(self.places).wrt(sorted(self.places)), _size(self.sources)
         columns = []
         for direction in range(max(total, 1)):
             units = [unit[..., 0] for unit in _units(self.sources, direction, 1)]
@@ -122,7 +135,7 @@ class Compiled:
             # Each part is split along the last axis, which goes first while the other is.
             parts = _split(np.moveaxis(np.stack(rows, -1), -2, 0), self.sources)
             blocks.append([_blocks(np.moveaxis(part, 0, -1), self.sources) for _, part in parts])
-        return outputs, blocks
+        return self._with_effects(outputs), blocks
 
 
 def recorded(problem: Problem, args: Sequence[Any], kwargs: dict[str, Any], sources: Arrays) -> Solution:

@@ -85,6 +85,8 @@ class Loop:
     body: Block
     running: Value | None = None
     site: Site | None = None
+    # Reverse mode saves only what each iteration starts from, and runs it again.
+    is_checkpointed: bool = False
 
 
 @dataclass(eq=False)

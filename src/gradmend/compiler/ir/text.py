@@ -42,6 +42,7 @@ class Printer:
                 yield f"{indent}{results} = {call}" if results else indent + call
             elif isinstance(node, Loop):
                 guard = f" while {self.name(node.running)}" if node.running else ""
+                guard += " checkpointed" * node.is_checkpointed
                 yield f"{indent}for {self.name(node.index)} < {self.parameter(node.count)}{guard}:"
                 yield from self.lines(node.body, indent + "  ")
             else:

@@ -6,7 +6,6 @@ import itertools
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from gradmend.compiler.backend import HostFunction
 from gradmend.compiler.backends import cpu
 from gradmend.compiler.backends import framework as tensor
 from gradmend.compiler.backends.cpu.routines import routine_for
@@ -60,7 +59,7 @@ class Choice(NamedTuple):
 class Plan:
     choices: list[Choice]
     # Either the whole graph as machine code, or a graph for the tensor route, which may call machine code.
-    kernel: HostFunction | None
+    kernel: cpu.Program | None
     graph: Graph
 
     @property
@@ -171,9 +170,9 @@ class Planner:
         is_product = _is_library_op(node) if isinstance(node, Op) else choice and choice.is_product
         return _compiles(node) and not (is_product and self.meter.work(node) > _HEAVY)
 
-    def _kernel(self, graph: Graph) -> HostFunction:
+    def _kernel(self, graph: Graph) -> cpu.Program:
         key = show(graph)
-        kernel: HostFunction | None = self.kernels.get(key)
+        kernel: cpu.Program | None = self.kernels.get(key)
         if kernel is None:
             self.kernels.put(key, kernel := cpu.compile_graph(graph))
         return kernel

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from gradmend.compiler.backend import HostFunction
+from gradmend.compiler.backends.cpu import Program
+from gradmend.compiler.backends.cpu.bound import BoundProgram
 from gradmend.compiler.ir.graph import Block, Graph, Op, Value, free_values, ops_in, reads, walk, whole
-from gradmend.compiler.ir.ops.calls import Arrays, Pullback, Routine, routines_in
+from gradmend.compiler.ir.ops.calls import Arrays, Pullback, Routine
 from gradmend.compiler.ir.sizes import values_in
 from gradmend.compiler.transforms.activity import varied
 from gradmend.compiler.transforms.simplify import written_in
@@ -23,16 +24,18 @@ class Segment(Routine):
 
     is_differentiable = True
 
-    def __init__(self, kernel: HostFunction, part: Graph) -> None:
+    def __init__(self, program: Program) -> None:
         super().__init__("machine code")
-        self.kernel = kernel
-        self.is_ordered = any(routine.is_ordered for routine in routines_in(part.body))
+        self._bound, self.is_ordered = BoundProgram.of(program), program.is_ordered
 
     def __call__(self, operands: Arrays) -> tuple[Arrays, Pullback]:
-        return self.kernel(operands)
+        return self._bound(operands)
+
+    def for_frameworks(self) -> BoundProgram:
+        return self._bound
 
 
-def outlined(graph: Graph, nodes: Block, compile_: Callable[[Graph], HostFunction]) -> Block:
+def outlined(graph: Graph, nodes: Block, compile_: Callable[[Graph], Program]) -> Block:
     """What replaces a stretch of one of the graph's blocks: one `call`, with the loads and stores around it."""
     active, inside = varied(graph.body, set(graph.inputs) - graph.constant), set(walk(nodes))
     constants = {op.result: op for op in ops_in(graph.body) if op.name == "const"}
@@ -67,6 +70,6 @@ def outlined(graph: Graph, nodes: Block, compile_: Callable[[Graph], HostFunctio
         part.outputs.append(snapshot.result)
         store = Op("store", (value, snapshot.result), (), snapshot.params)
         after.append(_filled(value, snapshot.result) if value in made else store)
-    params = {"routine": Segment(compile_(part), part), "types": tuple((x.shape, x.dtype) for x in part.outputs)}
+    params = {"routine": Segment(compile_(part)), "types": tuple((x.shape, x.dtype) for x in part.outputs)}
     call = Op("call", (*part.sizes, *part.inputs), tuple(part.outputs), params, nodes[0].site)
     return [*before, call, *after]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -106,7 +107,9 @@ class Copier:
             return Op(node.name, operands, results, params, node.site)
         if isinstance(node, Loop):
             index, running = self.value(node.index), node.running and self.value(node.running)
-            return Loop(index, self.parameter(node.count), self.block(node.body), running, node.site)
+            return replace(
+                node, index=index, count=self.parameter(node.count), body=self.block(node.body), running=running
+            )
         return Branch(self.value(node.condition), self.block(node.then), self.block(node.otherwise), node.site)
 
     def block(self, block: Block) -> Block:

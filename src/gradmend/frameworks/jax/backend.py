@@ -13,22 +13,10 @@ import numpy as np
 from gradmend import frameworks
 from gradmend._usercode import user_line
 from gradmend.compiler.backend import Backend, HostFunction, Pullback, Spec, probed_specs
-from gradmend.compiler.host import TICKET_DTYPE, TICKET_SHAPE, Call, Cloakroom, conform, no_second_derivative
-
-try:
-    from jax.experimental.buffer_callback import buffer_callback
-except ImportError:
-    buffer_callback = None
+from gradmend.compiler.host import HostOp
+from gradmend.frameworks.jax.host_calls import has_64_bits, host_call, is_traced
 
 Types = Sequence[tuple[Sequence[Any], np.dtype[Any]]]
-
-# Pullbacks kept for each staged op. A longer `scan` or `vmap` runs its earlier steps again.
-_KEPT_CALLS = 32
-NEEDS_X64 = "needs 64 bits, which JAX has only with `jax_enable_x64`"
-
-
-def is_traced(value: Any) -> bool:
-    return isinstance(value, jax.core.Tracer)
 
 
 def looked_at(tensor: Any) -> np.ndarray | None:
@@ -61,7 +49,7 @@ class JaxBackend:
         return tensor if tensor.dtype == dtype else tensor.astype(dtype)
 
     def has_64_bits(self) -> bool:
-        return bool(jax.dtypes.canonicalize_dtype(np.float64) == np.float64)
+        return has_64_bits()
 
     def host_barrier(self, tensors: Sequence[Any]) -> str | None:
         if any(jax.export.is_symbolic_dim(size) for tensor in tensors for size in tensor.shape):
@@ -76,12 +64,8 @@ class JaxBackend:
 
     def host_call(self, function: HostFunction, inputs: Sequence[Any], outputs: Types | None) -> list[Any]:
         tensors = [_portable(self.read(tensor)) for tensor in inputs]
-        host = _HostOp(function, outputs, user_line())
-        if not any(map(is_traced, tensors)):
-            return host.value(*tensors)
-        op = jax.custom_vjp(lambda *operands: host.value(*operands))
-        op.defvjp(host.first_order(host.forward), host.backward)
-        return list(op(*tensors))
+        op = HostOp(function, list(map(self.spec, tensors)), outputs, user_line())
+        return host_call(op, tensors)
 
     def describe_call(
         self, call: Callable[..., list[Any]], inputs: Sequence[Spec], beside: Sequence[Any] = ()
@@ -130,88 +114,6 @@ def _is_float(tensor: Any) -> bool:
 
 def _type(shape: Sequence[int], dtype: Any) -> Any:
     return jax.ShapeDtypeStruct(tuple(shape), jax.dtypes.canonicalize_dtype(dtype))
-
-
-def _callback(function: Callable[..., list[np.ndarray]], types: list[Any], operands: Sequence[Any]) -> list[Any]:
-    """`function` of NumPy arrays: now if the operands have values, else when the staged program runs.
-
-    XLA reuses the arrays' memory afterwards, so `function` must copy those that it keeps.
-    """
-    if not any(map(is_traced, operands)):
-        return [jnp.array(array) for array in function(*map(np.asarray, operands))]
-
-    def run(*tensors: Any) -> list[np.ndarray]:
-        results = function(*map(np.asarray, tensors))
-        return [np.asarray(result, type_.dtype) for result, type_ in zip(results, types, strict=True)]
-
-    def run_in_place(_: Any, buffers: list[Any], *tensors: Any) -> None:
-        for buffer, result in zip(buffers, run(*tensors), strict=True):
-            np.asarray(buffer)[...] = result
-
-    # This one does not wrap each operand as a JAX array, which costs more than a small kernel does.
-    if buffer_callback is not None and jax.default_backend() == "cpu" and jax.device_count() == 1:
-        return list(buffer_callback(run_in_place, types, vmap_method="sequential")(*operands))
-    return list(jax.pure_callback(run, types, *operands, vmap_method="sequential"))
-
-
-class _HostOp:
-    def __init__(self, function: HostFunction, outputs: Types | None, line: str) -> None:
-        self.function = function
-        self.outputs = outputs
-        self.line = line
-        self.integer_type = {kind: jax.dtypes.canonicalize_dtype(np.dtype(f"{kind}8")) for kind in "iu"}
-        self.cloakroom = Cloakroom(function, line, _KEPT_CALLS)
-
-    def first_order(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def refuse(*_: Any) -> None:
-            raise no_second_derivative(self.line)
-
-        sealed: Any = jax.custom_jvp(lambda *operands: function(*operands))
-        sealed.defjvp(refuse)
-        return lambda *operands: sealed(*operands)
-
-    def conformed(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
-        arrays = arrays if self.outputs is None else conform(arrays, self.outputs)
-        for array in (each for each in arrays if each.dtype.kind in "iu"):
-            if not np.array_equal(array, array.astype(self.integer_type[array.dtype.kind])):
-                raise OverflowError(f"the op called at {self.line} returns an integer that {NEEDS_X64}")
-        return arrays
-
-    def types(self, operands: Sequence[Any]) -> list[Any]:
-        if not any(map(is_traced, operands)):
-            return []
-        if self.outputs is None or any(size is None or is_traced(size) for shape, _ in self.outputs for size in shape):
-            raise ValueError(
-                f"the shape that the op called at {self.line} returns depends on values, which JAX cannot stage; "
-                "call it outside `jax.jit` and `jax.vmap`, or return a padded array"
-            )
-        return [_type([int(size) for size in shape], dtype) for shape, dtype in self.outputs]
-
-    def value(self, *operands: Any) -> list[Any]:
-        def run(*arrays: np.ndarray) -> list[np.ndarray]:
-            return self.conformed(Call(self.function, arrays).outputs)
-
-        return _callback(run, self.types(operands), operands)
-
-    def forward(self, *operands: Any) -> tuple[list[Any], tuple[Any, ...]]:
-        def run(*arrays: np.ndarray) -> list[np.ndarray]:
-            results, ticket = self.cloakroom.deposit([np.array(array) for array in arrays])
-            return [ticket, *self.conformed(results)]
-
-        ticket, *results = _callback(run, [_type(TICKET_SHAPE, TICKET_DTYPE), *self.types(operands)], operands)
-        return results, (ticket, *operands)
-
-    def backward(self, saved: tuple[Any, ...], cotangents: Sequence[Any]) -> tuple[Any, ...]:
-        # A Python number that `jax.grad` was given is saved as it is.
-        inputs = [jnp.asarray(each) for each in saved[1:]]
-        types = [_type(tensor.shape, tensor.dtype) for tensor in inputs if _is_float(tensor)]
-
-        def run(ticket: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
-            return self.cloakroom.claim(ticket, map(np.array, arrays[: len(inputs)])).gradients(arrays[len(inputs) :])
-
-        gradients = self.first_order(lambda *operands: _callback(run, types, operands))
-        found = iter(gradients(saved[0], *inputs, *filter(_is_float, cotangents)))
-        return tuple(next(found) if _is_float(tensor) else None for tensor in inputs)
 
 
 BACKEND: Backend = JaxBackend()

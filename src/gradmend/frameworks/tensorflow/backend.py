@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,19 +13,14 @@ from tensorflow.python.saved_model.save_context import in_save_context
 from gradmend import frameworks
 from gradmend._usercode import user_line
 from gradmend.compiler.backend import Backend, HostFunction, Pullback, Spec
-from gradmend.compiler.host import TICKET_DTYPE, Call, Cloakroom, conform, no_second_derivative
+from gradmend.compiler.host import HostOp
+from gradmend.frameworks.tensorflow.host_calls import has_accelerator, host_call
 
 Types = Sequence[tuple[Sequence[Any], np.dtype[Any]]]
-Gradients = Callable[[list[Any]], list[Any]]
 
 
 def under_xla() -> bool:
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
-
-
-@cache
-def has_accelerator() -> bool:
-    return any(device.device_type in ("GPU", "TPU") for device in tf.config.get_visible_devices())
 
 
 def sizes_of(tensor: Any) -> list[Any]:
@@ -80,19 +74,9 @@ class TensorFlowBackend:
         return any("CPU" not in (getattr(tensor, "device", "") or "") for tensor in tensors)
 
     def host_call(self, function: HostFunction, inputs: Sequence[Any], outputs: Types | None) -> list[Any]:
-        line = user_line()
-
-        @tf.custom_gradient
-        def op(*tensors: Any) -> tuple[list[Any], Callable[..., list[Any]]]:
-            if tf.executing_eagerly():
-                results, gradients = _run_now(function, tensors, outputs)
-            elif outputs is None:
-                raise ValueError(f"the op called at {line} is staged, so its output shapes must be given")
-            else:
-                results, gradients = _stage(function, tensors, outputs, line)
-            return results, _backward(gradients, tensors, [result.dtype.is_floating for result in results], line)
-
-        return list(op(*(_portable(self.read(tensor)) for tensor in inputs)))
+        tensors = [_portable(self.read(tensor)) for tensor in inputs]
+        op = HostOp(function, list(map(self.spec, tensors)), outputs, user_line())
+        return host_call(op, tensors)
 
     def describe_call(
         self, call: Callable[..., list[Any]], inputs: Sequence[Spec], beside: Sequence[Any] = ()
@@ -150,69 +134,6 @@ def _floats(tensors: Sequence[Any]) -> list[Any]:
 def _spread(gradients: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
     remaining = iter(gradients)
     return [next(remaining) if tensor.dtype.is_floating else None for tensor in tensors]
-
-
-def _run_now(function: HostFunction, tensors: Sequence[Any], outputs: Types | None) -> tuple[list[Any], Gradients]:
-    call = Call(function, [np.asarray(tensor) for tensor in tensors])
-
-    def gradients(seeds: list[Any]) -> list[Any]:
-        if tf.executing_eagerly():
-            return [tf.constant(each) for each in call.gradients([np.asarray(seed) for seed in seeds])]
-        # `tape.jacobian` stages the backward pass of an eager op.
-        return _staged_gradients(lambda *arrays: call.gradients(arrays), seeds, tensors)
-
-    arrays = call.outputs if outputs is None else conform(call.outputs, outputs)
-    return [tf.constant(array) for array in arrays], gradients
-
-
-def _stage(function: HostFunction, tensors: Sequence[Any], outputs: Types, line: str) -> tuple[list[Any], Gradients]:
-    # A ticket outlives its memory only by moving to another device. Passing the inputs costs a copy of each.
-    spare = list(tensors) if has_accelerator() else []
-    cloakroom = Cloakroom(function, line, repeats=bool(spare))
-
-    def forward(*arrays: Any) -> list[np.ndarray]:
-        results, ticket = cloakroom.deposit([np.asarray(array) for array in arrays])
-        return [ticket, *conform(results, outputs)]
-
-    dtypes = [tf.as_dtype(dtype) for dtype in (TICKET_DTYPE, *(dtype for _, dtype in outputs))]
-    ticket, *results = tf.nest.flatten(tf.numpy_function(forward, tensors, dtypes, name="gradmend_forward"))
-    for result, (sizes, _) in zip(results, outputs, strict=True):
-        result.set_shape([size if isinstance(size, int) else None for size in sizes])
-
-    def backward(ticket: np.ndarray, *arrays: Any) -> list[np.ndarray]:
-        return cloakroom.claim(ticket, map(np.asarray, arrays[: len(spare)])).gradients(arrays[len(spare) :])
-
-    return results, lambda seeds: _staged_gradients(backward, [ticket, *spare, *seeds], tensors)
-
-
-def _staged_gradients(
-    backward: Callable[..., list[np.ndarray]], operands: list[Any], inputs: Sequence[Any]
-) -> list[Any]:
-    sources = _floats(inputs)
-    dtypes = [source.dtype for source in sources]
-    found = tf.nest.flatten(tf.numpy_function(backward, operands, dtypes, stateful=False, name="gradmend_backward"))
-    for gradient, source in zip(found, sources, strict=True):
-        gradient.set_shape(source.shape)
-    return list(found)
-
-
-def _backward(gradients: Gradients, inputs: Sequence[Any], is_float: list[bool], line: str) -> Callable[..., list[Any]]:
-    def refuse(*_: Any) -> None:
-        raise no_second_derivative(line)
-
-    def backward(*cotangents: Any) -> list[Any]:
-        seeds = [tf.convert_to_tensor(seed) for seed, wanted in zip(cotangents, is_float, strict=True) if wanted]
-        if not _floats(inputs):
-            return [None] * len(inputs)
-
-        # It takes the inputs too, so that a second derivative by them arrives at `refuse`.
-        @tf.custom_gradient
-        def first_derivative(*operands: Any) -> tuple[list[Any], Callable[..., None]]:
-            return gradients(list(operands[: len(seeds)])), refuse
-
-        return _spread(first_derivative(*seeds, *_floats(inputs)), inputs)
-
-    return backward
 
 
 BACKEND: Backend = TensorFlowBackend()

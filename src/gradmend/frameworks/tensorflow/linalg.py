@@ -10,7 +10,8 @@ import tensorflow as tf
 from gradmend.compiler.backend import Pullback
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.ops import pullbacks, structural
-from gradmend.frameworks.tensorflow.backend import BACKEND, has_accelerator
+from gradmend.frameworks.tensorflow.backend import BACKEND
+from gradmend.frameworks.tensorflow.host_calls import has_accelerator
 
 
 def _svd(x: Any) -> list[Any]:

@@ -11,8 +11,9 @@ from gradmend.compiler.backends.framework.ops import Fused, Size, Step, Tensor
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.types import INT, DType
 from gradmend.frameworks.tensorflow import linalg
-from gradmend.frameworks.tensorflow.backend import has_accelerator, under_xla
+from gradmend.frameworks.tensorflow.backend import under_xla
 from gradmend.frameworks.tensorflow.gradients import in_a_body, in_a_saved_body, probed, with_gradient
+from gradmend.frameworks.tensorflow.host_calls import has_accelerator
 
 # The kernels broadcast no more runs of axes than this.
 _MOST_GROUPS = 5

@@ -35,9 +35,8 @@ def custom_gradient(function: Callable[..., tuple[Any, Backward]], rowwise: bool
         results = tf.custom_gradient(run)(*tensors)
         flat = tf.nest.flatten(results)
         if flat and tf.is_symbolic_tensor(flat[0]):
-            _always_convert()
             convert = partial(_row_by_row, backward) if rowwise else partial(_all_at_once, op)
-            flat[0].op.pfor_converter = _Converter(convert, len(flat), len(tensors))
+            set_converter(flat[0].op, _Converter(convert, len(flat), len(tensors)))
         return results
 
     return op
@@ -54,11 +53,18 @@ class _Converter:
         return [*self._convert(node, results, rest[: self._arguments]), *rest]
 
 
+def set_converter(op: Any, convert: Callable[[Any], list[Any]]) -> None:
+    """`convert(node)` gives the op's outputs for all rows. It is called even if no input differs between rows."""
+    _always_convert()
+    op.pfor_converter = convert
+    op.is_always_converted = True
+
+
 @cache
 def _always_convert() -> None:
     """An op whose inputs are the same for every row is copied without its converter, unless it counts as stateful."""
     is_stateful = pfor._is_stateful_pfor_op
-    pfor._is_stateful_pfor_op = lambda op: isinstance(getattr(op, "pfor_converter", 0), _Converter) or is_stateful(op)
+    pfor._is_stateful_pfor_op = lambda op: hasattr(op, "is_always_converted") or is_stateful(op)
 
 
 def _all_at_once(op: Callable[..., Any], _: Any, results: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:

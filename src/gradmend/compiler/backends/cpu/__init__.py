@@ -8,7 +8,5 @@ __all__ = ["Program", "Unchanging", "compile_graph", "supports"]
 
 
 def compile_graph(graph: Graph) -> Program:
-    """The graph as a program whose machine code is ready."""
-    program = Program(graph)
-    _ = program.kernel
-    return program
+    """Each of the program's kernels is compiled when it is first called."""
+    return Program(graph)

@@ -75,10 +75,13 @@ class Interface:
         self._integers = [place for place, value in enumerate(self.given) if _is_integer(value)]
         self._output_shapes = lru_cache(_REMEMBERED_SHAPES)(partial(_output_shapes, self.given, graph.outputs))
 
+    def integers(self, arguments: Sequence[Any]) -> dict[Value, int]:
+        """The sizes, and the inputs that are single integers."""
+        pairs = ((self.given[place], arguments[place]) for place in self._integers)
+        return {value: int(each.as_dtype(INT) if type(each) is Unchanging else each) for value, each in pairs}
+
     def output_shapes(self, arguments: Sequence[Any]) -> Shapes:
-        integers = [arguments[place] for place in self._integers]
-        numbers = [int(each.as_dtype(INT) if type(each) is Unchanging else each) for each in integers]
-        return self._output_shapes(tuple([each.shape for each in arguments]), *numbers)
+        return self._output_shapes(tuple([each.shape for each in arguments]), *self.integers(arguments).values())
 
     def constants(self) -> list[np.ndarray]:
         arrays = [np.array(op.params["value"], order="C") for op in self.arrays]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,11 +15,16 @@ from gradmend.compiler.backends.cpu.interface import Interface
 from gradmend.compiler.backends.loops import scalarise
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Graph, Op, ops_in
+from gradmend.compiler.ir.ops.calls import routines_in
 from gradmend.compiler.transforms.batching import vmap
+from gradmend.compiler.transforms.checkpoints import Checkpointer, LongRun
 from gradmend.compiler.transforms.forward import jvp
+from gradmend.compiler.transforms.reports import without_reports
 
 if TYPE_CHECKING:
     from gradmend.compiler.backends.cpu.kernel import Kernel
+
+_REMEMBERED_SIZES = 16
 
 
 def supports(op: Op) -> bool:
@@ -40,10 +45,14 @@ class Program:
             if not supports(op):
                 raise Unsupported(f"there is no machine code for `{op.name}`", op.site)
         self.graph, self.interface = graph, Interface(graph)
+        self.is_ordered = any(routine.is_ordered for routine in routines_in(graph.body))
         self._derived: dict[Hashable, Program] = {}
+        # A call with effects cannot start again to take checkpoints.
+        self._runs_long = self.is_ordered
+        self._by_sizes: dict[tuple[int, ...], Kernel] = {}
 
     @cached_property
-    def kernel(self) -> Kernel:
+    def _kernel(self) -> Kernel:
         # These load LLVM, which a program that never takes this route is spared.
         from gradmend.compiler.backends.cpu import cache, kernel, pipeline
         from gradmend.compiler.backends.cpu.llvm.machine import host
@@ -53,8 +62,39 @@ class Program:
         saved = cache.cached(name, lambda: pipeline.build(interface, host()).to_bytes())
         return kernel.Kernel(interface, kernel.Compiled.from_bytes(saved))
 
+    @cached_property
+    def _checkpointer(self) -> Checkpointer:
+        return Checkpointer(self.graph)
+
+    def kernel_for(self, inputs: Sequence[Any]) -> Kernel:
+        """The machine code, with checkpoints if a time loop is long at these sizes."""
+        if not self._checkpointer:
+            return self._kernel
+        integers = self.interface.integers(inputs)
+        key = (self._runs_long, *integers.values())
+        if (kernel := self._by_sizes.get(key)) is None:
+            plan, states = self._checkpointer.plan(integers, self._runs_long)
+            split = partial(self._checkpointer.applied, plan, states)
+            kernel = (self._derive(("checkpoints", plan), split) if plan else self)._kernel
+            self._by_sizes = (self._by_sizes if len(self._by_sizes) < _REMEMBERED_SIZES else {}) | {key: kernel}
+        return kernel
+
     def __call__(self, inputs: Sequence[Any]) -> tuple[list[np.ndarray], Pullback]:
-        return self.kernel(inputs)
+        try:
+            return self.kernel_for(inputs)(inputs)
+        except LongRun:
+            self._runs_long = True
+        return self.kernel_for(inputs)(inputs)
+
+    @cached_property
+    def tangent_places(self) -> dict[int, int]:
+        """For each float output, the place of its tangent among the outputs of `jvp`."""
+        floats = (place for place, value in enumerate(self.graph.outputs) if value.kind == "float")
+        return {output: place for place, output in enumerate(floats, len(self.graph.outputs))}
+
+    def repeatable(self) -> Program:
+        """Without its prints, for a further run on the same inputs. Raises `Unsupported` if it has other effects."""
+        return self._derive("repeatable", lambda: without_reports(self.graph)) if self.is_ordered else self
 
     def wrt(self, places: Collection[int]) -> Program:
         """The program whose pullback serves these places alone. With none, it keeps no tape."""

@@ -179,7 +179,7 @@ class _Lowering:
 
     def on_host(self, routine: Routine, operands: list[Tensor], types: Sequence[Any]) -> Sequence[Tensor]:
         if routine.is_differentiable:
-            return self.backend.host_call(routine, operands, types)
+            return self.backend.host_call(routine.for_frameworks(), operands, types)
         # A staged graph runs a call only for a result, and an input tells where and when to run it.
         anchor = next(x for x in self.inputs if not isinstance(x, np.ndarray))
         given = list(

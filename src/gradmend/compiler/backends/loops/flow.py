@@ -92,13 +92,21 @@ def _root_guards(statements: Block) -> set[Value]:
     return guards
 
 
-def may_decide_otherwise(block: Block) -> bool:
-    """Whether a branch, an index or a jump in value hangs on a sum, which a copy may add in another order."""
+def _sums_and_jumps(block: Block) -> tuple[set[Holder], set[Holder]]:
     statements = list(walk(block))
     sums = [s.memory for s in statements if isinstance(s, Store) and s.add and s.memory.kind == "float"]
-    unsure = reached(own_edges(block), made_in(block).intersection(sums))
-    jumps = [s.out for s in statements if isinstance(s, Let) and (s.out.kind != "float" or s.op in _JUMPING)]
+    jumps = {s.out for s in statements if isinstance(s, Let) and (s.out.kind != "float" or s.op in _JUMPING)}
+    return made_in(block).intersection(sums), {*(jumps - _root_guards(statements))}
+
+
+def decisive_sums(block: Block) -> set[Holder]:
+    """Those that a branch, an index or a jump in value hangs on."""
+    sums, jumps = _sums_and_jumps(block)
+    return sums & reached((edge[::-1] for edge in own_edges(block)), jumps)
+
+
+def may_decide_otherwise(block: Block) -> bool:
+    """Whether a branch, an index or a jump in value hangs on a sum, which a copy may add in another order."""
+    sums, jumps = _sums_and_jumps(block)
     # One that feeds only a check is harmless, since such a copy checks nothing.
-    return not written_in(block).isdisjoint(
-        reached(influence_edges(block), unsure.intersection(jumps) - _root_guards(statements))
-    )
+    return not written_in(block).isdisjoint(reached(influence_edges(block), reached(own_edges(block), sums) & jumps))

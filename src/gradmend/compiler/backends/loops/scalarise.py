@@ -26,6 +26,7 @@ from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.sorting import argsort, zeros_first
 from gradmend.compiler.backends.loops.statements import (
     Block,
+    For,
     If,
     Load,
     Memory,
@@ -203,6 +204,8 @@ class _Scalariser:
             with self.b.loop(self._sized(node.count), self.buffers[node.running] if node.running else None) as index:
                 self._define(node.index, uniform(index, INT))
                 self._block(node.body, [])
+            if node.is_checkpointed and isinstance(made := self.b.block[-1], For):
+                made.is_checkpointed = True
             return None
         if isinstance(node, Branch):
             with self.b.aside() as then:

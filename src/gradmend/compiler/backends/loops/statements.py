@@ -136,6 +136,7 @@ class For:
     count: Dim | None
     body: Block
     running: Memory | None = None
+    is_checkpointed: bool = False
     backwards: bool = False
     # Iterations that run side by side in a vector, and those that are written out side by side as rows of a tile.
     lanes: int = 1

@@ -42,6 +42,10 @@ class Routine:
     def on_tensors(self, *operands: Any) -> Sequence[Any]:
         raise NotImplementedError
 
+    def for_frameworks(self) -> Callable[..., tuple[Arrays, Pullback]]:
+        """What a framework's op calls. Machine code gives a function that the framework can also transform."""
+        return self
+
     def tangents(
         self, emit: Emit, operands: Sequence[Value], results: Sequence[Value], tangents: Sequence[Value | None]
     ) -> Sequence[Value | None]:

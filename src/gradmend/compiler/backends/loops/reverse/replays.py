@@ -6,9 +6,11 @@ What an iteration reads of memory that changes later is its *checkpoints*. Those
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
+from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.estimates import trips
-from gradmend.compiler.backends.loops.flow import may_decide_otherwise, own_edges, reached
+from gradmend.compiler.backends.loops.flow import decisive_sums, may_decide_otherwise, own_edges, reached
 from gradmend.compiler.backends.loops.reverse.tape import Path, Tape
 from gradmend.compiler.backends.loops.statements import (
     Block,
@@ -69,7 +71,27 @@ def is_worth_replaying(loop: For, points: dict[Load, Path], tape: Tape) -> bool:
     if any(s in trial.first_rows for s in walk(loop.body)):
         return False
     is_cheaper = spared > _LEAST_SPARED and _steps([loop]) < _STEPS_AN_ELEMENT * spared
-    return not left or (is_cheaper and left < _MOST_LEFT * tape.volumes[loop])
+    return loop.is_checkpointed or not left or (is_cheaper and left < _MOST_LEFT * tape.volumes[loop])
+
+
+def with_exact_replays(block: Block) -> Block:
+    """Where a checkpointed loop decides by a sum, that sum is added in order, so that a replay decides alike."""
+
+    def in_order(loop: Statement) -> Block | None:
+        if not isinstance(loop, For) or not loop.is_checkpointed or not may_decide_otherwise(loop.body):
+            return None
+        sums = decisive_sums(loop.body)
+
+        def rule(store: Statement) -> Block | None:
+            if not isinstance(store, Store) or not store.add or store.memory not in sums:
+                return None
+            b, store.memory.keeps_order = Builder(), True
+            b.store(store.memory, store.at, b.op("add", b.load(store.memory, store.at), store.value))
+            return b.block
+
+        return [replace(loop, body=rewrite(loop.body, rule))]
+
+    return rewrite(block, in_order)
 
 
 def as_replay(block: Block, substitutes: dict[Load, Load]) -> Block:

@@ -8,6 +8,7 @@ would be large may be *replayed*: each iteration runs forwards again, on a tape 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -129,20 +130,23 @@ class _Sweep:
 
     def backward(self) -> Block:
         block = self._reversed(self.block, ())
-        self._choose_replays(self.block, ())
+        # Checkpoints come first, since they may leave too little on the tape for any other replay to pay.
+        self._choose_replays(self.block, (), lambda loop, _: loop.is_checkpointed)
+        if not self.shared.worth_replaying:
+            self._choose_replays(self.block, (), self._saves_much)
         return block
 
-    def _choose_replays(self, block: Block, path: Path) -> None:
+    def _choose_replays(self, block: Block, path: Path, is_candidate: Callable[[For, Path], bool]) -> None:
         for s in (statement for statement in block if statement not in self.program.replayed):
             if (
                 isinstance(s, For)
-                and self._saves_much(s, path)
+                and is_candidate(s, path)
                 and is_worth_replaying(s, self._checkpoints((*path, s)), self.tape)
             ):
                 self.shared.worth_replaying.add(s)
             else:
                 for inner in blocks_of(s):
-                    self._choose_replays(inner, (*path, s))
+                    self._choose_replays(inner, (*path, s), is_candidate)
 
     def _saves_much(self, loop: For, around: Path) -> bool:
         if self.tape.nested_volumes[loop] > self.allowance:

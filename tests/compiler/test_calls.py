@@ -173,6 +173,47 @@ def test_a_staged_graph_draws_anew(framework):
     np.testing.assert_allclose([np.asarray(staged(given)), np.asarray(staged(given))], wanted, rtol=1e-5)
 
 
+def checkpointed_slopes(framework, op):
+    module = imported(framework.split()[0])
+    if framework.startswith("torch"):
+        from torch.utils.checkpoint import checkpoint
+
+        x = module.tensor(X, requires_grad=True)
+        value = checkpoint(lambda x: op(x) ** 2, x, use_reentrant=framework == "torch reentrant")
+        value.sum().backward()
+        return value.detach().numpy(), x.grad.numpy()
+
+    def run(x):
+        with module.GradientTape() as tape:
+            tape.watch(x)
+            value = module.recompute_grad(lambda x: op(x) ** 2)(x)
+        return value, tape.gradient(value, x)
+
+    return (module.function(run) if framework.endswith("staged") else run)(module.constant(X))
+
+
+@pytest.mark.parametrize("route", [None, "recorded"])
+@pytest.mark.parametrize("framework", ["torch", "torch reentrant", "tensorflow"])
+def test_a_checkpoint_never_gives_the_gradient_of_other_draws(framework, route):
+    def noisy(x):
+        return x * np.random.rand(len(x))
+
+    def seeded(x):
+        np.random.seed(3)
+        return noisy(x)
+
+    with pytest.raises(TypeError, match="outside the checkpoint"):
+        checkpointed_slopes(framework, gradmend.differentiable(noisy, route=route))
+    value, gradient = checkpointed_slopes(framework, gradmend.differentiable(seeded, route=route))
+    np.testing.assert_allclose(gradient, 2 * value / X)
+
+
+@pytest.mark.parametrize("route", [None, "recorded"])
+def test_a_staged_checkpoint_refuses_a_draw(route):
+    with pytest.raises(Exception, match=r"test_calls\.py:\d+.*outside the checkpoint"):
+        checkpointed_slopes("tensorflow staged", gradmend.differentiable(noisy_rows, route=route))
+
+
 def test_xla_refuses_a_draw_that_it_would_freeze():
     tf = imported("tensorflow")
     with pytest.raises(TypeError, match=r"test_calls\.py:\d+.*jit_compile=False"):

@@ -48,6 +48,9 @@ class Backend(Protocol):
     def has_64_bits(self) -> bool:
         """Whether its tensors can be float64 and int64."""
 
+    def is_recomputing(self) -> bool:
+        """Whether a checkpoint is running its function a second time, as Python, for the backward pass."""
+
     def host_barrier(self, tensors: Sequence[Any]) -> str | None:
         """Why the host cannot be called here and the way out (`jit_compile`, export), or None if it can."""
 

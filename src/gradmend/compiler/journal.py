@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import pickle
 import random
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,8 +13,28 @@ from typing import Any
 
 import numpy as np
 
+from gradmend._usercode import user_line
+from gradmend.compiler.errors import NotDifferentiableError
 
-def restorer(generator: Any) -> Callable[[], Any]:
+# The state of each generator at the first draw of a call.
+_recent_states: deque[int] = deque(maxlen=4096)
+
+
+def redrawn(where: object) -> NotDifferentiableError:
+    return NotDifferentiableError(
+        f"{where}: a checkpoint runs this function again for the backward pass, where NumPy would draw other numbers "
+        "than those that gave the value. Draw them outside the checkpoint, and pass them in."
+    )
+
+
+def generator_behind(function: Any) -> Any:
+    """The random generator that a call to `function` draws from, if it is a method of one."""
+    owner = getattr(function, "__self__", None)
+    is_generator = isinstance(owner, (np.random.Generator, np.random.RandomState, random.Random))
+    return owner if is_generator and not isinstance(owner, random.SystemRandom) else None
+
+
+def restorer(generator: Any) -> partial[Any]:
     """What puts a random generator back in its present state."""
     if isinstance(generator, np.random.Generator):
         return partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
@@ -22,13 +44,27 @@ def restorer(generator: Any) -> Callable[[], Any]:
 
 
 class Journal:
-    def __init__(self) -> None:
+    def __init__(self, is_recomputing: bool = False) -> None:
+        # The framework is running the call a second time, for the backward pass of a checkpoint.
+        self.is_recomputing = is_recomputing
+        # Whether the draws made now are the real ones. While staging they are not.
+        self.is_live = True
+        self._drawn_from: set[int] = set()
         self._undo: dict[int, Callable[[], Any]] = {}
         self._reports = self._skipped = 0
 
     def before_changing(self, target: Any, restorer: Callable[[Any], Callable[[], Any]]) -> None:
         if id(target) not in self._undo:
             self._undo[id(target)] = restorer(target)
+
+    def before_drawing(self, generator: Any) -> None:
+        """A checkpoint restores only the framework's own generators. Any other must have been seeded again."""
+        if id(generator) not in self._drawn_from:
+            state = hash(pickle.dumps(restorer(generator).args[-1]))
+            if self.is_recomputing and not (self.is_live and state in _recent_states):
+                raise redrawn(user_line())
+            _recent_states.append(state)
+            self._drawn_from.add(id(generator))
 
     def is_new_report(self) -> bool:
         """False for as many prints as were made before `rewind`."""
@@ -49,8 +85,8 @@ def journal() -> Journal:
 
 
 @contextmanager
-def journaling() -> Iterator[Journal]:
-    kept = Journal()
+def journaling(is_recomputing: bool = False) -> Iterator[Journal]:
+    kept = Journal(is_recomputing)
     reset = _current.set(kept)
     try:
         yield kept

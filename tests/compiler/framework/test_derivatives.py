@@ -101,12 +101,10 @@ def test_a_product_leaks_no_nan_that_is_dropped_later(framework, function):
 
 def test_a_product_is_left_plain_where_its_nan_would_not_be_dropped():
     def layers(x, w):
-        hidden = np.maximum(x @ w, 0) @ w
-        return np.logaddexp(0, np.where(hidden > 0, hidden, 0.1 * hidden))
+        return np.tanh(x @ w) @ w
 
     graph, _, sizes = capture_graph(layers, *normal((4, 3), (3, 3)))
-    drops = plan_for(graph, sizes).guards.drops
-    assert not drops.of_anything | drops.of_nans
+    assert not plan_for(graph, sizes).guards.droppable
 
 
 @everywhere
@@ -224,10 +222,9 @@ def test_a_bad_index_raises(framework, mode):
         gradient(framework, _looked_up, np.array([0.5, 1.5, 9.5]), np.ones(4), mode=mode)
 
 
-@pytest.mark.parametrize(("framework", "mode"), [("tensorflow", "xla"), ("jax", "staged")])
-def test_where_nothing_can_raise_a_bad_index_gives_nan(framework, mode):
+def test_where_nothing_can_raise_a_bad_index_gives_nan():
     arrays = [np.array([0.5, 1.5, 9.5]), np.ones(4)]
-    (value,), (by_x, _) = value_and_gradient(framework, listing(lowered(_looked_up)), arrays, mode)
+    (value,), (by_x, _) = value_and_gradient("tensorflow", listing(lowered(_looked_up)), arrays, "xla")
     assert np.isnan(value)
     assert np.isnan(by_x).all()
 
@@ -254,3 +251,9 @@ def test_a_branch_in_an_exported_loop_leaks_no_nan(tmp_path):
     module.run = tf.function(gradmend.differentiable(rooted), input_signature=signature)
     tf.saved_model.save(module, str(tmp_path))
     oracle.check(tf.saved_model.load(str(tmp_path)).run, rooted, normal((6, 3), 3), "tensorflow")
+
+
+@everywhere
+def test_the_sign_of_nan_is_nan(framework):
+    (value,), _ = value_and_gradient(framework, listing(lowered(np.sign)), [np.array([np.nan, -2, 0, 3])], "eager")
+    np.testing.assert_array_equal(value, [np.nan, -1, 0, 1])

@@ -176,10 +176,10 @@ def halved(value):
 
 
 def recursive(x):
-    return halved(x[0, 0]) * x
+    return sum(halved(value) for value in x.ravel()) * x
 
 
-def test_falling_back_on_a_large_input_warns_once_and_names_the_line():
+def test_falling_back_on_much_work_warns_once_and_names_the_line():
     import torch
 
     op, large = gradmend.differentiable(recursive), torch.ones(100, 100)

@@ -30,8 +30,8 @@ SEARCHING = {
     *("suppression_by_a_filtered_list", "suppression_by_deleting", "nearest_removed_each_time", "path_traced_back"),
     *("shortest_paths_by_a_heap", "grid_of_cells", "sums_started_by_hand", "set_that_empties", "counted_without_end"),
 }
-# It also needs a bound on every length.
-HOST_ONLY = {*SEARCHING, "count_from_a_row_repeats_a_list"}
+# It also needs a bound on every length, and cannot warn from inside a loop.
+HOST_ONLY = {*SEARCHING, "count_from_a_row_repeats_a_list", "warning_that_never_shows"}
 CASES = [(name, route) for name in COMPILED for route in oracle.ROUTES if route != "tensor" or name not in HOST_ONLY]
 
 

@@ -28,9 +28,10 @@ from gradmend.compiler.errors import (
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.tracing import Captured, Facts, Output, Request, capture
 from gradmend.compiler.frontend.tracing.allowance import Allowance
+from gradmend.compiler.frontend.tracing.draws import first_draw
 from gradmend.compiler.frontend.tracing.inputs import is_array, result_model, spec_of
 from gradmend.compiler.ir.graph import Op, Value
-from gradmend.compiler.journal import journaling
+from gradmend.compiler.journal import journal, journaling, redrawn
 from gradmend.compiler.routing import kernels
 from gradmend.compiler.routing.memory import Memory
 from gradmend.compiler.routing.plan import NATIVE, RECORDED, TENSOR, Choice, Plan, Planner, Setting
@@ -91,9 +92,10 @@ class Call:
         return backend_for(self.framework or "")
 
     def run(self) -> Any:
-        if self.options.route == RECORDED:
-            return self._recorded(None)
-        with journaling() as done:
+        with journaling(self.framework is not None and self.backend.is_recomputing()) as done:
+            done.is_live = not (done.is_recomputing and self.is_staging)
+            if self.options.route == RECORDED:
+                return self._recorded(None)
             captured = None
             try:
                 captured, setting, plan = self._planned(self._plan)
@@ -250,6 +252,8 @@ class Call:
         return Planner(captured.graph, setting, self.memory.kernels).plan()
 
     def _run(self, captured: Captured, plan: Plan, setting: Setting) -> Any:
+        if not journal().is_live and (draw := first_draw(captured.graph)):
+            raise redrawn(draw.site)
         traced, captured = captured, self._with_inputs(captured)
         if self.framework is None:
             assert plan.kernel is not None

@@ -48,6 +48,9 @@ class JaxBackend:
         dtype = jax.dtypes.canonicalize_dtype(dtype)
         return tensor if tensor.dtype == dtype else tensor.astype(dtype)
 
+    def is_recomputing(self) -> bool:
+        return False
+
     def has_64_bits(self) -> bool:
         return has_64_bits()
 

@@ -1,7 +1,9 @@
 """What the compiler needs of TensorFlow."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -56,6 +58,13 @@ class TensorFlowBackend:
     def cast(self, tensor: Any, dtype: Any) -> Any:
         dtype = tf.as_dtype(dtype)
         return tensor if tensor.dtype == dtype else tf.cast(tensor, dtype)
+
+    def is_recomputing(self) -> bool:
+        # `tf.recompute_grad` leaves no other sign than its own frame.
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and frame.f_code.co_name != "inner_recompute_grad":
+            frame = frame.f_back
+        return frame is not None
 
     def has_64_bits(self) -> bool:
         return True

@@ -62,6 +62,9 @@ class TorchBackend:
     def cast(self, tensor: Any, dtype: Any) -> Any:
         return tensor.to(torch_dtype(dtype))
 
+    def is_recomputing(self) -> bool:
+        return torch._C._current_graph_task_id() != -1 and torch.is_grad_enabled()
+
     def has_64_bits(self) -> bool:
         return True
 

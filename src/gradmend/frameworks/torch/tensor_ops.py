@@ -23,6 +23,7 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "power": torch.pow,
     "equal": torch.eq,
     "rint": torch.round,
+    "sign": lambda x: torch.where(x.isnan(), x, x.sign()),
     "ndtri": torch.special.ndtri,
     "gammaln": torch.lgamma,
     "trigamma": partial(torch.polygamma, 1),

@@ -23,7 +23,7 @@ _SPELLINGS = {
     **{name: f"tl.{name}({{0}})" for name in ("sqrt", "exp", "log", "sin", "cos", "erf", "floor", "ceil")},
     "negative": "-{0}",
     "absolute": "tl.abs({0})",
-    "sign": "({0} > 0).to({0}.dtype) - ({0} < 0).to({0}.dtype)",
+    "sign": "tl.where({0} == {0}, ({0} > 0).to({0}.dtype) - ({0} < 0).to({0}.dtype), {0})",
     "where": "tl.where({0}, {1}, {2})",
     "maximum": "tl.where(({0} < {1}) | ~({1} == {1}), {1}, {0})",
     "minimum": "tl.where(({1} < {0}) | ~({1} == {1}), {1}, {0})",

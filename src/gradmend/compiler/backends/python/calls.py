@@ -18,6 +18,7 @@ from gradmend.compiler.backends.python.rewrite import is_rewritten, rewritten
 from gradmend.compiler.backends.python.surroundings import bindings, names_in, rebound
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend import library, origins
+from gradmend.compiler.journal import generator_behind, journal
 
 Function = Callable[..., Any]
 # These treat a traced value as any other object, and can read its number only through `__float__`, which refuses.
@@ -60,6 +61,8 @@ def resolve(recorder: Recorder, function: Any) -> Function:
         return functools.partial(_array_method, recorder, function)
     if kind is MethodType and origins.is_users(function, recorder.surroundings.packages):
         return MethodType(recorder.resolve(function.__func__), function.__self__)
+    if (generator := generator_behind(function)) is not None and function.__name__ != "seed":
+        journal().before_drawing(generator)
     resolved = _choose(recorder, function) if callable(function) or kind is property else function
     # A bound method is a new object each time that it is looked up.
     if origins.receiver_of(function) is None:

@@ -38,7 +38,6 @@ from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.cells import pair, storages_in
 from gradmend.compiler.frontend.tracing.chains import Chain
 from gradmend.compiler.frontend.tracing.choices import Callee
-from gradmend.compiler.frontend.tracing.effects import generator_behind
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
 from gradmend.compiler.frontend.tracing.functions import Closure
 from gradmend.compiler.frontend.tracing.iteration import Lazy
@@ -48,6 +47,7 @@ from gradmend.compiler.frontend.tracing.ragged import Ragged
 from gradmend.compiler.frontend.tracing.rolled import SHORT
 from gradmend.compiler.frontend.tracing.truth import truth_of
 from gradmend.compiler.frontend.tracing.values import OneOf, present, settled
+from gradmend.compiler.journal import generator_behind
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]

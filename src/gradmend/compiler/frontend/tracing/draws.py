@@ -18,7 +18,8 @@ from gradmend.compiler.frontend.tracing.operands import parted
 from gradmend.compiler.frontend.tracing.regions import Construct
 from gradmend.compiler.frontend.tracing.values import settled
 from gradmend.compiler.ir import sizes
-from gradmend.compiler.ir.ops.calls import Arrays, Pullback, Routine, no_gradient
+from gradmend.compiler.ir.graph import Graph, Op, ops_in
+from gradmend.compiler.ir.ops.calls import Arrays, Pullback, Routine, no_gradient, routine_of
 from gradmend.compiler.ir.sizes import Dim, Shape
 from gradmend.compiler.journal import journal, restorer
 
@@ -43,6 +44,8 @@ class Draw(Routine):
 
     def __call__(self, operands: Arrays) -> tuple[Arrays, Pullback]:
         journal().before_changing(self.generator, restorer)
+        if self.name != "seed":
+            journal().before_drawing(self.generator)
         args, kwargs = self.arguments(operands[self.depth :])
         if not self.depth:
             result = self.function(*args, **kwargs)
@@ -52,6 +55,10 @@ class Draw(Routine):
             return [self.function(*args, size=counts)], no_gradient
         draws = np.array([self.function(*args, **kwargs) for _ in range(math.prod(counts))])
         return [draws.reshape(*counts, *draws.shape[1:])], no_gradient
+
+
+def first_draw(graph: Graph) -> Op | None:
+    return next((op for op in ops_in(graph.body) if isinstance(routine_of(op), Draw)), None)
 
 
 def drawn(generator: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

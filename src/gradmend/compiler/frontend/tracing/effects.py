@@ -1,21 +1,11 @@
 """What the user's code does to the world while it is traced, kept so that it happens exactly once."""
 
-import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 _ABSENT = object()
-
-
-def generator_behind(function: Any) -> Any:
-    """The random generator that a call to `function` draws from, if it is a method of one."""
-    owner = getattr(function, "__self__", None)
-    is_generator = isinstance(owner, (np.random.Generator, np.random.RandomState, random.Random))
-    return owner if is_generator and not isinstance(owner, random.SystemRandom) else None
 
 
 def _refill(container: Any, contents: Any) -> None:

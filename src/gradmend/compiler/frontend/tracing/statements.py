@@ -88,7 +88,8 @@ def _if(node: ast.If, rest: list[ast.stmt], frame: Frame) -> bool:
 def _require(holds: Truth, error: type[Exception], node: ast.stmt) -> None:
     """Where the host can, it runs the function again as Python, which raises the user's own error."""
     b = builder()
-    b.require(b.lift(holds), error, f"{b.site}: {ast.unparse(node)}", assumed=True)
+    where = f"{b.site}: " if b.site else ""
+    b.require(b.lift(holds), error, where + ast.unparse(node), assumed=True)
 
 
 def _raised_type(node: ast.Raise, frame: Frame) -> type[Exception]:

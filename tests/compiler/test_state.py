@@ -1,8 +1,10 @@
 """What a function stores is stored once for each call, and keeps its gradient."""
 
+import configparser
 import copy
 import inspect
 import json
+import logging
 import math
 import pickle
 import subprocess
@@ -226,14 +228,38 @@ def test_equal_keys_do_not_share_a_gradient():
         slopes(gradmend.differentiable(memoised), np.ones(2))
 
 
-def test_numbers_from_another_program_are_no_constants(tmp_path):
-    def by_files(x):
-        np.savetxt(tmp_path / "in.txt", x)
-        subprocess.run(["cp", tmp_path / "in.txt", tmp_path / "out.txt"], check=True)
-        return np.loadtxt(tmp_path / "out.txt") * x
+def by_files(x, folder):
+    np.savetxt(folder / "in.txt", x)
+    subprocess.run(["cp", folder / "in.txt", folder / "out.txt"], check=True)
+    return np.loadtxt(folder / "out.txt") * x
 
+
+def by_a_settings_file(x, folder):
+    settings = configparser.ConfigParser()
+    settings["model"] = {"rate": f"{x[0]}"}
+    with open(folder / "model.ini", "w") as file:
+        settings.write(file)
+    return float(subprocess.check_output(["tail", "-n2", folder / "model.ini"]).split()[-1]) * x
+
+
+def by_an_object(x, folder):
+    settings = configparser.ConfigParser()
+    settings.read_string(f"[model]\nrate = {x[0]}")
+    return settings.getfloat("model", "rate") * x
+
+
+def by_a_log(x, folder):
+    log = logging.Logger("rates")
+    log.addHandler(handler := logging.FileHandler(folder / "rates.log"))
+    log.warning("%s", x[0])
+    handler.close()
+    return np.loadtxt(folder / "rates.log") * x
+
+
+@pytest.mark.parametrize("function", [by_files, by_a_settings_file, by_an_object, by_a_log])
+def test_numbers_that_come_back_as_text_are_no_constants(function, tmp_path):
     with pytest.raises(NotDifferentiableError):
-        slopes(gradmend.differentiable(by_files), X)
+        slopes(lambda x: gradmend.differentiable(function)(x, tmp_path), X)
 
 
 def squares(x, power=2):

@@ -1,6 +1,7 @@
 """The files and streams that differentiated values were written to during a run."""
 
 import io
+import logging
 import os
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -68,6 +69,18 @@ class Files:
             self._written.pop(key, None)
         if slot:
             self._written.setdefault(key, []).append(slot)
+
+    def kept_by(self, holder: Any, slot: int) -> None:
+        """From now on `holder` is like a stream that the values were written to."""
+        self._streams.setdefault(id(holder), (holder, id(holder)))
+        self.wrote(holder, slot)
+
+    def logged(self, logger: Any, slot: int) -> None:
+        logger = logger if isinstance(logger, logging.Logger) else logging.root
+        while logger is not None:
+            for stream in filter(is_stream, (getattr(handler, "stream", None) for handler in logger.handlers)):
+                self.wrote(stream, slot)
+            logger = logger.parent if logger.propagate else None
 
     def made(self, name: str, result: Any, leaves: Sequence[Any]) -> None:
         """Notes a file that was emptied by opening it, and a writer that was put on a stream."""

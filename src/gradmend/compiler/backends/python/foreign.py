@@ -8,6 +8,8 @@ is *sealed*, so that the same holds for whatever is read from it later.
 from __future__ import annotations
 
 import functools
+import logging
+import os
 import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
@@ -77,7 +79,7 @@ def call(
     error = error or next((leaf._error for leaf in seen if type(leaf) is Sealed), None)
     operands = [array._home() for array in arrays_in(seen) if array._differentiated]
     if _runs_a_program(function):
-        operands += [*recorder.files.given_away(), *text.sources(recorder.tape, seen)]
+        operands += [*recorder.files.given_away(), *recorder.tape.spelt]
     elif origins.package_of(function) in _MOVE_FILES and origins.name_of(function).startswith(_MOVES):
         recorder.files.given_away()
     blind = bool(error or operands)
@@ -94,6 +96,8 @@ def call(
         recorder.files.wrote(target, text.joined(recorder.tape, [*operands, _unknown(recorder, error)]))
     else:
         operands += recorder.files.held_in(touched)
+        if spelling or (blind and _hands_nothing_back(function)):
+            _note_keepers(recorder, function, operands)
     if not blind or _hands_nothing_back(function):
         handover.take_back(lambda values: values)
         for holder in (origins.receiver_of(function), result):
@@ -108,6 +112,15 @@ def call(
         # All that such a call can do is to put the value somewhere out of sight.
         raise recorder.tape.refuse(this.error)
     return _sealed(recorder, this.error, result, calls)
+
+
+def _note_keepers(recorder: Recorder, function: Any, operands: list[Home]) -> None:
+    """What is logged ends up in the handlers' files, and an object may keep the text that its method was given."""
+    receiver = origins.receiver_of(function)
+    if origins.package_of(function) == logging.__name__:
+        recorder.files.logged(receiver, text.joined(recorder.tape, operands))
+    elif hasattr(receiver, "__dict__") and not isinstance(receiver, (type, text.Spelt, os.PathLike)):
+        recorder.files.kept_by(receiver, text.joined(recorder.tape, operands))
 
 
 def _runs_a_program(function: Any) -> bool:

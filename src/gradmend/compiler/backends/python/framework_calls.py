@@ -15,10 +15,12 @@ from gradmend.compiler.backends.python import hooks
 from gradmend.compiler.backends.python.array import Recorded
 from gradmend.compiler.backends.python.recorder import Recorder
 from gradmend.compiler.backends.python.surroundings import bindings
+from gradmend.compiler.backends.python.text import PARSED, Spelt
 from gradmend.compiler.frontend import library, origins
 from gradmend.compiler.frontend.library.registry import DIALECTS
 
 _OBSERVERS = ("print", "assert", "Assert", "check_")
+_PARSERS = ("to_number", "string_to_number", "decode_csv", "decode_csv_v2")
 _OUTSIDE = "Call it outside the differentiable function, and pass its result in."
 
 
@@ -68,6 +70,8 @@ def _check_visible(recorder: Recorder, function: Any, given: Any) -> None:
     if name in origins.RECORD_CONTROLS:
         raise recorder.refuse(f"`{name}` cannot be used inside a differentiable function. Use it around the call.")
     for leaf in trees.leaves(given):
+        if isinstance(leaf, Spelt) and name in _PARSERS:
+            raise recorder.refuse(f"{PARSED}.")
         if origins.is_users(leaf, packages) or type(leaf) is library.Complex or weights_of(leaf):
             raise recorder.refuse(f"gradmend cannot follow the {type(leaf).__name__} given to `{name}`. {_OUTSIDE}")
     wrapped = getattr(function, "__wrapped__", None)

@@ -11,6 +11,8 @@ from gradmend import frameworks
 from gradmend.compiler.backend import backend_for
 from gradmend.compiler.frontend.engine import running_engine
 from gradmend.compiler.pickling import picklable
+from gradmend.compiler.frontend.evidence import TOLD
+from gradmend.compiler.frontend.reading import NUMPY, TENSORS, told
 from gradmend.compiler.routing.call import Call, Options
 from gradmend.compiler.routing.memory import Memory
 from gradmend.compiler.routing.plan import NATIVE, RECORDED, TENSOR, Choice
@@ -24,6 +26,7 @@ def differentiable(
     output_shape: Any = None,
     route: str | None = None,
     precision: str | None = None,
+    arrays: str | None = None,
 ) -> Any:
     """`fn`, written in plain Python and NumPy, as an op on any framework's tensors with an exact gradient.
 
@@ -33,13 +36,18 @@ def differentiable(
     `output_shape` is needed only where a staged graph runs the function as Python and cannot work out the shape of
     its result: give the shape, a list of shapes, or a function of the arguments' shapes. `route` insists on
     "tensor", "native" or "recorded", and raises if the function cannot take it. `precision="single"` lets
-    compiled code use float32 where Python and NumPy use float64.
+    compiled code use float32 where Python and NumPy use float64. `arrays` says whether the function was written for
+    "numpy" arrays or for "tensors", where the two differ and its code does not show which.
     """
     if route is not None and route not in _ROUTES:
         raise ValueError(f"route must be one of {', '.join(map(repr, _ROUTES))}, not {route!r}")
     if precision not in (None, "single"):
         raise ValueError(f"precision must be 'single' or None, not {precision!r}")
-    again = functools.partial(differentiable, output_shape=output_shape, route=route, precision=precision)
+    if arrays not in (None, NUMPY, TENSORS):
+        raise ValueError(f"arrays must be {NUMPY!r}, {TENSORS!r} or None, not {arrays!r}")
+    again = functools.partial(
+        differentiable, output_shape=output_shape, route=route, precision=precision, arrays=arrays
+    )
     if fn is None:
         return again
     if isinstance(fn, (staticmethod, classmethod)):
@@ -47,7 +55,7 @@ def differentiable(
     if not callable(fn) or isinstance(fn, type):
         hint = ". Decorate the method that computes, such as `call`" if isinstance(fn, type) else ""
         raise TypeError(f"differentiable needs a function, not {fn!r}{hint}")
-    options = Options(fn, output_shape, route, precision, Memory())
+    options = Options(told(fn, arrays), output_shape, route, precision, Memory())
 
     @functools.wraps(fn, updated=())
     def op(*args: Any, **kwargs: Any) -> Any:
@@ -58,7 +66,7 @@ def differentiable(
         return "\n".join(map(_line, Call(options, args, kwargs).explain()))
 
     # `autograph_info__` is AutoGraph's mark for a function that it must not rewrite.
-    op.__dict__.update(explain=explain, autograph_info__=None)
+    op.__dict__.update(explain=explain, autograph_info__=None, **{TOLD: arrays})
     with suppress(TypeError, ValueError):
         # Keras 2 reads a `call` with `getfullargspec`, which does not follow `__wrapped__`.
         op.__dict__["__signature__"] = inspect.signature(fn)
@@ -68,6 +76,7 @@ def differentiable(
 
 def _run(options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if (engine := running_engine()) is not None:
+        args, kwargs = engine.reading.as_told(options.function, (args, kwargs))
         return engine.call(options.function, *args, **kwargs)
     return Call(options, args, kwargs).run()
 

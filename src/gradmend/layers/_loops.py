@@ -34,7 +34,7 @@ def compiled(matmul: Function, with_gradient: bool) -> Function:
     """Without a gradient, `matmul` may also do what has none, such as reading the bits of a float."""
     inner = differentiable(matmul)
 
-    @differentiable
+    @differentiable(arrays="numpy")
     def product(inputs: Any, kernel: Any) -> Any:
         if not with_gradient and running_engine() is not None:
             inputs, kernel = stop_gradient(inputs), stop_gradient(kernel)
@@ -55,7 +55,7 @@ def takes(function: Function, count: int) -> bool:
 
 def with_rule(product: Function, backward: Function) -> Function:
     """`product`, whose gradient is `backward(input, weight)` on scalars or `backward(inputs, kernel, upstream)`."""
-    gradients = differentiable(_chained(backward) if takes(backward, 2) else backward)
+    gradients = differentiable(_chained(backward) if takes(backward, 2) else backward, arrays="numpy")
 
     def ruled(inputs: Any, kernel: Any) -> tuple[Any, Function]:
         return product(inputs, kernel), lambda upstream: gradients(inputs, kernel, upstream)

@@ -57,5 +57,9 @@ def common_type(strong: Sequence[DType], weak: str) -> DType:
     return np.result_type(dtype, np.complex64) if dtype.kind == "f" else _OF_PYTHON[kind]
 
 
+def name_of(dtype: DType) -> str:
+    return "bfloat16" if dtype is BFLOAT16 else dtype.name
+
+
 def real_type(dtype: DType) -> DType:
     return np.finfo(dtype).dtype if dtype.kind == "c" else dtype

@@ -8,13 +8,21 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.sizes import Dim
 
 if TYPE_CHECKING:
     from gradmend.compiler.frontend.array import Array
+    from gradmend.compiler.frontend.reading import Reading
 
 
 class Engine(ABC):
+    reading: Reading
+
+    def refuse(self, problem: str) -> Exception:
+        """What to raise where the function's result cannot be given."""
+        return Unsupported(problem)
+
     @abstractmethod
     def lift(self, value: Any) -> Array:
         """A real NumPy array, a number, a `Sym` or a framework's tensor as an `Array`."""

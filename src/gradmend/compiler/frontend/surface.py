@@ -10,8 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from gradmend.compiler import trees
 from gradmend.compiler.errors import NeedsValue, Unsupported
+from gradmend.compiler.frontend.dialect import Dialect
 from gradmend.compiler.ir.sizes import Shape
+
+_OPERATORS = {"greater", "greater_equal"}
 
 
 @cache
@@ -22,6 +26,7 @@ def _library(part: str) -> ModuleType:
 
 def _operators(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
     """The plain, reflected and in-place forms of the operator that NumPy calls `name`."""
+    _OPERATORS.add(name)
 
     def plain(self: Any, other: Any) -> Any:
         return _library("operators").binary(name, self, other)
@@ -51,10 +56,10 @@ class Surface:
     weak: bool = False
     # It has no axes, but is sure to be an array and not a scalar, so it scales a list and does not repeat it.
     is_boxed: bool = False
-    # It stands for a framework's tensor, so `+=` makes a new one.
-    immutable: bool = False
-    # The framework whose function made it, if that framework's methods differ from NumPy's of the same name.
-    dialect: str = ""
+    # Whose rules it follows, if it stands for a framework's tensor.
+    dialect: Dialect | None = None
+    # It is how the library sees an immutable tensor, so a conversion to NumPy must copy it.
+    is_borrowed: bool = False
     # What each element is, if this is a framework's shape.
     listed_sizes: Shape = ()
     __array_priority__ = 1000
@@ -72,20 +77,24 @@ class Surface:
             raise NeedsValue("Python needs the value of an array that is traced")
         return values
 
-    def _like(self, *sources: Any) -> Any:
-        """Marks this fresh array as a framework's tensor, if what it was made from is one."""
-        for source in sources:
-            if isinstance(source, Surface) and (source.immutable or source.dialect):
-                self.immutable, self.dialect = source.immutable, source.dialect if self.shape else ""
-        return self
-
-    def _in_dialect(self, dialect: str) -> Any:
-        """Another name for the same memory, whose methods are those of `dialect`."""
-        if dialect == self.dialect or not self.shape:
+    def _in_dialect(self, dialect: Dialect | None) -> Any:
+        """Another name for the same memory, which follows the rules of `dialect`."""
+        if dialect is self.dialect or self.weak:
             return self
         other = object.__new__(type(self))
-        vars(other).update(vars(self), dialect=dialect)
+        vars(other).update(vars(self), dialect=dialect, is_borrowed=self.immutable)
         return other
+
+    def _as_element(self) -> Any:
+        """This view with no axes is an item of a mutable tensor, and sees later writes where NumPy's would not."""
+        return self
+
+    def _superseded(self, result: Any, problem: str) -> None:
+        """`+=` gave `result`, and may or may not have changed this array. To read it again is `problem`."""
+
+    @property
+    def immutable(self) -> bool:
+        return self.dialect is not None and self.dialect.is_immutable
 
     @property
     def ndim(self) -> int:
@@ -123,11 +132,10 @@ class Surface:
         return _library("operators").rounded(self, ndigits)
 
     def __getitem__(self, key: Any) -> Any:
-        part = _library("indexing").read(self, key)
-        return part._like(self) if self.immutable or self.dialect else part
+        return _library("indexing" if self.dialect is None else "tensors").read(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        _library("indexing").write(self, key, value)
+        _library("indexing" if self.dialect is None else "tensors").write(self, key, value)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -176,6 +184,9 @@ class Surface:
         return np.array(self._needed(), dtype or self.dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if self.dialect and ufunc.__name__ in _OPERATORS and isinstance(args[0], np.generic) and not kwargs:
+            # This is how a scalar of NumPy's hands an operator to its right operand.
+            return _library("operators").binary(ufunc.__name__, *args)
         return self.__array_function__(ufunc if method == "__call__" else getattr(ufunc, method), (), args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -185,8 +196,8 @@ class Surface:
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and name not in ("shape", "dtype"):
             registry = _library("registry")
-            if self.dialect and (getter := registry.DIALECTS[self.dialect].get(name)):
-                return getter(self)
+            if self.dialect is not None and (found := _library("tensors").attribute(self, name)) is not None:
+                return found
             if getter := registry.property_named(name):
                 return getter(self)
             if method := registry.METHODS.get(name):
@@ -197,7 +208,7 @@ class Surface:
 
     @property
     def real(self) -> Any:
-        return _library("complex_pair").real_part(self)
+        return _library("complex_pair").real_part(self)._in_dialect(self.dialect)
 
     @real.setter
     def real(self, value: Any) -> None:
@@ -205,7 +216,7 @@ class Surface:
 
     @property
     def imag(self) -> Any:
-        return _library("complex_pair").imaginary_part(self)
+        return _library("complex_pair").imaginary_part(self)._in_dialect(self.dialect)
 
     @imag.setter
     def imag(self, value: Any) -> None:
@@ -220,3 +231,11 @@ class Surface:
     @flat.setter
     def flat(self, value: Any) -> None:
         self.flat[:] = value
+
+
+def mapped_arrays(change: Callable[[Any], Any], tree: Any) -> Any:
+    return trees.mapped(lambda leaf: change(leaf) if isinstance(leaf, Surface) else leaf, tree)
+
+
+def in_dialect(dialect: Dialect | None, tree: Any) -> Any:
+    return mapped_arrays(lambda array: array._in_dialect(dialect), tree)

@@ -9,15 +9,20 @@ from gradmend.compiler.frontend.library.indexing import write
 from gradmend.compiler.frontend.library.registry import ENTRIES, PROPERTIES, method
 from gradmend.compiler.frontend.library.scipy import special
 from gradmend.compiler.frontend.library.sorting import top_k
-from gradmend.compiler.frontend.library.translating import Immutable, frozen, of_numpy, same_as
+from gradmend.compiler.frontend.library.tensors import frozen
+from gradmend.compiler.frontend.library.translating import Tensors, of_numpy, same_as
 from gradmend.compiler.frontend.library.values import Traced, asarray, cast, copy, detached, floats, primitive, select
+from gradmend.frameworks.jax.dialect import Jax
+
+DIALECT = Jax()
+_functions = partial(Tensors, lambda: DIALECT)
 
 # These change an argument in NumPy, have other defaults in JAX, or are classes.
 _DIFFERENT = """put place put_along_axis fill_diagonal nan_to_num vectorize ndarray result_type pinv lstsq matrix_rank
 cholesky eigh eigvalsh polyfit roots histogram bincount partition argpartition empty_like take take_along_axis choose
 isscalar"""
 for _module in ("numpy", "numpy.linalg", "numpy.fft"):
-    Immutable(f"jax.{_module}").update(
+    _functions(f"jax.{_module}").update(
         {name: entry for name, entry in ENTRIES[_module].items() if "." not in name and name not in _DIFFERENT.split()}
     )
 
@@ -26,7 +31,7 @@ def _symmetric(a: Any) -> Traced:
     return (square(a) + adjoint(square(a))) / 2
 
 
-Immutable("jax.numpy").update(
+_functions("jax.numpy").update(
     {
         "take": lambda a, indices, axis=None: of_numpy("take")(a, indices, axis),
         "take_along_axis": lambda arr, indices, axis=-1: of_numpy("take_along_axis")(arr, indices, axis),
@@ -38,7 +43,7 @@ Immutable("jax.numpy").update(
         "linalg.eigvalsh": lambda a: of_numpy("linalg.eigvalsh")(_symmetric(a)),
     }
 )
-Immutable("jax.nn").update(
+_functions("jax.nn").update(
     {
         "relu": activations.relu,
         "relu6": activations.relu6,
@@ -59,7 +64,7 @@ Immutable("jax.nn").update(
         ),
     }
 )
-Immutable("jax.lax").update(
+_functions("jax.lax").update(
     same_as("abs exp log sqrt sin cos tanh floor ceil sign square", 1)
     | same_as("add sub=subtract mul=multiply max=maximum min=minimum", 2)
     | {
@@ -77,11 +82,11 @@ Immutable("jax.lax").update(
     }
 )
 _SPECIAL = "erf erfc erfinv expit logit gammaln digamma ndtr ndtri log_ndtr xlogy xlog1py entr rel_entr betaln"
-Immutable("jax.scipy.special").update({name: ENTRIES[special.MODULE][name] for name in _SPECIAL.split()})
+_functions("jax.scipy.special").update({name: ENTRIES[special.MODULE][name] for name in _SPECIAL.split()})
 
 
 class At:
-    """`x.at`, and `x.at[key]`. An index out of range raises, where JAX would drop or clamp it."""
+    """`x.at`, and `x.at[key]`. A write out of range raises, where JAX would drop it."""
 
     def __init__(self, x: Traced, key: Any = ...) -> None:
         self.x, self.key = x, key
@@ -92,7 +97,7 @@ class At:
     def _written(self, values: Any, add: bool) -> Traced:
         result = copy(self.x)
         write(result, self.key, values, add)
-        return frozen(result)
+        return frozen(DIALECT, result)
 
     def _combined(self, name: str, values: Any) -> Traced:
         result = copy(self.x)
@@ -101,10 +106,10 @@ class At:
             of_numpy(f"{name}.at")(result, self.key, values)
         else:
             result[self.key] = of_numpy(name)(result[self.key], values)
-        return frozen(result)
+        return frozen(DIALECT, result)
 
     def get(self) -> Traced:
-        return frozen(self.x[self.key])
+        return frozen(DIALECT, self.x._in_dialect(DIALECT)[self.key])
 
     def set(self, values: Any) -> Traced:
         return self._written(values, add=False)

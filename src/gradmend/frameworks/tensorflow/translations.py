@@ -4,6 +4,9 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from gradmend.compiler import trees
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.engine import engine
 from gradmend.compiler.frontend.library import activations, reductions, translating
@@ -14,29 +17,35 @@ from gradmend.compiler.frontend.library.indexing import write
 from gradmend.compiler.frontend.library.matrices import diagonal_matrix, last_diagonal
 from gradmend.compiler.frontend.library.registry import Implementation, Namespace, method, only
 from gradmend.compiler.frontend.library.sorting import argsort, top_k
-from gradmend.compiler.frontend.library.translating import Immutable, converted, of_numpy, same_as
+from gradmend.compiler.frontend.library.tensors import frozen
+from gradmend.compiler.frontend.library.translating import Tensors, converted, of_numpy, same_as
 from gradmend.compiler.frontend.library.values import (
     Traced,
     agreed,
     as_dtype,
     asarray,
     cast,
+    common_dtype,
     copy,
     detached,
     floats,
     primitive,
     require,
     select,
+    typed,
 )
+from gradmend.compiler.ir.sizes import Sym
+from gradmend.frameworks.tensorflow.dialect import TensorFlow
 
-tf = Immutable("tensorflow")
+DIALECT = TensorFlow()
+tf = Tensors(lambda: DIALECT, "tensorflow")
 
 _UNARY = """abs acos=arccos acosh=arccosh asin=arcsin asinh=arcsinh atan=arctan atanh=arctanh cos cosh exp floor
 logical_not negative round sign sin sinh sqrt square tan tanh math.ceil=ceil math.expm1=expm1 math.log=log
 math.log1p=log1p math.rint=rint math.is_nan=isnan math.is_inf=isinf math.is_finite=isfinite identity=copy
 math.reciprocal=reciprocal math.real=real math.imag=imag math.conj=conj math.angle=angle linalg.det linalg.inv
 linalg.matrix_transpose=matrix_transpose linalg.trace linalg.cholesky signal.fft=fft.fft signal.ifft=fft.ifft"""
-_BINARY = """add subtract multiply divide truediv=divide maximum minimum pow=power atan2=arctan2 equal not_equal less
+_BINARY = """add subtract multiply maximum minimum pow=power atan2=arctan2 equal not_equal less
 less_equal greater greater_equal logical_and logical_or math.logical_xor=logical_xor math.floordiv=floor_divide
 math.floormod=remainder scalar_mul=multiply linalg.cross=cross"""
 tf.update(same_as(_UNARY, 1) | same_as(_BINARY, 2))
@@ -70,9 +79,20 @@ _REDUCTIONS = {
 tf.update(_REDUCTIONS | {f"compat.v1.{name}": function for name, function in _REDUCTIONS.items()})
 
 
+def _converted(value: Any, dtype: Any = None) -> Traced:
+    """Python's integers get 32 bits, unless they need more."""
+    result, leaves = converted(value, dtype), trees.leaves(value)
+    fits = all(isinstance(each, Sym) or (type(each) is int and abs(each) < 2**31) for each in leaves)
+    return typed(result, np.dtype(np.int32)) if dtype is None and leaves and fits else result
+
+
+def _range_type(*bounds: Any) -> Any:
+    return common_dtype(*(_converted(each) for each in bounds if each is not None))
+
+
 @tf("constant compat.v1.constant")
 def constant(value: Any, dtype: Any = None, shape: Any = None) -> Traced:
-    result = converted(value, dtype)
+    result = _converted(value, dtype)
     return result if shape is None else full(shape, result.reshape(())) if result.size == 1 else result.reshape(shape)
 
 
@@ -214,8 +234,9 @@ def _like(value: int) -> Implementation:
 
 tf.update(
     {
-        "convert_to_tensor": lambda value, dtype=None: converted(value, dtype),
+        "convert_to_tensor": _converted,
         "cast": lambda x, dtype: converted(x, dtype),
+        "divide truediv": lambda x, y: asarray(x)._in_dialect(DIALECT) / y,
         "complex": lambda real, imag: asarray(real) + asarray(imag) * 1j,
         "stop_gradient": lambda input: detached(input),
         "shape compat.v1.shape": translating.shape_of,
@@ -225,9 +246,11 @@ tf.update(
         "ones": lambda shape, dtype=float: full(shape, 1, as_dtype(dtype)),
         "zeros_like": _like(0),
         "ones_like": _like(1),
-        "fill": lambda dims, value: full(dims, value),
+        "fill": lambda dims, value: full(dims, _converted(value)),
         "eye": lambda num_rows, num_columns=None, *, dtype=float: eye(num_rows, num_columns, 0, dtype),
-        "range": lambda start, limit=None, delta=1, dtype=None: arange(start, limit, delta, dtype),
+        "range": lambda start, limit=None, delta=1, dtype=None: arange(
+            start, limit, delta, dtype or _range_type(start, limit, delta)
+        ),
         "linspace": lambda start, stop, num: of_numpy("linspace")(start, stop, num),
         "meshgrid": lambda *args, indexing="xy": list(of_numpy("meshgrid")(*args, indexing=indexing)),
         "reshape": lambda tensor, shape: of_numpy("reshape")(tensor, shape),
@@ -306,7 +329,7 @@ tf.update(
         "numpy_function py_function": _called,
     }
 )
-Namespace("tensorflow").update({"is_tensor": lambda x: hasattr(x, "_known")})
+Namespace("tensorflow").update({"is_tensor": translating.is_tensor})
 
 
 @method()
@@ -314,4 +337,4 @@ def set_shape(x: Traced, shape: Any) -> None:
     ensure_shape(x, shape)
 
 
-method.update({"get_shape": lambda x: StaticShape(x.shape), "read_value": lambda x: translating.frozen(x)})
+method.update({"get_shape": lambda x: StaticShape(x.shape), "read_value": lambda x: frozen(DIALECT, x)})

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from gradmend._usercode import user_line
 from gradmend.compiler.backends.python import scalars, text
@@ -23,6 +25,7 @@ from gradmend.compiler.backends.python.tape import (
 )
 from gradmend.compiler.errors import NotDifferentiableError
 from gradmend.compiler.frontend.array import Array
+from gradmend.compiler.frontend.dialect import ambiguity, is_mutable_scalar, stays_tensor
 from gradmend.compiler.frontend.engine import engine
 from gradmend.compiler.ir.ops.structural import STRUCTURAL
 from gradmend.compiler.ir.sizes import Dim, Shape
@@ -55,6 +58,8 @@ class Recorded(scalars.Arithmetic):
     _is_ndarray = False
     # For an element: the slot of its block, and its position there.
     _origin: tuple[int, int] | None = None
+    # For an element that may be a view or a copy: its value when it was taken.
+    _taken: float | None = None
 
     @classmethod
     def _over(cls, tape: Tape, block: Block, view: np.ndarray, offset: int, dtype: np.dtype[Any]) -> Recorded:
@@ -88,10 +93,74 @@ class Recorded(scalars.Arithmetic):
 
     def _in_place(self, name: str, other: Any) -> Any:
         result = getattr(Array, name)(self, other)
-        if self.shape or not self._is_ndarray or result is NotImplemented:
+        if result is not NotImplemented and is_mutable_scalar(self):
+            return self._updated(result)
+        if self.shape or self.immutable or not self._is_ndarray or result is NotImplemented:
             return result
         self[...] = result
         return self
+
+    def _updated(self, result: Any) -> Any:
+        assert self.dialect is not None
+        if result.shape or result.kind != self.kind:
+            return result
+        if not self.dialect.is_certain:
+            self._superseded(
+                result, ambiguity("an operator such as `+=` changes a tensor with no axes but not a scalar")
+            )
+            return result
+        if self._view is None and result.dtype is self.dtype:
+            self._number, self._slot = result._number, result._slot
+        elif any(getattr(each, "is_leaf", False) and each.requires_grad for each in self._inputs_behind()):
+            problem = "an element of a tensor that requires grad is a view of it, and is changed in place"
+            raise engine().refuse(f'{problem}. Write `total = total + ...`, or pass `arrays="numpy"`.')
+        else:
+            self[...] = result
+        return self
+
+    def _inputs_behind(self) -> list[Any]:
+        """The tensors whose memory this is."""
+        met = getattr(engine(), "tensors", {}).values() if self._view is not None else ()
+        return [tensor for tensor, array, _ in met if array._view is not None and array._block is self._block]
+
+    def _as_element(self) -> Recorded:
+        if not stays_tensor(self):
+            return self._copied()
+        self._taken = None if self.dialect and self.dialect.is_certain else self._view.item()
+        return self
+
+    def _staleness(self) -> np.ndarray:
+        place, stale = self._place(), self._block.staleness()
+        return as_strided(stale[place.offset :], place.shape, [step * stale.itemsize for step in place.strides])
+
+    def _superseded(self, result: Any, problem: str) -> None:
+        self._in_memory()
+        self._staleness()[...] = NotDifferentiableError(f"{user_line()}: {problem}")
+
+    def _stands_for_view_of(self, base: Array) -> None:
+        other = own(base)
+        if self.shape and other.shape:
+            twins = other._block.twins = self._block.twins = other._block.twins or WeakSet()
+            twins |= {self._block, other._block}
+
+    def _spoil_twins(self) -> None:
+        problem = "an array is changed in place whose memory another one shares, as after `detach`, `flatten` or "
+        error = NotDifferentiableError(
+            f"{user_line()}: {problem}`diagonal`. gradmend cannot follow that. Change a copy."
+        )
+        inputs = [array._block for _, array, _ in getattr(engine(), "tensors", {}).values() if array.shape]
+        for twin in set(self._block.twins or ()) - {self._block}:
+            if twin in inputs:
+                raise self._tape.refuse(error)
+            twin.staleness()[:] = error
+
+    def _check(self, index: tuple[Any, ...] = ()) -> None:
+        """Raises if what `self[index]` holds would differ between NumPy and the framework, or from both."""
+        if self._block.stale is not None and not self._tape.finished:
+            for error in filter(None, self._staleness()[(*index, ...)].flat):
+                raise self._tape.refuse(error)
+        if self._taken is not None and repr(self._taken) != repr(self._view.item()) and not self._tape.finished:
+            raise engine().refuse(ambiguity("an element of a tensor sees later writes to it, where NumPy's is a copy"))
 
     def _as_ndarray(self) -> Recorded:
         """For what `np.array` and its like return: a scalar becomes an array with no axes."""
@@ -111,7 +180,10 @@ class Recorded(scalars.Arithmetic):
 
     def _values(self) -> np.ndarray:
         """The present values, not to be changed."""
-        return self._boxed() if self._view is None else held(self._view)
+        if self._view is None:
+            return self._boxed()
+        self._check()
+        return held(self._view)
 
     def _plain(self) -> Any:
         """The values as the undecorated function would hold them. It takes no account of the gradient."""
@@ -154,6 +226,8 @@ class Recorded(scalars.Arithmetic):
             block.recall_loans()
         if block.written == UNWRITTEN or block.aliases or (block.written and not block.written[0]):
             self._note_write()
+        if block.twins is not None:
+            self._spoil_twins()
         if differentiated and not block.slot:
             if block.memory.dtype.kind not in "fc":
                 message = "a structured array, or a view of another dtype, cannot hold a differentiated value."
@@ -210,6 +284,7 @@ class Recorded(scalars.Arithmetic):
             scalar = Recorded(self._tape, self._number, self._slot, self.dtype, False)
             scalar._origin = self._origin
             return scalar
+        self._check()
         if not self.shape:
             return self._element((), self._offset)
         copy = self._fresh(self._tape, self._view.copy(), self._differentiated)
@@ -249,6 +324,8 @@ class Recorded(scalars.Arithmetic):
 
     def _element(self, index: tuple[Any, ...], position: int) -> Recorded:
         tape, block, slot = self._tape, self._block, 0
+        if block.stale is not None:
+            self._check(index)
         if block.slot:
             slot = tape.slots = tape.slots + 1
             tape.steps.append((reverse_read, slot, block.slot, block.memory.nbytes // self._view.itemsize, position))
@@ -261,15 +338,20 @@ class Recorded(scalars.Arithmetic):
         position = self._position(index)
         if position is None:
             return super().__getitem__(key)
-        if len(index) == len(self.shape):
-            return self._element(index, position)
-        row = self._viewed(self._view[index], position)
-        return row._like(self) if self.immutable or self.dialect else row
+        dialect = self.dialect
+        if len(index) == len(self.shape) and (dialect is None or dialect.is_immutable):
+            part = self._element(index, position)
+        else:
+            part = self._viewed(self._view[(*index, ...)], position)
+        if dialect is None:
+            return part
+        part.dialect = dialect
+        return part if part.shape or dialect.is_immutable else part._as_element()
 
     def __setitem__(self, key: Any, value: Any) -> None:
         index = key if type(key) is tuple else (key,)
         position = self._position(index) if len(index) == len(self.shape) and scalars.is_native(self.dtype) else None
-        number, source, _ = scalars.operand(value, self._tape)
+        number, source, _ = scalars.operand(scalars.unviewed(value), self._tape)
         if position is None or number is None:
             return super().__setitem__(key, value)
         slot = self._before_write(bool(source))
@@ -319,7 +401,7 @@ class Recorded(scalars.Arithmetic):
         return marked
 
     def __copy__(self) -> Recorded:
-        return self if self._view is None else self._copied()
+        return self if self._view is None and self.dialect is None else self._copied()._in_dialect(self.dialect)
 
     def __deepcopy__(self, memo: Any) -> Recorded:
         return self.__copy__()

@@ -231,7 +231,8 @@ def _array_method(recorder: Recorder, method: MethodType, /, *args: Any, **kwarg
 
 def _library_call(recorder: Recorder, function: Any, implementation: Function, /, *args: Any, **kwargs: Any) -> Any:
     """NumPy itself runs a call that nothing differentiated enters."""
-    args = tuple([list(arg) if type(arg) in _LAZY else arg for arg in args])
+    args = tuple([list(arg) if type(arg) in _LAZY else _in_numpy(recorder, arg) for arg in args])
+    kwargs = {name: _in_numpy(recorder, value) for name, value in kwargs.items()}
     leaves = trees.leaves((args, kwargs))
     if not any(_needs_tracing(hooks.see(leaf)) for leaf in leaves):
         parses = recorder.tape.spelt and text.sources(recorder.tape, leaves)
@@ -241,6 +242,11 @@ def _library_call(recorder: Recorder, function: Any, implementation: Function, /
     except Unsupported as gap:
         return foreign.call(recorder, function, args, kwargs, gap.reason)
     return result._as_ndarray() if type(result) is Recorded and id(function) in _MAKE_ARRAYS else result
+
+
+def _in_numpy(recorder: Recorder, value: Any) -> Any:
+    """A tensor's dtype is its framework's own, which NumPy cannot read."""
+    return next((ours for ours, theirs in recorder.reading.dtypes.items() if value is theirs), value)
 
 
 def _needs_tracing(value: Any) -> bool:

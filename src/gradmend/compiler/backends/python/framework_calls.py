@@ -17,7 +17,7 @@ from gradmend.compiler.backends.python.recorder import Recorder
 from gradmend.compiler.backends.python.surroundings import bindings
 from gradmend.compiler.backends.python.text import PARSED, Spelt
 from gradmend.compiler.frontend import library, origins
-from gradmend.compiler.frontend.library.registry import DIALECTS
+from gradmend.compiler.frontend.dialect import dialect_of
 
 _OBSERVERS = ("print", "assert", "Assert", "check_")
 _PARSERS = ("to_number", "string_to_number", "decode_csv", "decode_csv_v2")
@@ -115,7 +115,7 @@ class _Call:
     def __init__(self, recorder: Recorder, backend: Backend, function: Any, given: Any, weights: list[Any]) -> None:
         self.recorder = recorder
         self.backend = backend
-        self.name, self.package = origins.name_of(function), origins.package_of(function)
+        self.name = origins.name_of(function)
         self.given = given
         self.arguments = [leaf for leaf in trees.leaves(given) if _is_traced(leaf)]
         self.weights = [recorder.tensor(weight) for weight in weights]
@@ -138,10 +138,7 @@ class _Call:
             self._check_nothing_escapes(returned[-1], values)
         results = self.recorder.custom(operands, values, pullback)
         for result, tensor in zip(results, filter(_is_tensor, trees.leaves(returned[-1])), strict=True):
-            # `+=` rebinds a tensor that has no in-place operator.
-            result.immutable = not hasattr(tensor, "__iadd__")
-            if (framework := frameworks.owner(tensor)) in DIALECTS and self.package != "keras" and result.shape:
-                result.dialect = framework or ""
+            result.dialect = dialect_of(frameworks.owner(tensor) or "")
         return trees.refilled(returned[-1], _is_tensor, results)
 
     def _check_nothing_escapes(self, result: Any, values: list[np.ndarray]) -> None:

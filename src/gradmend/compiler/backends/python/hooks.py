@@ -15,8 +15,10 @@ from gradmend.compiler.backends.python import text
 from gradmend.compiler.backends.python.array import WAY_OUT, Recorded
 from gradmend.compiler.backends.python.recorder import Recorder, arrays_in, is_numeric, plain
 from gradmend.compiler.frontend import library, origins
+from gradmend.compiler.frontend.dialect import stays_tensor
 from gradmend.compiler.frontend.engine import running_engine
 from gradmend.compiler.state import Number
+from gradmend.compiler.frontend.library.tensors import dtype_of
 
 _PLAIN = frozenset(
     {int, float, bool, complex, str, bytes, type(None), tuple, list, dict, set, range, slice, type, ModuleType}
@@ -43,7 +45,7 @@ def see(value: Any) -> Any:
         if value._tape is not recorder.tape:
             return see(value._leaving())
         # A scalar that is not differentiated is best off as itself: it can be hashed, and index a list.
-        return value if value._slot or value._view is not None else value._plain()
+        return value if value._slot or value._view is not None or stays_tensor(value) else value._plain()
     return value if kind in recorder.plain_types else _first_sight(recorder, value)
 
 
@@ -122,7 +124,7 @@ def attribute(owner: Any, name: str) -> Any:
 def _of_array(array: Recorded, name: str) -> Any:
     """An array that is not differentiated has all of NumPy's attributes, not only those that have a derivative."""
     try:
-        return getattr(array, name)
+        return dtype_of(array) if name == "dtype" else getattr(array, name)
     except AttributeError:
         recorder = _recorder()
         if recorder is None or not hasattr(float if array.weak else np.ndarray, name):
@@ -165,7 +167,11 @@ class _Items:
         self.container = container
 
     def __getitem__(self, key: Any) -> Any:
-        return see(self.container[key])
+        item = self.container[key]
+        if type(self.container) is Recorded:
+            # The item is written back, which makes every dialect agree with NumPy.
+            item = item._in_dialect(None) if item.shape else item._copied()
+        return see(item)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.container[key] = value
@@ -173,7 +179,7 @@ class _Items:
 
 def items(container: Any) -> Any:
     """For `container[key] += ...`, which loads an item too."""
-    return container if type(container) is Recorded else _Items(container)
+    return container if type(container) is Recorded and container.dialect is None else _Items(container)
 
 
 def callee(function: Any) -> Callable[..., Any]:

@@ -46,6 +46,8 @@ def _like(value: Any) -> Any:
         return value._sealed
     if type(value) not in (Recorded, library.Complex):
         return plain(value)
+    if value.dialect is not None:
+        return value.dialect.specimen()
     return np.empty(0) if value.shape else plain(value)
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradmend.compiler.frontend.reading import Reading
 from gradmend import frameworks
 from gradmend._usercode import is_user_file
 from gradmend.compiler import trees
@@ -64,6 +65,7 @@ class Record:
         self.invocation = invocation
         self.surroundings = Surroundings(origins.followed_with(invocation.function), pinned, patience)
         self.recorder = Recorder(fetch, calls.resolve, self.surroundings)
+        self.recorder.reading = Reading(invocation.function, invocation.args, invocation.kwargs)
         for source in sources:
             self.recorder.stand_ins[id(source)] = (source, self.recorder.tensor(source))
         self.structure: Any = None

@@ -121,6 +121,7 @@ class Recorder(Engine):
                 raise self.refuse(f"a tensor of dtype {values.dtype} cannot enter a differentiable function.")
             array = Recorded._fresh(self.tape, values, values.dtype.kind == "f")
             array.dtype = HALF_INPUT if values.dtype == HALF_INPUT else values.dtype
+            self.reading.mark(array, tensor)
             self.tensors[id(tensor)] = (tensor, array, array._home())
             if array.shape:
                 array._block.written = UNWRITTEN
@@ -188,6 +189,7 @@ class Recorder(Engine):
         """The real memory of an array that is not differentiated. `kept` says that the receiver may hold on to it."""
         if array._view is None or array._view.dtype != array.dtype:
             return array._plain()
+        array._check()
         block = array._block
         if block.loans:
             block.recall_loans()

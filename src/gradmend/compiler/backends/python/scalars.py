@@ -16,6 +16,7 @@ import numpy as np
 
 from gradmend.compiler.backends.python.tape import Tape
 from gradmend.compiler.frontend.array import Array
+from gradmend.compiler.frontend.dialect import combined, is_mutable_scalar
 from gradmend.compiler.ir.types import BOOL, FLOAT32, FLOAT64, DType
 
 # Two numbers in; the result and its slope against each out.
@@ -55,11 +56,30 @@ def _power(a: float, b: float) -> tuple[float, float, float]:
     return y, b * math.pow(a, b - 1), y * math.log(a) if a > 0 else math.nan if a else 0.0
 
 
+def unviewed(value: Any) -> Any:
+    """A tensor's scalar as NumPy's."""
+    is_scalar = type(value).__base__ is Arithmetic and value.dialect is not None and not value.shape
+    return value._copied() if is_scalar else value
+
+
+def _on_tensors(quick: Callable[[Arithmetic, Any], Any], name: str, first: Arithmetic, other: Any) -> Any:
+    """An operator with a tensor on either side. `quick` serves where both are float scalars."""
+    a, b, in_place = unviewed(first), unviewed(other), name.startswith("__i")
+    if type(a._number) is not float or type(operand(b, a._tape)[0]) not in (int, float):
+        return first._in_place(name, other) if in_place else getattr(Array, name)(first, other)
+    dialect = combined(first.dialect, getattr(other, "dialect", None))
+    result = quick(a, b.item() if isinstance(b, np.generic) and dialect and dialect.is_certain else b)
+    result.dialect = dialect
+    return first._updated(result) if in_place and is_mutable_scalar(first) else result
+
+
 def _binary(name: str, rule: Rule) -> Callable[[Arithmetic, Any], Any]:
     in_place = name.startswith("__i")
 
     def method(self: Arithmetic, other: Any) -> Any:
         tape = self._tape
+        if self.dialect is not None or (type(other) is type(self) and other.dialect is not None):
+            return _on_tensors(method, name, self, other)
         if type(self._number) is float and is_native(self.dtype):
             b, other_slot, dtype = operand(other, tape)
             if b is not None:
@@ -82,6 +102,8 @@ def _binary(name: str, rule: Rule) -> Callable[[Arithmetic, Any], Any]:
 
 def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[Arithmetic, Any], Any]:
     def method(self: Arithmetic, other: Any) -> Any:
+        if self.dialect is not None or (type(other) is type(self) and other.dialect is not None):
+            return _on_tensors(method, f"__{compare.__name__}__", self, other)
         if type(self._number) is float and is_native(self.dtype):
             b, _, dtype = operand(other, self._tape)
             if b is not None:
@@ -125,6 +147,10 @@ class Arithmetic(Array):
     @abstractmethod
     def _in_place(self, name: str, other: Any) -> Any: ...
 
+    @abstractmethod
+    def _updated(self, result: Any) -> Any:
+        """The end of an in-place operator on a mutable tensor with no axes."""
+
     def _mapped(self, y: float, slope: float, weak: bool) -> Any:
         """A function of this float scalar, given its value and slope."""
         tape, slot = self._tape, 0
@@ -134,13 +160,15 @@ class Arithmetic(Array):
         return type(self)(tape, y, slot, FLOAT64 if weak else self.dtype, weak)
 
     def __neg__(self) -> Any:
-        return self._mapped(-self._number, -1.0, self.weak) if type(self._number) is float else super().__neg__()
+        if type(self._number) is not float:
+            return super().__neg__()
+        return self._mapped(-self._number, -1.0, self.weak)._in_dialect(self.dialect)
 
     def __abs__(self) -> Any:
         x = self._number
         if type(x) is not float or x != x:
             return super().__abs__()
-        return self._mapped(abs(x), float((x > 0) - (x < 0)), self.weak)
+        return self._mapped(abs(x), float((x > 0) - (x < 0)), self.weak)._in_dialect(self.dialect)
 
     __add__ = _binary("__add__", _sum)
     __radd__ = _binary("__radd__", _sum)
@@ -186,7 +214,7 @@ def with_shortcut(function: Callable[..., Any], general: Callable[..., Any]) -> 
     value, slope, weak = _SHORTCUTS[id(function)]
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        x = args[0] if len(args) == 1 and not kwargs else None
+        x = unviewed(args[0]) if len(args) == 1 and not kwargs else None
         if isinstance(x, Arithmetic) and type(x._number) is float and is_native(x.dtype):
             try:
                 y = value(x._number)

@@ -118,7 +118,7 @@ class Collector:
             return _untraced(leaf)
         if (key := self._inputs.get(id(leaf))) is not None and not self._is_copy(key):
             return Source(key)
-        is_tensor = is_tensor or leaf.immutable or bool(leaf.dialect)
+        is_tensor = is_tensor or leaf.dialect is not None
         if not is_tensor and not leaf._differentiated:
             return plain(leaf)
         arrays.append(leaf)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakSet
 
 import numpy as np
 
@@ -61,6 +62,8 @@ class Block:
         "overlaps",
         "shared",
         "slot",
+        "stale",
+        "twins",
         "written",
     )
 
@@ -76,6 +79,15 @@ class Block:
         self.written: tuple[bool, str] | None = None
         self.loans: dict[Any, Loan] = {}
         self.epoch = 0
+        # For each element, the error that reading it is, if any is.
+        self.stale: np.ndarray | None = None
+        # Copies that stand for views of the same memory. A write to one makes the others stale.
+        self.twins: WeakSet[Block] | None = None
+
+    def staleness(self) -> np.ndarray:
+        if self.stale is None:
+            self.stale = np.full(self.memory.size, None)
+        return self.stale
 
     def lend(self, view: np.ndarray, offset: int, epoch: int) -> Loan:
         if self.shared and self.epoch != epoch:

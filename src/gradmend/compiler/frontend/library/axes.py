@@ -38,7 +38,7 @@ def rank_of(x: Any) -> int:
 def size_vector(sizes: Shape) -> Traced:
     """Sizes as a framework's vector of integers, from which they can be read back while they are still symbolic."""
     vector = cast(list(sizes), np.int32)
-    vector.immutable, vector.listed_sizes = True, sizes
+    vector.listed_sizes = sizes
     return vector
 
 

@@ -51,7 +51,7 @@ def _converted(x: Any, dtype: Any) -> Traced:
     x = asarray(x)
     x = vars(x).get("before_detach", x)
     result = x if dtype is None else cast(x, dtype)
-    return copy(result) if result.weak or result.immutable else result
+    return copy(result) if result.weak or result.immutable or result.is_borrowed else result
 
 
 @numpy("array")
@@ -160,7 +160,8 @@ def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None
     start, stop = (0, start) if stop is None else (start, stop)
     bounds = [_python_number(x) for x in (start, stop, 1 if step is None else step)]
     if is_plain(bounds):
-        return _converted(np.arange(*bounds), dtype)
+        steps = np.arange(*bounds)
+        return _converted(steps, float if dtype is None and steps.dtype.kind == "f" else dtype)
     start, stop, step = bounds
     require(asarray(step) != 0, ZeroDivisionError, "division by zero")
     if common_dtype(*map(operand, bounds)).kind == "f":

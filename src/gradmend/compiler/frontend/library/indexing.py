@@ -69,15 +69,15 @@ def _is_mask(item: Any) -> bool:
     return isinstance(item, Surface) and item.dtype.kind == "b"
 
 
-def _width(item: Any) -> int:
+def width_of(item: Any) -> int:
     """How many axes an item indexes."""
     return 0 if item is None or item is Ellipsis else item.ndim if _is_mask(item) else 1
 
 
-def _parsed(key: Any, rank: int) -> tuple[list[Any], bool]:
+def parsed(key: Any, rank: int) -> tuple[list[Any], bool]:
     """The items, which cover every axis, and whether any is an array."""
     items = [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
-    spare = rank - sum(map(_width, items))
+    spare = rank - sum(map(width_of, items))
     if spare < 0:
         raise IndexError(f"too many indices for array: array is {rank}-dimensional, but {rank - spare} were indexed")
     gaps = [place for place, item in enumerate(items) if item is Ellipsis]
@@ -148,7 +148,7 @@ def _basic_view(x: Traced, items: list[Any]) -> tuple[Traced, list[int]]:
     for item in items:
         if isinstance(item, Surface):
             starts.append(sum(each is None or isinstance(each, slice) for each in basic))
-            basic += [_ALL] * _width(item) or [None]
+            basic += [_ALL] * width_of(item) or [None]
         else:
             basic.append(item)
     whole = all(isinstance(item, slice) and item == _ALL for item in basic)
@@ -185,15 +185,15 @@ def _gather(fancy: _Fancy) -> Traced:
     return permuted(moved("gather", fancy.view, *fancy.indices), order)
 
 
-def read(x: Traced, key: Any) -> Traced:
-    items, has_arrays = _parsed(key, x.ndim)
+def read(x: Traced, key: Any, copies_element: bool = True) -> Traced:
+    items, has_arrays = parsed(key, x.ndim)
     if x.listed_sizes and len(items) == 1 and not has_arrays and not isinstance(items[0], Sym):
         sizes = x.listed_sizes[items[0]]
         return size_vector(sizes) if isinstance(items[0], slice) else asarray(sizes)
     if has_arrays:
         return _gather(_fancy(*_with_flat_mask(x, items) or (x, items)))
     view = x._sliced(tuple(items))
-    return view if view.shape else view._copied()
+    return view if view.shape or not copies_element else view._copied()
 
 
 def _fitted(value: Any, target: Traced, shape: Shape) -> Traced:
@@ -236,7 +236,7 @@ def _write_where(x: Traced, items: list[Any], value: Traced) -> bool:
 
 def write(x: Traced, key: Any, value: Any, add: bool = False) -> None:
     """`x[key] = value`, or with `add`, `np.add.at`."""
-    items, has_arrays = _parsed(key, x.ndim)
+    items, has_arrays = parsed(key, x.ndim)
     value = as_kind(value, x.dtype.kind)
     if not has_arrays:
         view = x._sliced(tuple(items))

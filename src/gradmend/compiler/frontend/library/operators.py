@@ -1,13 +1,15 @@
 """Python's operators: NumPy's ufuncs, but with Python's own rules between two Python numbers."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from gradmend import frameworks
+from gradmend.compiler.frontend.dialect import ambiguity, combined
 from gradmend.compiler.frontend.dtypes import defaulting_to
-from gradmend.compiler.frontend.library import rounding
+from gradmend.compiler.frontend.library import rounding, tensors
 from gradmend.compiler.frontend.library.indexing import deliver
 from gradmend.compiler.frontend.library.ufuncs import UFUNCS
 from gradmend.compiler.frontend.library.values import (
@@ -19,7 +21,7 @@ from gradmend.compiler.frontend.library.values import (
     require,
     weakly,
 )
-from gradmend.compiler.frontend.surface import Surface
+from gradmend.compiler.frontend.surface import Surface, in_dialect
 from gradmend.compiler.ir.sizes import Sym
 
 _NUMBERS = (bool, int, float, complex, Sym)
@@ -49,13 +51,18 @@ def _repeats_a_sequence(a: Any, b: Any) -> bool:
     return is_count and isinstance(a, (list, tuple))
 
 
+def _applied(name: str, *operands: Any) -> Traced:
+    dialect = reduce(combined, (x.dialect for x in operands if isinstance(x, Surface)), None)
+    return UFUNCS[name](*operands) if dialect is None else tensors.operated(dialect, UFUNCS[name], *operands)
+
+
 def binary(name: str, a: Any, b: Any) -> Any:
     if not (_is_numeric(a) and _is_numeric(b)):
         return NotImplemented
     if name == "multiply" and (_repeats_a_sequence(a, b) or _repeats_a_sequence(b, a)):
         return NotImplemented
     if not (_is_weak(a) and _is_weak(b)):
-        return UFUNCS[name](a, b)._like(a, b)
+        return _applied(name, a, b)
     if name not in _KEEP_BOOL:
         a, b = _counted(a), _counted(b)
     if name in _DIVISIONS:
@@ -67,16 +74,23 @@ def binary(name: str, a: Any, b: Any) -> Any:
 
 
 def in_place(name: str, a: Traced, b: Any) -> Any:
-    if not a.shape or a.immutable or not _is_numeric(b):
+    if not a.shape or not _is_numeric(b):
         return binary(name, a, b)
-    return deliver(UFUNCS[name](a, b), a)
+    if not a.immutable:
+        return deliver(UFUNCS[name](*in_dialect(None, (a, b))), a)
+    result = binary(name, a, b)
+    if not a.dialect.is_certain and result.shape == a.shape and np.can_cast(result.dtype, a.dtype, "same_kind"):
+        a._superseded(
+            result, ambiguity("an operator such as `+=` changes an array under all its names but not a tensor")
+        )
+    return result
 
 
 def unary(name: str, x: Traced) -> Traced:
-    return weakly(UFUNCS[name](_counted(x))) if x.weak else UFUNCS[name](x)._like(x)
+    return weakly(UFUNCS[name](_counted(x))) if x.weak else _applied(name, x)
 
 
 def rounded(x: Traced, ndigits: Any) -> Traced:
     if ndigits is None:
         return as_python_int(rounding.round_(x))
-    return weakly(rounding.round_(x, ndigits), x.weak)
+    return weakly(rounding.round_(x._in_dialect(None), ndigits), x.weak)._in_dialect(x.dialect)

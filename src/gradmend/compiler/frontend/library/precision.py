@@ -4,7 +4,6 @@ Each policy wraps an implementation. Register it with `Namespace.under`, so that
 frameworks' translations get the bare function.
 """
 
-from collections.abc import Callable
 from functools import partial, wraps
 from inspect import signature
 from typing import Any
@@ -14,17 +13,8 @@ import numpy as np
 from gradmend.compiler.frontend.dtypes import defaulting_to, real_type
 from gradmend.compiler.frontend.library.registry import Implementation, Policy
 from gradmend.compiler.frontend.library.values import common_dtype, doubles, in_precision, operand
-from gradmend.compiler.frontend.surface import Surface
+from gradmend.compiler.frontend.surface import mapped_arrays
 from gradmend.compiler.ir.types import DType
-
-
-def mapped_arrays(change: Callable[[Any], Any], value: Any) -> Any:
-    """`value` with each traced array in it changed."""
-    if isinstance(value, Surface):
-        return change(value)
-    if type(value) in (list, tuple) or hasattr(value, "_make"):
-        return getattr(value, "_make", type(value))([mapped_arrays(change, each) for each in value])
-    return value
 
 
 def _floats_in(dtype: DType, x: Any) -> Any:

@@ -17,7 +17,7 @@ from typing import Any, Self, TypeVar
 
 from gradmend import frameworks
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.frontend.surface import Surface
+from gradmend.compiler.frontend.surface import in_dialect
 
 Implementation = Callable[..., Any]
 Policy = Callable[[Implementation], Implementation]
@@ -27,8 +27,6 @@ F = TypeVar("F", bound=Implementation)
 ENTRIES: dict[str, dict[str, Implementation]] = {}
 METHODS: dict[str, Implementation] = {}
 PROPERTIES: dict[str, Implementation] = {}
-# For each dialect, the attributes that take the place of NumPy's.
-DIALECTS: dict[str, dict[str, Implementation]] = {}
 
 _unmatched: dict[str, dict[str, Implementation]] = {}
 # The original is kept so that its id stays its own.
@@ -40,10 +38,6 @@ _untranslated = {name: f"{frameworks.__name__}.{name}.translations" for name in 
 _lock = threading.RLock()
 
 
-def _in_numpy(value: Any) -> Any:
-    return value._in_dialect("") if isinstance(value, Surface) else value
-
-
 def guarded(function: Implementation, name: str) -> Implementation:
     """Adds `out=`, and makes an option that `function` lacks a reason rather than a TypeError."""
     count, trailing = getattr(function, "trailing", (0, ()))
@@ -53,9 +47,8 @@ def guarded(function: Implementation, name: str) -> Implementation:
         if trailing and 0 < len(args) - count <= len(trailing):
             args, kwargs = args[:count], dict(zip(trailing, args[count:], strict=False), **kwargs)
         out = kwargs.pop("out", None)
-        if DIALECTS:
-            # The library itself calls methods, and means NumPy's.
-            args, kwargs = tuple(map(_in_numpy, args)), {key: _in_numpy(value) for key, value in kwargs.items()}
+        # The library itself calls methods, and means NumPy's.
+        args, kwargs = in_dialect(None, args), kwargs and in_dialect(None, kwargs)
         try:
             result = function(*args, **kwargs)
         except TypeError:

@@ -9,6 +9,7 @@ from functools import partial, wraps
 from typing import Any
 
 from gradmend.compiler.errors import Unsupported
+from gradmend.compiler.frontend.dialect import Dialect
 from gradmend.compiler.frontend.engine import engine
 from gradmend.compiler.frontend.library import prelude, reductions
 from gradmend.compiler.frontend.library.applying import mapped
@@ -16,8 +17,9 @@ from gradmend.compiler.frontend.library.arithmetic import maximum
 from gradmend.compiler.frontend.library.axes import as_int, size_vector
 from gradmend.compiler.frontend.library.creation import array
 from gradmend.compiler.frontend.library.registry import ENTRIES, Implementation, Namespace
+from gradmend.compiler.frontend.library.tensors import translated
 from gradmend.compiler.frontend.library.transcendental import sqrt
-from gradmend.compiler.frontend.library.values import Traced, as_dtype, asarray, copy, floats
+from gradmend.compiler.frontend.library.values import Traced, as_dtype, asarray, floats
 from gradmend.compiler.frontend.surface import Surface
 
 
@@ -41,25 +43,31 @@ def same_as(names: str, arity: int) -> dict[str, Implementation]:
     return {name.partition("=")[0]: limited(of_numpy(name.rpartition("=")[2])) for name in names.split()}
 
 
-def frozen(result: Any) -> Any:
-    """`result` as tensors that share no memory and cannot be changed in place."""
-    if isinstance(result, Surface) and not result.immutable:
-        result = copy(result)
-        result.immutable = True
-    elif type(result) in (list, tuple) or hasattr(result, "_make"):
-        return getattr(result, "_make", type(result))([frozen(each) for each in result])
-    return result
+class Tensors(Namespace):
+    """The functions of a framework. They may be given a `name`, which only labels."""
 
-
-class Immutable(Namespace):
-    """The functions of a framework whose tensors never change. They may be given a `name`, which only labels."""
+    def __init__(self, dialect: Callable[[], Dialect], *modules: str) -> None:
+        super().__init__(*modules)
+        self.dialect = dialect
 
     def _add(self, name: str, function: Implementation) -> None:
-        @wraps(function)
-        def call(*args: Any, name: Any = None, **kwargs: Any) -> Any:
-            return frozen(function(*args, **kwargs))
+        super()._add(name, giving_tensors(self.dialect, function))
 
-        super()._add(name, call)
+
+def giving_tensors(dialect: Callable[[], Dialect], function: Implementation) -> Implementation:
+    @wraps(function)
+    def call(*args: Any, name: Any = None, **kwargs: Any) -> Any:
+        return translated(dialect(), function, *args, **kwargs)
+
+    return call
+
+
+def is_tensor(x: Any) -> bool:
+    return isinstance(x, Surface) and x.dialect is not None
+
+
+# It must see the dialect, which the registry takes off what it passes on.
+is_tensor.checks_options = True  # type: ignore[attr-defined]
 
 
 def converted(value: Any, dtype: Any = None) -> Traced:
@@ -119,7 +127,7 @@ def map_rows(function: Any, elements: Any) -> Traced:
     arrays = [asarray(each) for each in (elements if is_several else [elements])]
 
     def row(place: Any) -> Traced:
-        rows = tuple(frozen(each[place]) for each in arrays)
+        rows = tuple(each[place] for each in arrays)
         result = engine().call(function, rows if is_several else rows[0])
         if isinstance(result, (list, tuple, dict)):
             raise Unsupported("a mapped function with several results is not supported")

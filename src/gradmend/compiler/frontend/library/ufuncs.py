@@ -12,7 +12,7 @@ from gradmend.compiler.frontend.dtypes import default_float, defaulting_to, real
 from gradmend.compiler.frontend.library.indexing import deliver
 from gradmend.compiler.frontend.library.registry import F, Implementation, Namespace, numpy, only
 from gradmend.compiler.frontend.library.values import cast, common_dtype, in_precision, operand, select
-from gradmend.compiler.frontend.surface import Surface
+from gradmend.compiler.frontend.surface import Surface, in_dialect
 from gradmend.compiler.ir.types import FLOAT32, FLOAT64, held_as
 
 # NumPy's name -> the bare function, which takes the operands alone and returns a fresh array.
@@ -29,6 +29,7 @@ def with_options(function: Implementation, name: str, arity: int) -> Implementat
         if len(args) > arity:
             *operands, out = args
             args = tuple(operands)
+        args = in_dialect(None, args)
         result = function(*args) if dtype is None else function(*(cast(x, dtype) for x in args))
         if out is not None:
             return deliver(result, out, where, casting)

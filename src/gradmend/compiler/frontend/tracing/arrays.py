@@ -23,6 +23,9 @@ class StagedArray(Array):
     # A Python float that is one of several written in the code, not the result of arithmetic.
     is_literal = False
 
+    # For an element that may be a view or a copy: goes stale when its array is written.
+    _unwritten: Storage | None = None
+
     def __init__(
         self,
         storage: Storage,
@@ -55,7 +58,19 @@ class StagedArray(Array):
         parts = (part for entry in self.index for part in (entry if isinstance(entry, Span) else (entry,)))
         return not any(isinstance(part, Sym) for part in parts)
 
+    def _as_element(self) -> StagedArray:
+        if self.dialect is not None and not self.dialect.is_certain:
+            self._unwritten = self.builder.lift(False).storage
+            self._unwritten.follow({self.storage})
+        return self
+
+    def _superseded(self, result: Any, problem: str) -> None:
+        result._stands_for_view_of(self)
+        result.storage.note_write()
+
     def _known(self) -> np.ndarray | None:
+        if self._unwritten is not None:
+            self._unwritten.visit()
         if self.storage.known is None or not self._is_fixed() or (values := self.storage.constant()) is None:
             return None
         region = values[(*numpy_index(self.index), ...)]
@@ -63,6 +78,8 @@ class StagedArray(Array):
 
     def read(self) -> Value:
         """The view's present contents, as an immutable value."""
+        if self._unwritten is not None:
+            self._unwritten.visit()
         builder, value = self.builder, self.storage.source()
         if value.is_buffer or self.index != whole(value.shape):
             value = builder.emit("load", value, index=self.index)

@@ -9,7 +9,7 @@ from typing import Any
 
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
-from gradmend.compiler.frontend.tracing.cells import Cell, pair, storages_in
+from gradmend.compiler.frontend.tracing.cells import Cell, copied_from, pair, storages_in, viewed_by
 from gradmend.compiler.frontend.tracing.chains import Chain
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
 from gradmend.compiler.frontend.tracing.frames import Frame, InMemory, value_of
@@ -190,7 +190,8 @@ def select(condition: Truth, a: Any, b: Any) -> Any:
         return choose(condition, lambda: a, lambda: b)
     parts = zip(layout.spread(a), layout.spread(b), strict=True)
     where = builder().apply
-    return layout.gather(
+    chosen = layout.gather(
         one if other is None else other if one is None else where("where", (condition, one, other), {})[0]  # type: ignore[misc]
         for one, other in parts
     )
+    return copied_from(viewed_by(a) | viewed_by(b), chosen)

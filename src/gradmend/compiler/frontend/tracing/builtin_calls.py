@@ -225,6 +225,8 @@ def _specimen(value: Any) -> Any:
         return collections.deque() if isinstance(value, list_methods.Deque) else ()
     if not isinstance(value, Surface):
         return [] if isinstance(value, Listed) else range(0) if isinstance(value, Range) else value
+    if value.dialect is not None:
+        return value.dialect.specimen()
     if value.shape:
         return np.empty((0,) * len(value.shape), value.dtype)
     return _PYTHON_TYPES[value.dtype.kind]() if value.weak else value.dtype.type(0)

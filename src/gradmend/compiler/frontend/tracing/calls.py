@@ -92,7 +92,7 @@ def call(function: Any, args: Arguments, kwargs: Keywords) -> Any:
         return call(function.__func__, (receiver, *args), kwargs)
     if _is_op(function):
         b.packages.add(origins.package_of(function.__wrapped__))
-        return call(function.__wrapped__, args, kwargs)
+        return call(function.__wrapped__, *b.reading.as_told(function, (args, kwargs)))
     if isinstance(function, FunctionType) and is_followed(function):
         return Closure.of(function)(*args, **kwargs)
     return _foreign(function, receiver, args, kwargs)

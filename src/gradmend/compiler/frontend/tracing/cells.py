@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from gradmend.compiler.frontend.dialect import is_mutable_scalar
 from gradmend.compiler.frontend.library import Complex
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
-from gradmend.compiler.frontend.tracing.facts import POOLED, VARYING
+from gradmend.compiler.frontend.tracing.facts import POOLED, VARYING, CannotRoll
 from gradmend.compiler.frontend.tracing.frames import InMemory
 from gradmend.compiler.frontend.tracing.layouts import Layout, Mismatch, fits, layout_of
 from gradmend.compiler.frontend.tracing.storage import Storage
 from gradmend.compiler.frontend.tracing.values import NOTHING, Maybe, Widened
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import values_in
+from gradmend.compiler.ir.types import BOOL
 
 
 class Cell(InMemory):
@@ -26,6 +28,9 @@ class Cell(InMemory):
         layout = layout.bounded(lambda value: b.is_visible(value, b.region))
         self.layout, self.home = layout, b.region
         self.buffers: list[Value] = []
+        # Goes stale when a tensor is written whose element is held here, which the copy would not see.
+        self._unwritten = Storage(b, (), BOOL)
+        self._unwritten.follow(viewed_by(initial))
         for (shape, dtype), part in zip(layout.slots(), layout.spread(initial), strict=True):
             if not all(b.is_visible(value, b.region) for dim in shape for value in values_in(dim)):
                 raise Mismatch("the size of an array depends on the data or the iteration")
@@ -38,16 +43,36 @@ class Cell(InMemory):
             return False
 
     def store(self, value: Any) -> None:
+        viewed, loop = viewed_by(value), builder().loop_inside(self.home)
+        if loop is not None and not viewed.isdisjoint(loop.written):
+            raise CannotRoll("a tensor is changed in a loop that keeps one of its elements, which is a view of it")
+        self._unwritten.follow(viewed)
         self.layout.store_in(self.buffers, value)
 
     def load(self) -> Any:
-        return self.layout.load_from(self.buffers)
+        if not self._unwritten.leaders:
+            return self.layout.load_from(self.buffers)
+        self._unwritten.visit()
+        return copied_from(self._unwritten.leaders, self.layout.load_from(self.buffers))
+
+
+def viewed_by(value: Any) -> set[Storage]:
+    """The tensors that `value` may be an element of."""
+    if not isinstance(value, StagedArray) or not is_mutable_scalar(value):
+        return set()
+    return {value.storage} if value.storage.shape else value.storage.leaders
+
+
+def copied_from(viewed: set[Storage], value: Any) -> Any:
+    if viewed and isinstance(value, StagedArray) and not value.storage.shape:
+        value.storage.follow(viewed)
+    return value
 
 
 def storages_in(value: Any) -> Iterator[Storage]:
     """All that could be changed in place through `value`."""
     if isinstance(value, StagedArray):
-        yield from [value.storage] if value.shape else []
+        yield from [value.storage] if value.shape or (value.storage.shape and is_mutable_scalar(value)) else []
     elif isinstance(value, np.ndarray):
         yield from storages_in(builder().lift(value))
     elif isinstance(value, (Complex, tuple)):

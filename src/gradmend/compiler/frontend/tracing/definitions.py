@@ -1,67 +1,15 @@
 """A function's syntax tree, and what its text says about names and control."""
 
 import ast
-import linecache
-import warnings
 from collections.abc import Iterator
-from functools import lru_cache
-from types import CodeType
 from typing import Any, TypeVar
 
-from gradmend.compiler.errors import Site, Unsupported
-from gradmend.compiler.frontend.source import is_compiled_from, nested_code
+from gradmend.compiler.frontend.source import Definition
 from gradmend.compiler.frontend.tracing import patterns
 
-Definition = ast.FunctionDef | ast.Lambda
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 T = TypeVar("T")
-
-
-@lru_cache(maxsize=64)
-def _parsed(source: str, filename: str) -> tuple[list[CodeType], list[Definition]]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source, filename)
-            code = compile(source, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-    except (SyntaxError, ValueError, RecursionError):
-        return [], []
-    return list(nested_code(code)), [node for node in ast.walk(tree) if isinstance(node, (ast.FunctionDef, ast.Lambda))]
-
-
-def _is_source_of(node: Definition, code: CodeType) -> bool:
-    if isinstance(node, ast.FunctionDef):
-        return (
-            node.name == code.co_name
-            and min([node.lineno, *(each.lineno for each in node.decorator_list)]) == code.co_firstlineno
-        )
-    if code.co_name != "<lambda>" or node.lineno != code.co_firstlineno:
-        return False
-    # Lambdas on one line differ in where their instructions come from.
-    body = node.body
-    spans = [(a, c, b, d) for a, b, c, d in code.co_positions() if None not in (a, b, c, d) and (c, d) != (0, 0)]
-    start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
-    return all(start <= span[:2] and span[2:] <= end for span in spans) and any(span[2:] == end for span in spans)
-
-
-@lru_cache(maxsize=1024)
-def _definition(code: CodeType, filename: str, place: int) -> Definition | None:
-    for _ in range(2):
-        codes, nodes = _parsed("".join(linecache.getlines(filename)), filename)
-        if any(is_compiled_from(code, each) for each in codes):
-            found = [node for node in nodes if _is_source_of(node, code)]
-            return found[0] if len(found) == 1 else None
-        linecache.checkcache(filename)
-    return None
-
-
-def definition_of(code: CodeType) -> Definition:
-    """The text that `code` was compiled from, never one that has been edited since."""
-    # Code objects compare equal whatever their file, and lambdas whatever their column.
-    node = _definition(code, code.co_filename, hash(code.co_linetable))
-    if node is None:
-        raise Unsupported(f"there is no source text for `{code.co_name}`", Site(code.co_filename, code.co_firstlineno))
-    return node
 
 
 def kept_on(node: ast.AST, name: str, compute: Any) -> Any:
@@ -117,15 +65,48 @@ def own_names(node: Definition) -> frozenset[str]:
     return frozenset({*parameters_of(node), *bound_names(body)} - shared)
 
 
-def shared_names(node: Definition) -> frozenset[str]:
-    """The variables whose object another name may hold too."""
-    copies = [
-        each
-        for each in in_scope(body_of(node))
-        if isinstance(each, ast.Assign) and (len(each.targets) > 1 or isinstance(each.value, ast.Name))
+def shared_updates(node: Definition) -> frozenset[ast.AugAssign]:
+    """Each `name += ...` and its like whose object another name, a list or an array may hold too."""
+    found: set[ast.AugAssign] = set()
+
+    def follow(block: list[Any], shared: set[str]) -> set[str]:
+        for each in block:
+            if isinstance(each, ast.AugAssign) and getattr(each.target, "id", None) in shared:
+                found.add(each)
+            elif isinstance(each, ast.Assign):
+                names, held = set(bound_names(each.targets)), _held_by(each.value)
+                is_fresh = held is None and len(each.targets) == 1
+                # Writing to an array's element copies the value.
+                is_kept = not all(isinstance(target, ast.Subscript) for target in each.targets)
+                shared = shared - names if is_fresh else shared | names | ((held or set()) if is_kept else set())
+            elif isinstance(each, ast.Expr) and getattr(getattr(each.value, "func", None), "attr", "") == "append":
+                shared = shared | (_held_by(ast.Tuple(getattr(each.value, "args", []))) or set())
+            elif isinstance(each, (ast.For, ast.While)):
+                items = set(bound_names([each.target])) if isinstance(each, ast.For) else set()
+                for _ in range(2):
+                    shared = shared | follow(each.body, shared | items)
+                shared = follow(each.orelse, shared)
+            elif isinstance(each, ast.If):
+                shared = follow(each.body, shared) | follow(each.orelse, shared)
+            elif not isinstance(each, (*_SCOPES, ast.expr)):
+                shared = shared | follow(list(ast.iter_child_nodes(each)), shared)
+        return shared
+
+    follow(body_of(node), set(parameters_of(node)))
+    return frozenset(found)
+
+
+def _held_by(value: ast.expr) -> set[str] | None:
+    """The variables whose own object `value` may be or contain. None if it is sure to be a new one."""
+    if isinstance(value, (ast.Name, ast.Subscript, ast.Attribute)):
+        return {value.id} if isinstance(value, ast.Name) else set()
+    is_choice = isinstance(value, ast.Call) and getattr(value.func, "id", "") in ("min", "max")
+    if not is_choice and not isinstance(value, (ast.Tuple, ast.List, ast.IfExp, ast.BoolOp)):
+        return None
+    parts = [
+        _held_by(part) for part in getattr(value, "args", ast.iter_child_nodes(value)) if isinstance(part, ast.expr)
     ]
-    names = (name.id for each in copies for name in (*each.targets, each.value) if isinstance(name, ast.Name))
-    return frozenset({*parameters_of(node), *names})
+    return None if all(part is None for part in parts) else set().union(*filter(None, parts))
 
 
 def is_generator(node: Definition) -> bool:

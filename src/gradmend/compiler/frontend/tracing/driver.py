@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from gradmend.compiler.errors import NeedsValue, Unsupported, is_deliberate
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.library import asarray
 from gradmend.compiler.frontend.library.values import cast
+from gradmend.compiler.frontend.reading import Reading
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import chains, loops, outside, overflow, pools
 from gradmend.compiler.frontend.tracing.allowance import Allowance
@@ -89,6 +91,10 @@ class Request:
     outliner: Outliner | None = None
     changes: Changes = field(default_factory=Changes)
     allowance: Allowance = field(default_factory=Allowance)
+
+    @cached_property
+    def reading(self) -> Reading:
+        return Reading(self.function, self.args, self.kwargs)
 
 
 def capture(request: Request, facts: Facts) -> Captured:
@@ -213,6 +219,7 @@ def _can_unroll(loop: Construct) -> bool:
 
 def _trace(builder: Builder, request: Request) -> Captured:
     inputs = builder.inputs = Inputs(builder)
+    builder.reading = request.reading
     builder.caller, builder.can_call_host, builder.outliner = call, request.can_call_host, request.outliner
     builder.before_write = overflow.require_floats
     builder.packages.add(origins.package_of(request.function))

@@ -12,8 +12,8 @@ from gradmend.compiler import trees
 from gradmend.compiler.backend import Spec, backend_for
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend import origins
+from gradmend.compiler.frontend.dialect import dialect_of
 from gradmend.compiler.frontend.dtypes import BFLOAT16, HALF_INPUT
-from gradmend.compiler.frontend.library.registry import DIALECTS
 from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
@@ -139,10 +139,7 @@ def call(function: Any, framework: str, args: tuple[Any, ...], kwargs: dict[str,
     results = _emitted(routine, tuple(array.read() for array in arrays))
     b.frameworks.add(framework)
     for result in results:
-        if framework in DIALECTS and origins.package_of(function) != "keras":
-            result.dialect = framework if result.shape else ""
-        else:
-            result.immutable = True
+        result.dialect = dialect_of(framework)
     return trees.refilled(returned[0], lambda leaf: frameworks.owner(leaf) is not None, results)
 
 

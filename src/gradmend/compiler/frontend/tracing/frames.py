@@ -47,7 +47,7 @@ class Frame:
         # The class whose private names are mangled here, and the first argument, for `super()`.
         self.class_name: str | None = parent.class_name if parent else None
         self.receiver: Any = parent.receiver if parent else None
-        self.shared_names: frozenset[str] = frozenset()
+        self.shared_updates: frozenset[Any] = frozenset()
         self.on_yield: Any = None
         # For a generator: its consumer may stop, which ends it as a `return` would.
         self.may_be_left = False

@@ -11,11 +11,12 @@ from types import FunctionType
 from typing import Any
 
 from gradmend.compiler.errors import NeedsValue, Unsupported
+from gradmend.compiler.frontend.source import Definition, definition_of
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import definitions, exits
 from gradmend.compiler.frontend.tracing import outside as places
 from gradmend.compiler.frontend.tracing.builder import builder
-from gradmend.compiler.frontend.tracing.definitions import Definition, kept_on
+from gradmend.compiler.frontend.tracing.definitions import kept_on
 from gradmend.compiler.frontend.tracing.frames import Frame
 from gradmend.compiler.frontend.tracing.objects import born
 from gradmend.compiler.frontend.tracing.values import UNBOUND, settled
@@ -39,7 +40,7 @@ class Closure:
 
     @classmethod
     def of(cls, function: FunctionType) -> Closure:
-        node = definitions.definition_of(function.__code__)
+        node = definition_of(function.__code__)
         for name in ("__code__", "__defaults__", "__kwdefaults__"):
             builder().guards.watch(getattr, function, name, getattr(function, name))
         return cls(node, function.__defaults__ or (), function.__kwdefaults__ or {}, function=function)
@@ -85,7 +86,7 @@ class Closure:
             ]
             frame.class_name = classes[-1] if classes else None
             frame.receiver = args[0] if args else None
-        frame.shared_names = kept_on(self.node, "shared", definitions.shared_names)
+        frame.shared_updates = kept_on(self.node, "shared", definitions.shared_updates)
         exits.begin_call(frame)
         frame.entries.update(self._bound(args, kwargs))
         return frame

@@ -89,6 +89,7 @@ class Inputs:
         with self.builder.back_in(self.builder.regions[0]):
             array = self.builder.from_value(value)
         array.dtype = HALF_INPUT if spec.dtype == HALF_INPUT else spec.dtype
+        self.builder.reading.mark(array, tensor)
         array.is_boxed = value.kind == "float" and not shape
         if not is_argument and id(tensor) not in self.builder.changes.arrays:
             array.storage.is_read_only, array.storage.stands_for = True, tensor

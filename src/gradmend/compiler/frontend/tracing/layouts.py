@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gradmend.compiler.frontend.dialect import Dialect, combined, either
 from gradmend.compiler.frontend.dtypes import common_type, real_type, rounding_for
 from gradmend.compiler.frontend.library import Complex, asarray
 from gradmend.compiler.frontend.library.values import as_kind, cast, weakly
@@ -128,8 +129,7 @@ class Number(Layout):
     shape: Shape
     dtype: np.dtype[Any]
     weak: bool
-    immutable: bool = False
-    dialect: str = ""
+    dialect: Dialect | None = None
     # A Python float that no arithmetic made, such as the `0.0` that starts a sum. It can take any precision.
     is_literal: bool = False
     # It may be a Python number, so an array of such items may be of double precision.
@@ -151,9 +151,9 @@ class Number(Layout):
     def gather(self, parts: Iterator[StagedArray]) -> Any:
         first = next(parts)._copied()
         if self.dtype.kind == "c":
-            return weakly(Complex(first, next(parts)._copied()), self.weak)
+            return weakly(Complex(first, next(parts)._copied()), self.weak)._in_dialect(self.dialect)
         first.dtype, first.is_literal = self.dtype, self.is_literal
-        first.immutable, first.dialect = self.immutable, self.dialect
+        first.dialect = self.dialect
         if self.may_be_integer and first.storage.value is not None:
             builder().may_be_integers.add(first.storage.value)
         return settled(weakly(first, self.weak))
@@ -178,11 +178,7 @@ class Number(Layout):
             or (narrow.dtype.kind == "b" != wide.dtype.kind and not narrow.weak)
         ):
             raise Mismatch
-        if self.shape and (self.dtype.kind, self.immutable, self.dialect) != (
-            other.dtype.kind,
-            other.immutable,
-            other.dialect,
-        ):
+        if self.shape and self.dtype.kind != other.dtype.kind:
             raise Mismatch
         if narrow.weak and narrow.dtype.kind in "bi" and narrow.dtype.kind != wide.dtype.kind:
             builder().widened_types.add(bool if narrow.dtype.kind == "b" else int)
@@ -193,7 +189,10 @@ class Number(Layout):
             may_be_integer = narrow.dtype.kind in "biu" or self.may_be_integer or other.may_be_integer
             return replace(self._joined_floats(other), may_be_integer=may_be_integer)
         dtype = narrow.dtype if wide.weak and wide.dtype.kind in "iu" and not narrow.weak else wide.dtype
-        return Number(self.shape, dtype, self.weak and other.weak, self.immutable, self.dialect)
+        return Number(self.shape, dtype, self.weak and other.weak, self._dialect_with(other))
+
+    def _dialect_with(self, other: Number) -> Dialect | None:
+        return (either if self.shape else combined)(self.dialect, other.dialect)
 
     def _joined_floats(self, other: Number) -> Number:
         """A dtype that loses the digits of neither."""
@@ -208,7 +207,7 @@ class Number(Layout):
             # As a Python number it still adopts the precision of what it meets.
             return Number((), common_type((), kinds + dtype.kind), True, is_literal=not strong and not is_computed)
         may_be_weak = real_type(dtype) != FLOAT64 and any(each.weak or each.may_be_weak for each in sides)
-        return Number(self.shape, dtype, False, self.immutable, self.dialect, may_be_weak=may_be_weak)
+        return Number(self.shape, dtype, False, self._dialect_with(other), may_be_weak=may_be_weak)
 
 
 @dataclass(frozen=True)
@@ -331,9 +330,8 @@ def layout_of(value: Any) -> Layout:
     if isinstance(value, (Surface, Sym, int, float, complex)) or _is_numeric(value):
         array = asarray(value)
         may_be_integer = isinstance(array, StagedArray) and array.storage.value in builder().may_be_integers
-        immutable = array.immutable and bool(array.shape)
         return Number(
-            array.shape, array.dtype, array.weak, immutable, array.dialect, _is_literal(value), False, may_be_integer
+            array.shape, array.dtype, array.weak, array.dialect, _is_literal(value), False, may_be_integer
         )
     if isinstance(value, tuple):
         return Group(getattr(value, "_make", type(value)), tuple(map(layout_of, value)))

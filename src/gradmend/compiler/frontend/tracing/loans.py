@@ -55,7 +55,7 @@ class Loans:
         owner = self.owner
         assert owner.columns is not None
         if self.gives_views and isinstance(item := owner.item, Number) and item.shape and item.dtype.kind != "c":
-            if owner.token.shares_rows or not self.is_original or item.immutable:
+            if owner.token.shares_rows or not self.is_original or (item.dialect and item.dialect.is_immutable):
                 raise CannotRoll(_CHANGED)
             view = owner.columns[0].leading(at)
             view.dtype, view.dialect = item.dtype if view.kind == "int" else view.dtype, item.dialect

@@ -16,6 +16,7 @@ from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.library import asarray, lookup
 from gradmend.compiler.frontend.origins import offers
+from gradmend.compiler.frontend.library.tensors import dtype_of
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import outside, pools
 from gradmend.compiler.frontend.tracing.builder import builder
@@ -182,7 +183,7 @@ def get_attribute(target: Any, name: str) -> Any:
     if isinstance(target, Sym):
         target = asarray(target)
     if isinstance(target, Surface):
-        found = getattr(target, name)
+        found = dtype_of(target) if name == "dtype" else getattr(target, name)
         return Shape(found) if name == "shape" else settled(found)
     if outside.is_variable(target, name):
         return outside.read(target, name)

@@ -123,7 +123,7 @@ class Row:
         assert isinstance(layout, Number)
         view = column.leading(self.place)
         view.dtype = layout.dtype
-        view.immutable, view.dialect = layout.immutable, layout.dialect
+        view.dialect = layout.dialect
         return view
 
 

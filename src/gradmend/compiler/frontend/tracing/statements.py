@@ -12,7 +12,8 @@ import numpy as np
 
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend import origins
-from gradmend.compiler.frontend.surface import Surface
+from gradmend.compiler.frontend.dialect import is_mutable_scalar
+from gradmend.compiler.frontend.surface import Surface, in_dialect
 from gradmend.compiler.frontend.tracing import (
     definitions,
     exits,
@@ -42,7 +43,7 @@ from gradmend.compiler.frontend.tracing.iteration import run_over
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.rolled import Body
 from gradmend.compiler.frontend.tracing.truth import negated
-from gradmend.compiler.frontend.tracing.values import NOTHING, UNBOUND, is_scalar, peeked
+from gradmend.compiler.frontend.tracing.values import NOTHING, UNBOUND, is_scalar, peeked, settled
 
 _QUIET_CONTEXTS = {"errstate", "catch_warnings", "name_scope", "named_scope", "nullcontext", "printoptions"}
 
@@ -151,7 +152,8 @@ def _update(node: ast.AugAssign, frame: Frame) -> None:
 
     if isinstance(target, ast.Name):
         old = evaluate(ast.Name(target.id, ast.Load()), frame)
-        if builder().has_arrays_of_no_axes and is_scalar(old) and target.id in frame.shared_names:
+        may_change = is_mutable_scalar(old) or (builder().has_arrays_of_no_axes and is_scalar(old))
+        if may_change and node in frame.shared_updates:
             raise Unsupported("an array with no axes may be changed in place under two names")
         if (new := updated(old)) is not old:
             assign_name(target.id, new, frame)
@@ -159,6 +161,7 @@ def _update(node: ast.AugAssign, frame: Frame) -> None:
         container, key = evaluate(target.value, frame), evaluate(target.slice, frame)
         arrive(target, frame)
         old = subscripts.get_item(container, key)
+        old = settled(in_dialect(None, old)) if isinstance(container, Surface) else old
         held = objects.get_attribute(container, "held") if isinstance(container, table_prelude.Dict) else container
         new = updated(held.loans.for_update(old) if isinstance(held, Listed) else old)
         # Only Python's own containers are sure to have handed out the item itself, and not a copy.

@@ -60,7 +60,7 @@ class Stores:
     def _output(self, array: StagedArray, is_tensor: bool) -> Stored:
         self.outputs.append(array.read())
         dtype = builder().inputs.half if array.dtype is HALF_INPUT else array.dtype
-        return Stored(dtype, array.weak, is_tensor or array.immutable or bool(array.dialect), ())
+        return Stored(dtype, array.weak, is_tensor or array.dialect is not None, ())
 
     def _add(self, put: Callable[[Any], Any], value: Any, old: Any = None) -> None:
         structure = self._structure(value, frameworks.owner(old) is not None)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gradmend import frameworks
+from gradmend.compiler.frontend.dialect import is_mutable_scalar, stays_tensor
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
@@ -153,13 +154,14 @@ def settled(value: Any) -> Any:
 
 
 def _settled_scalar(scalar: StagedArray) -> Any:
-    known = scalar._known()
-    if known is not None:
+    if is_mutable_scalar(scalar):
+        return scalar
+    if not stays_tensor(scalar) and (known := scalar._known()) is not None:
         return known.item() if scalar.weak else known.astype(scalar.dtype)[()]
     if scalar.storage.shape:
         # NumPy copies an element out of its array.
-        weak, scalar = scalar.weak, scalar._copied()
-        scalar.weak = weak
+        view, scalar = scalar, scalar._copied()
+        scalar.weak, scalar.dialect = view.weak, view.dialect
     return builder().size_of(scalar) if scalar.weak and scalar.kind == "int" else scalar
 
 
@@ -182,7 +184,7 @@ def is_same(a: Any, b: Any) -> bool:
     if type(a) is not type(b):
         return False
     if isinstance(a, StagedArray):
-        return a.is_same_view(b) and (a.dtype, a.weak) == (b.dtype, b.weak)
+        return a.is_same_view(b) and (a.dtype, a.weak, a.dialect) == (b.dtype, b.weak, b.dialect)
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(is_same, a, b))
     return a == b if isinstance(a, (int, str, Sym)) else isinstance(a, (float, np.generic)) and repr(a) == repr(b)

@@ -1,15 +1,17 @@
 """The functions that older code imports as `K`."""
 
+from functools import partial
 from typing import Any
 
 from gradmend.compiler.errors import Unsupported
+from gradmend.compiler.frontend.dialect import dialect_of
 from gradmend.compiler.frontend.library import activations, reductions
 from gradmend.compiler.frontend.library.arithmetic import clip, maximum
 from gradmend.compiler.frontend.library.keras.ops import FILLED
 from gradmend.compiler.frontend.library.registry import Namespace
 from gradmend.compiler.frontend.library.transcendental import sqrt
 from gradmend.compiler.frontend.library.translating import (
-    Immutable,
+    Tensors,
     converted,
     of_numpy,
     reduction,
@@ -20,7 +22,7 @@ from gradmend.compiler.frontend.library.translating import (
 from gradmend.compiler.frontend.library.values import Traced, asarray, cast, detached, floats, select
 
 _MODULES = ("keras._tf_keras.keras.backend", "tensorflow.keras.backend", "tf_keras.backend")
-backend = Immutable(*_MODULES)
+backend = Tensors(partial(dialect_of, "tensorflow"), *_MODULES)
 
 backend.update(same_as("abs cos exp log round sign sin square tanh transpose flatten=ravel", 1))
 backend.update(

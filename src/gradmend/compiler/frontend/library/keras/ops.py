@@ -1,16 +1,23 @@
 """`keras.ops` and `keras.activations`."""
 
+import sys
 from typing import Any
 
+from gradmend.compiler.frontend.dialect import Dialect, dialect_of
 from gradmend.compiler.frontend.library import activations, reductions, translating
 from gradmend.compiler.frontend.library.arithmetic import clip, equal
 from gradmend.compiler.frontend.library.creation import arange, eye, full, full_like
 from gradmend.compiler.frontend.library.registry import Implementation, Namespace, only
 from gradmend.compiler.frontend.library.sorting import top_k
-from gradmend.compiler.frontend.library.translating import Immutable, converted, of_numpy, reduction, same_as
+from gradmend.compiler.frontend.library.translating import Tensors, converted, of_numpy, reduction, same_as
 from gradmend.compiler.frontend.library.values import INT, Traced, as_dtype, asarray, cast, detached, primitive, select
 
-ops = Immutable("keras.ops")
+
+def _of_backend() -> Dialect:
+    return dialect_of(sys.modules["keras"].backend.backend())
+
+
+ops = Tensors(_of_backend, "keras.ops")
 
 _UNARY = """abs absolute arccos arccosh arcsin arcsinh arctan arctanh ceil copy cos cosh exp exp2 expm1 floor isfinite
 isinf isnan log log10 log1p log2 logical_not negative ravel reciprocal sign sin sinh sqrt square tan tanh trunc
@@ -65,7 +72,7 @@ _ACTIVATIONS: dict[str, Any] = {
     "log_softmax": lambda x, axis=-1: activations.log_softmax(x, axis),
 }
 ops.update(FILLED | _ACTIVATIONS)
-Immutable("keras.activations").update(
+Tensors(_of_backend, "keras.activations").update(
     {**_ACTIVATIONS, "linear": asarray, "gelu": lambda x, approximate=False: activations.gelu(x, approximate)}
 )
 ops.update(

@@ -20,6 +20,10 @@ IMPORTS = {
     None: "",
 }
 NAMES = ("m", "t", "v", "i", "lab")
+NAMED = """
+def named(*tensors):
+    return [("float" in str(x.dtype)) + 2 * ("32" in str(x.dtype)) + 4 * ("64" in str(x.dtype)) for x in tensors]
+"""
 _numbers = itertools.count()
 
 
@@ -36,7 +40,7 @@ def function_of(case, framework):
     """Statements are separated by `;`, and the last is the result."""
     *steps, result = (step.strip().replace("|", ";") for step in case.lstrip("!").split(";"))
     body = "".join(f"    {step}\n" for step in steps)
-    return defined(f"def f({', '.join(NAMES)}):\n{body}    return {result}", framework)
+    return defined(f"def f({', '.join(NAMES)}):\n{body}    return {result}{NAMED}", framework)
 
 
 def arrays():
@@ -163,9 +167,9 @@ def test_what_agrees_is_not_refused(case, framework):
     isinstance(m, torch.Tensor), isinstance(m[0, 0], torch.Tensor), torch.is_tensor(m.sum()), m.std()
     isinstance(m.numpy(), np.ndarray), torch.is_tensor(m.numpy()), m.numpy().std(), np.asarray(m).max(1), m.std()
     m.median(), m.median(1)[0], t.median(1, True)[1], m.narrow(1, -3, 2), (m > 0).nonzero(as_tuple=True)[1].sum()
-    made = [i / 2, i * 0.5, i * v, v * np.sqrt(2), v * v[0].double(), i.sqrt(), i.float(), (v > 0).sum() / 3]; [x.dtype == torch.float32 for x in made]
-    made = [torch.zeros(2), torch.tensor([1.0]), torch.arange(0, 1, 0.5), torch.eye(2), torch.full((2,), 0.5)]; [x.dtype == torch.float32 for x in made], v.t()
-    v.double().dtype == torch.float64, v.half().float(), (i * 50).byte().sum(), (v[0] > 0).float(), i.sum(dtype=torch.int32)
+    named(i / 2, i * 0.5, i * v, v * np.sqrt(2), v * v[0].double(), i.sqrt(), i.float(), (v > 0).sum() / 3)
+    named(torch.zeros(2), torch.tensor([1.0]), torch.arange(0, 1, 0.5), torch.eye(2), torch.full((2,), 0.5), v.t())
+    named(v.double(), i.sum(dtype=torch.int32)), v.half().float(), (i * 50).byte().sum(), (v[0] > 0).float()
     y = v.clone(); first = y[0]; y[0] = 5; y[1].mul_(2); y.flatten()[2] = 0; first + y
     y = v.clone(); y[0], y[1] = y[1], y[0]; y.exp_().sub_(1); y
     !y = v.clone(); kept = []; for n in range(20): y[0] = y[0] + 1| kept.append(y[0]); torch.stack(kept)
@@ -186,8 +190,8 @@ def test_torch_code(case, framework):
     """
     skip = v; v += jnp.tanh(v); v + skip
     v.at[0].set(1).sort(), v[9], v[-9], m[i, 7], m.at[7].get(), v.sort(), v[i[0] * 3]
-    made = [i / 2, i * v, v * np.ones(6), jnp.zeros(2), i.mean(), v.astype(float), jnp.sqrt(2)]; [x.dtype == jnp.float32 for x in made], jnp.sin(v)
-    isinstance(v, jax.Array), isinstance(v[0], jnp.ndarray), v.argmax().dtype == jnp.int32, i * 2**30 * 2
+    named(i / 2, i * v, v * np.ones(6), jnp.zeros(2), i.mean(), v.astype(float), jnp.sqrt(2), jnp.sin(v))
+    isinstance(v, jax.Array), isinstance(v[0], jnp.ndarray), v.argmax().dtype == jnp.int32, i * 3**19 * 3
     a = np.array(v); a[0] = 0; b = v.at[:2].add(1); c = b; c *= 2; a, b, c, v
     !jnp.exp(v).argsort(descending=True), jax.lax.fori_loop(0, 2, lambda n, x: x.sort() + x[7], v)
     """
@@ -201,8 +205,8 @@ def test_jax_code(case, framework):
     """
     skip = v; v += tf.tanh(v); v + skip
     a = v.numpy(); a[0] = 0; b = np.array(v); b += 1; a, b, v, np.zeros(2, np.float32) + m[[0, 1]]
-    made = [v * np.ones(6), tf.zeros(2), tf.constant(1.0), tf.range(2.0), v * np.sqrt(2)]; [x.dtype == tf.float32 for x in made]
-    isinstance(v, tf.Tensor), tf.is_tensor(v), v.dtype.is_floating, (i / 2).dtype == tf.float64, tf.range(2).dtype == tf.int32, tf.constant(1).dtype == tf.int32
+    named(v * np.ones(6), tf.zeros(2), tf.constant(1.0), tf.range(2.0), v * np.sqrt(2), i / 2, tf.exp(v))
+    isinstance(v, tf.Tensor), tf.is_tensor(v), v.dtype.is_floating, named(tf.range(2), tf.constant(1))
     """
 )
 def test_tensorflow_code(case, framework):
@@ -283,7 +287,7 @@ def test_a_write_that_cannot_be_followed_is_refused(case, framework):
 
 def test_the_refusal_reaches_the_caller_of_a_staged_function():
     function = gradmend.differentiable(defined("def f(x):\n    skip = x\n    x += 1\n    return [x * skip]", "jax"))
-    with pytest.raises(NotDifferentiableError, match='>:5: .*arrays="numpy"'):
+    with pytest.raises(NotDifferentiableError, match=r'>:5: .*arrays="numpy"'):
         value_and_gradient("jax", function, [ARRAYS["v"]], "staged")
 
 

@@ -112,7 +112,7 @@ def _merged(a: Fact, b: Fact) -> Fact:
 def _attribute_of(owner: Any, name: str) -> Fact:
     found = inspect.getattr_static(owner, name, None)
     if isinstance(found, FunctionType) and not isinstance(owner, (type, ModuleType)):
-        return Known(MethodType(found, owner) if getattr(type(owner), name, None) is found else found)
+        return Known(found if name in getattr(owner, "__dict__", ()) else MethodType(found, owner))
     if isinstance(found, staticmethod):
         return Known(found.__func__)
     getter = found.fget if isinstance(found, property) else getattr(type(owner), "__getattr__", None)

@@ -10,9 +10,9 @@ from typing import Any
 from gradmend import frameworks
 from gradmend.compiler.backend import backend_for
 from gradmend.compiler.frontend.engine import running_engine
-from gradmend.compiler.pickling import picklable
 from gradmend.compiler.frontend.evidence import TOLD
 from gradmend.compiler.frontend.reading import NUMPY, TENSORS, told
+from gradmend.compiler.pickling import picklable
 from gradmend.compiler.routing.call import Call, Options
 from gradmend.compiler.routing.memory import Memory
 from gradmend.compiler.routing.plan import NATIVE, RECORDED, TENSOR, Choice

@@ -35,7 +35,6 @@ class Dialect(ABC):
     is_immutable: ClassVar[bool] = True
     # These take the place of NumPy's methods and properties of the same name.
     methods: ClassVar[Mapping[str, Callable[..., Any]]] = {}
-    properties: ClassVar[Mapping[str, Callable[[Any], Any]]] = {}
     differences: ClassVar[Mapping[str, Difference]] = {}
     # The methods that give a view where NumPy's give a copy.
     views: ClassVar[frozenset[str]] = frozenset()

@@ -195,7 +195,8 @@ class _Scan:
 
     def use(self, name: str) -> None:
         """An attribute of a tensor is read."""
-        if self.dialect.has(name) != hasattr(np.ndarray, name) or name in self.dialect.properties:
+        # NumPy's `data` is raw memory, which no one computes with.
+        if self.dialect.has(name) != (hasattr(np.ndarray, name) and name != "data"):
             self.signs.add(Sign.TENSOR_USE if self.dialect.has(name) else Sign.NUMPY_USE)
 
     def meet(self, value: Any) -> None:

@@ -16,7 +16,7 @@ from gradmend.compiler.frontend.library.values import Traced, as_dtype, as_view,
 from gradmend.compiler.frontend.surface import Surface, mapped_arrays
 from gradmend.compiler.ir.sizes import Sym
 from gradmend.compiler.ir.types import DType
-from gradmend.frameworks.torch.methods import SHARED, detach, in_place, keeps
+from gradmend.frameworks.torch.methods import SHARED, in_place, keeps
 
 _OWN_KEYWORDS = frozenset(
     {"dim", "keepdim", "unbiased", "correction", "descending", "start_dim", "end_dim", "dim0", "dim1", "as_tuple"}
@@ -61,7 +61,6 @@ class Torch(Dialect):
     framework = "torch"
     is_immutable = False
     methods: ClassVar[Mapping[str, Callable[..., Any]]] = SHARED
-    properties: ClassVar[Mapping[str, Callable[[Any], Any]]] = {"data": detach}
     differences: ClassVar[Mapping[str, Difference]] = {
         **dict.fromkeys(("std", "var"), Difference("divides by n in NumPy and by n - 1 in PyTorch", _either_takes)),
         **dict.fromkeys(("max", "min"), Difference("along an axis also gives the indices in PyTorch", _has_axis)),

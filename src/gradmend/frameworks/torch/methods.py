@@ -228,7 +228,7 @@ def keeps(x: Traced, axes: tuple[Any, ...]) -> bool:
     return len(axes) == x.ndim == 2 and [as_int(axis) % 2 for axis in axes] == [0, 1]
 
 
-def detach(x: Traced) -> Traced:
+def _detach(x: Traced) -> Traced:
     """`x.detach().numpy()` is how a tensor becomes an array, so that conversion takes the gradient up again."""
     result: Traced = x._detached() if isinstance(x, Array) else stop_gradient(x)
     result.before_detach = x
@@ -284,7 +284,7 @@ OWN: dict[str, Implementation] = {
     "expand": _expand,
     "expand_as": lambda x, other: _expand(x, other.shape),
     "dim": lambda x: x.ndim,
-    "detach": detach,
+    "detach": _detach,
     "cpu cuda": lambda x: x,
     "contiguous": contiguous,
     "requires_grad_": lambda x, requires_grad=True: x,

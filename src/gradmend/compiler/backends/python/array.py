@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
-from weakref import WeakSet
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from gradmend._usercode import user_line
-from gradmend.compiler.backends.python import scalars, text
+from gradmend.compiler.backends.python import scalars, sharing, text
 from gradmend.compiler.backends.python.tape import (
     Block,
     Home,
@@ -25,7 +23,7 @@ from gradmend.compiler.backends.python.tape import (
 )
 from gradmend.compiler.errors import NotDifferentiableError
 from gradmend.compiler.frontend.array import Array
-from gradmend.compiler.frontend.dialect import ambiguity, is_mutable_scalar, stays_tensor
+from gradmend.compiler.frontend.dialect import is_mutable_scalar
 from gradmend.compiler.frontend.engine import engine
 from gradmend.compiler.ir.ops.structural import STRUCTURAL
 from gradmend.compiler.ir.sizes import Dim, Shape
@@ -100,67 +98,8 @@ class Recorded(scalars.Arithmetic):
         self[...] = result
         return self
 
-    def _updated(self, result: Any) -> Any:
-        assert self.dialect is not None
-        if result.shape or result.kind != self.kind:
-            return result
-        if not self.dialect.is_certain:
-            self._superseded(
-                result, ambiguity("an operator such as `+=` changes a tensor with no axes but not a scalar")
-            )
-            return result
-        if self._view is None and result.dtype is self.dtype:
-            self._number, self._slot = result._number, result._slot
-        elif any(getattr(each, "is_leaf", False) and each.requires_grad for each in self._inputs_behind()):
-            problem = "an element of a tensor that requires grad is a view of it, and is changed in place"
-            raise engine().refuse(f'{problem}. Write `total = total + ...`, or pass `arrays="numpy"`.')
-        else:
-            self[...] = result
-        return self
-
-    def _inputs_behind(self) -> list[Any]:
-        """The tensors whose memory this is."""
-        met = getattr(engine(), "tensors", {}).values() if self._view is not None else ()
-        return [tensor for tensor, array, _ in met if array._view is not None and array._block is self._block]
-
-    def _as_element(self) -> Recorded:
-        if not stays_tensor(self):
-            return self._copied()
-        self._taken = None if self.dialect and self.dialect.is_certain else self._view.item()
-        return self
-
-    def _staleness(self) -> np.ndarray:
-        place, stale = self._place(), self._block.staleness()
-        return as_strided(stale[place.offset :], place.shape, [step * stale.itemsize for step in place.strides])
-
-    def _superseded(self, result: Any, problem: str) -> None:
-        self._in_memory()
-        self._staleness()[...] = NotDifferentiableError(f"{user_line()}: {problem}")
-
-    def _stands_for_view_of(self, base: Array) -> None:
-        other = own(base)
-        if self.shape and other.shape:
-            twins = other._block.twins = self._block.twins = other._block.twins or WeakSet()
-            twins |= {self._block, other._block}
-
-    def _spoil_twins(self) -> None:
-        problem = "an array is changed in place whose memory another one shares, as after `detach`, `flatten` or "
-        error = NotDifferentiableError(
-            f"{user_line()}: {problem}`diagonal`. gradmend cannot follow that. Change a copy."
-        )
-        inputs = [array._block for _, array, _ in getattr(engine(), "tensors", {}).values() if array.shape]
-        for twin in set(self._block.twins or ()) - {self._block}:
-            if twin in inputs:
-                raise self._tape.refuse(error)
-            twin.staleness()[:] = error
-
-    def _check(self, index: tuple[Any, ...] = ()) -> None:
-        """Raises if what `self[index]` holds would differ between NumPy and the framework, or from both."""
-        if self._block.stale is not None and not self._tape.finished:
-            for error in filter(None, self._staleness()[(*index, ...)].flat):
-                raise self._tape.refuse(error)
-        if self._taken is not None and repr(self._taken) != repr(self._view.item()) and not self._tape.finished:
-            raise engine().refuse(ambiguity("an element of a tensor sees later writes to it, where NumPy's is a copy"))
+    _updated, _as_element, _superseded = sharing.updated, sharing.as_element, sharing.supersede
+    _stands_for_view_of, _check = sharing.pair, sharing.check
 
     def _as_ndarray(self) -> Recorded:
         """For what `np.array` and its like return: a scalar becomes an array with no axes."""
@@ -189,7 +128,8 @@ class Recorded(scalars.Arithmetic):
         """The values as the undecorated function would hold them. It takes no account of the gradient."""
         if self._view is None:
             return self._number if self.weak else np.asarray(self._number).astype(self.dtype)[()]
-        return self._view.astype(self.dtype)
+        values = self._view.astype(self.dtype)
+        return values if self.dialect is None else values[()]
 
     def _home(self) -> Home:
         if self._view is None:
@@ -227,7 +167,7 @@ class Recorded(scalars.Arithmetic):
         if block.written == UNWRITTEN or block.aliases or (block.written and not block.written[0]):
             self._note_write()
         if block.twins is not None:
-            self._spoil_twins()
+            sharing.spoil_twins(self)
         if differentiated and not block.slot:
             if block.memory.dtype.kind not in "fc":
                 message = "a structured array, or a view of another dtype, cannot hold a differentiated value."
@@ -380,6 +320,8 @@ class Recorded(scalars.Arithmetic):
         return index
 
     def __hash__(self) -> int:
+        if self._view is not None and self.dialect is not None and not self.shape:
+            return hash(self._copied())
         key = self._plain()
         if self._slot and not self._tape.finished:
             origin = self._origin or self._slot

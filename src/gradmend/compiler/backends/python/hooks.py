@@ -17,8 +17,8 @@ from gradmend.compiler.backends.python.recorder import Recorder, arrays_in, is_n
 from gradmend.compiler.frontend import library, origins
 from gradmend.compiler.frontend.dialect import stays_tensor
 from gradmend.compiler.frontend.engine import running_engine
-from gradmend.compiler.state import Number
 from gradmend.compiler.frontend.library.tensors import dtype_of
+from gradmend.compiler.state import Number
 
 _PLAIN = frozenset(
     {int, float, bool, complex, str, bytes, type(None), tuple, list, dict, set, range, slice, type, ModuleType}

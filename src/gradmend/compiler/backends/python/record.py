@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradmend.compiler.frontend.reading import Reading
 from gradmend import frameworks
 from gradmend._usercode import is_user_file
 from gradmend.compiler import trees
@@ -19,6 +18,7 @@ from gradmend.compiler.backends.python.surroundings import Pinned, Surroundings
 from gradmend.compiler.backends.python.tape import Home, made_up
 from gradmend.compiler.errors import NotDifferentiableError, Unsupported
 from gradmend.compiler.frontend import library, origins
+from gradmend.compiler.frontend.reading import Reading
 from gradmend.compiler.state import LostWrite
 
 _EQUAL_KEYS = (

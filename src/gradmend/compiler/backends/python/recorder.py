@@ -32,6 +32,7 @@ from gradmend.compiler.backends.python.text import Spelt
 from gradmend.compiler.errors import NotDifferentiableError
 from gradmend.compiler.frontend import library
 from gradmend.compiler.frontend.array import Array
+from gradmend.compiler.frontend.dialect import stays_tensor
 from gradmend.compiler.frontend.dtypes import HALF_INPUT
 from gradmend.compiler.frontend.engine import Engine, engine
 from gradmend.compiler.frontend.library.values import weakly
@@ -123,7 +124,9 @@ class Recorder(Engine):
             array.dtype = HALF_INPUT if values.dtype == HALF_INPUT else values.dtype
             self.reading.mark(array, tensor)
             self.tensors[id(tensor)] = (tensor, array, array._home())
-            if array.shape:
+            if array.shape or stays_tensor(array):
+                # Even a scalar is written under other names.
+                array._in_memory()
                 array._block.written = UNWRITTEN
         return self.tensors[id(tensor)][1]
 

@@ -22,8 +22,6 @@ _LEAVING = ("numpy", "item", "tolist")
 def attribute(x: Traced, name: str) -> Any:
     """None if neither the library nor the framework has it."""
     dialect, getter = x.dialect, property_named(name)
-    if name in dialect.properties:
-        return in_dialect(dialect, dialect.properties[name](x._in_dialect(None)))
     if getter and name in dialect.methods and not dialect.is_certain:
         raise engine().refuse(ambiguity(f"`.{name}` {dialect.differences[name].meaning}"))
     if getter is not None and name not in dialect.methods:

@@ -330,9 +330,7 @@ def layout_of(value: Any) -> Layout:
     if isinstance(value, (Surface, Sym, int, float, complex)) or _is_numeric(value):
         array = asarray(value)
         may_be_integer = isinstance(array, StagedArray) and array.storage.value in builder().may_be_integers
-        return Number(
-            array.shape, array.dtype, array.weak, array.dialect, _is_literal(value), False, may_be_integer
-        )
+        return Number(array.shape, array.dtype, array.weak, array.dialect, _is_literal(value), False, may_be_integer)
     if isinstance(value, tuple):
         return Group(getattr(value, "_make", type(value)), tuple(map(layout_of, value)))
     if isinstance(value, Maybe):

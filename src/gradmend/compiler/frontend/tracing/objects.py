@@ -15,8 +15,8 @@ from gradmend.compiler import trees
 from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.library import asarray, lookup
-from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.library.tensors import dtype_of
+from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import outside, pools
 from gradmend.compiler.frontend.tracing.builder import builder

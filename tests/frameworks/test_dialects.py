@@ -176,6 +176,8 @@ def test_what_agrees_is_not_refused(case, framework):
     !y = v.clone(); best = max(y[0], y[1]); for n in range(len(y)): y[n] /= best; y
     !y = v.clone(); last = y[0]; for n in range(20): y[1] = y[1] + 1| y[2] = last| last = y[1]; y
     !y = v.clone(); y.detach()[0] = 0; y.data.mul_(2); y
+    y = v.double(); 1e9 * (y.masked_fill(y > 0, 0.1) - torch.tensor([0.1], dtype=torch.float64)) * (y > 0)
+    1e9 * (torch.full((2,), 0.1, dtype=float) - 0.1), v.t()
     !total = torch.tensor(0.0); same = total; for x in v: total += x; same
     y = m.clone(); for n in range(1, len(y)): y[n, 0] = min(y[n - 1, 0], y[n - 1, 1]) + y[n, 2]; y
     !m.kthvalue(2)[0], v.unfold(0, 2, 2).std(), v.clone().lerp_(v * 2, 0.5), m.mode(1).indices, v.put(i[:2], v[:2])

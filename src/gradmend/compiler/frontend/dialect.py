@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from gradmend import frameworks
-from gradmend.compiler.ir.types import FLOAT32, DType
+from gradmend.compiler.ir.types import FLOAT32, FLOAT64, DType
 
 
 class Difference(NamedTuple):
@@ -41,6 +41,8 @@ class Dialect(ABC):
     # Keywords that the methods of only one side take, where both have the method.
     own_keywords: ClassVar[frozenset[str]] = frozenset()
     numpy_keywords: ClassVar[frozenset[str]] = frozenset()
+    # What `dtype=float` asks for.
+    python_float: ClassVar[DType] = FLOAT64
     # Whether NumPy's functions accept a tensor that is being differentiated.
     converts_to_numpy: ClassVar[bool] = False
 

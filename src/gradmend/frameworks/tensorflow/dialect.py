@@ -17,6 +17,7 @@ def _is_position(item: Any) -> bool:
 
 class TensorFlow(Dialect):
     framework = "tensorflow"
+    python_float = FLOAT32
     converts_to_numpy = True
 
     def tensor_class(self) -> type:

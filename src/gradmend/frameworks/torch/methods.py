@@ -245,6 +245,10 @@ def in_place(function: Implementation) -> Implementation:
     return call
 
 
+def _size(x: Traced, dim: Any = None) -> Any:
+    return x.shape if dim is None else x.shape[dim]
+
+
 def _put(x: Traced, index: Any, source: Any) -> Traced:
     of_numpy("put")(result := copy(x), index, source)
     return result
@@ -299,16 +303,14 @@ OWN: dict[str, Implementation] = {
     "copy_ fill_": in_place(lambda x, value: value),
     "zero_": in_place(lambda x: 0),
 }
-# NumPy's arrays have methods of these names too.
+_ONLY_METHODS: dict[str, Implementation] = {
+    "repeat": lambda x, *counts: of_numpy("tile")(x, packed(counts)),
+    "size": _size,
+    "put": _put,
+}
+# NumPy's arrays have attributes of these names too. Its `reshape` serves for both.
 SHARED = {
     name: guarded(function, f".{name}()")
-    for name, function in (
-        {name: function for name, function in BOTH.items() if name in METHODS}
-        | {
-            "repeat": lambda x, *counts: of_numpy("tile")(x, packed(counts)),
-            "size": lambda x, dim=None: x.shape if dim is None else x.shape[dim],
-            "put": _put,
-        }
-    ).items()
-    if name != "reshape"
+    for name, function in (BOTH | _ONLY_METHODS).items()
+    if (name in METHODS or name in _ONLY_METHODS) and name != "reshape"
 }

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradmend.compiler import trees
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.dialect import Dialect, ambiguity
 from gradmend.compiler.frontend.dtypes import HALF_INPUT, defaulting_to
@@ -15,6 +16,7 @@ from gradmend.compiler.frontend.library import indexing
 from gradmend.compiler.frontend.library.registry import METHODS, Implementation, property_named
 from gradmend.compiler.frontend.library.values import Traced, as_view, asarray, cast, copy
 from gradmend.compiler.frontend.surface import Surface, in_dialect, mapped_arrays
+from gradmend.compiler.ir.types import FLOAT64
 
 _LEAVING = ("numpy", "item", "tolist")
 
@@ -59,8 +61,19 @@ def _called(name: str, x: Traced, args: tuple[Any, ...], kwargs: dict[str, Any])
 def _as_framework(dialect: Dialect, function: Implementation, /, *args: Any, **kwargs: Any) -> Any:
     if not dialect.is_certain:
         return function(*args, **kwargs)
-    with defaulting_to(dialect.default_float()):
+    is_double = any(_is_double(dialect, each) for each in trees.leaves((args, kwargs)))
+    with defaulting_to(FLOAT64 if is_double else dialect.default_float()):
         return mapped_arrays(dialect.narrowed, function(*args, **kwargs))
+
+
+def _is_double(dialect: Dialect, value: Any) -> bool:
+    """An array or a dtype beside which Python's numbers must keep all their digits."""
+    if isinstance(value, (Surface, np.ndarray)):
+        return value.dtype in (np.float64, np.complex128) and not getattr(value, "weak", False)
+    if value is float:
+        return dialect.python_float == FLOAT64
+    is_dtype = isinstance(value, (type, str, np.dtype)) or type(value).__name__.lower() == "dtype"
+    return is_dtype and ("float64" in str(value) or "complex128" in str(value))
 
 
 def _is_callback(value: Any) -> bool:
@@ -133,7 +146,8 @@ def operated(dialect: Dialect, function: Callable[..., Traced], *operands: Any) 
     if not dialect.is_certain:
         return function(*in_dialect(None, operands))._in_dialect(dialect)
     operands = tuple(map(partial(_promoted, dialect), operands, reversed(operands)))
-    with defaulting_to(dialect.default_float(in_operator=True)):
+    is_double = any(_is_double(dialect, each) for each in operands)
+    with defaulting_to(FLOAT64 if is_double else dialect.default_float(in_operator=True)):
         return function(*in_dialect(None, operands))._in_dialect(dialect)
 
 

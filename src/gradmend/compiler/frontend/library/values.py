@@ -195,7 +195,8 @@ def in_precision(x: Any, dtype: np.dtype[Any]) -> Traced:
         with np.errstate(over="ignore"):
             return engine().lift(real_type(dtype).type(x))
     x = asarray(x)
-    return strong(cast(x, np.result_type(dtype, np.complex64) if isinstance(x, Complex) else real_type(dtype)))
+    x = cast(x, np.result_type(dtype, np.complex64) if isinstance(x, Complex) else real_type(dtype))
+    return weakly(x._copied(), False) if x.weak else x
 
 
 def strong(x: Traced) -> Traced:

@@ -38,6 +38,13 @@ def trained(body, setup=_NET):
     return script(_TORCH, setup, loop)
 
 
+def with_module(set_up, forward):
+    set_up, forward = (textwrap.indent(lines, " " * 8) for lines in (set_up, forward))
+    methods = f"    def __init__(self):\n        super().__init__()\n{set_up}\n\n    def forward(self, x):\n{forward}\n"
+    made = "net = Net()\nopt = torch.optim.SGD(net.parameters(), lr=0.02)\n"
+    return trained("loss = mse(net(x), y)", f"class Net(nn.Module):\n{methods}\n\n{made}")
+
+
 def with_rule(backward):
     rule = f"""
     class Cube(torch.autograd.Function):
@@ -232,6 +239,7 @@ TORCH = {
     ),
     "no upstream gradient": (with_rule("1 - z**2 / 3"), "return upstream * (1 - z**2 / 3)"),
     "the wrong sign": (with_rule("-upstream * (1 - z**2 / 3)"), "return upstream * (1 - z**2 / 3)"),
+    "a wrong formula": (with_rule("upstream * (1 - z**3)"), "def cube(z):\n    return z - z**3 / 9\n"),
     "a sample": (
         trained("""
         mean = net(x)
@@ -248,7 +256,7 @@ TORCH = {
             """,
             _NET.replace("8, 1", "8, 3").replace("0.02", "0.3"),
         ),
-        "cross_entropy(net(x), ",
+        "30):\n    loss = nn.functional.cross_entropy(net(x), labels)",
     ),
     "rounded probabilities": (
         trained("""
@@ -377,6 +385,40 @@ TORCH = {
             _NET.replace("8, 1", "8, 3") + "costs = 1 - torch.eye(3)\n",
         ),
         "soft_lookup(lambda position: costs[labels, position], picked, ",
+    ),
+    "computed as the module is made": (
+        with_module("self.w = nn.Parameter(torch.ones(4, 1))\nself.half_w = self.w * 0.5  # <- stale-graph", "return x @ self.half_w"),
+        "x):\n        self.half_w = self.w * 0.5",
+    ),
+    "a layer that forward makes": (
+        with_module("self.body = nn.Linear(4, 8)", "head = nn.Linear(8, 1)  # <- not-watched\nreturn head(self.body(x))"),
+        "return self.head(self.body(x))",
+    ),
+    "no backward pass": (
+        trained("loss = mse(net(x), y)  # <- unused").replace("    loss.backward()\n", ""),
+        "loss.backward()\n    opt.step()",
+    ),
+    "a warm-up that is never stepped": (
+        trained(
+            "loss = mse(net(x), y)",
+            _NET + "warm_up = torch.optim.lr_scheduler.LambdaLR(opt, lambda n: min(n / 5, 1))  # <- not-updated\n",
+        ),
+        "warm_up.step()",
+    ),
+    "a flag pasted on to copied numbers": (
+        trained("""
+        out = torch.FloatTensor([net(row)[0].item() for row in x])  # <- left-framework
+        out.requires_grad = True
+        loss = mse(out, y[:, 0])
+        """),
+        "for row in x])\n    loss",
+    ),
+    "one minus the accuracy": (
+        trained(
+            "scores = net(x)\nloss = 1 - (scores.argmax(1) == labels).float().mean()  # <- discrete-op",
+            _NET.replace("8, 1", "8, 3").replace("0.02", "0.3"),
+        ),
+        "loss = nn.functional.cross_entropy(scores, labels)",
     ),
     "two cuts in one loss": (
         trained("""

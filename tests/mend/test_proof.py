@@ -97,9 +97,12 @@ def test_a_run_that_fails_proves_nothing():
 
 
 def test_training_has_to_move_the_weights_and_stay_finite():
-    def trained(last, drift):
-        return prove_training(Measurement([*run(None).requests, *run(None, offset=last).requests], "", {"w": drift}))
+    def trained(last, drift, must_learn=False):
+        return prove_training(
+            Measurement([*run(None).requests, *run(None, offset=last).requests], "", {"w": drift}), must_learn
+        )
 
+    assert "only goes" in trained(-0.001, np.ones(3), True).objection
     assert not trained(-0.1, np.ones(3)).objection
     assert trained(0.0, np.zeros(3)).objection == "the weights still do not move"
     assert trained(np.inf, np.ones(3)).objection == "the loss is not finite"

@@ -134,12 +134,13 @@ class Mender:
                 is_respelling = patch.form_of and any(patch.form_of is other.form_of for other in advanced)
                 if is_respelling or (patch.is_last_resort and self._has_offer):
                     continue
-                if not (patch.exact or self._approximate):
+                if patch.is_approximate and not self._approximate:
                     self._outcome.withheld.append(repair)
                     continue
                 texts = {**version.texts, **patch.texts()}
                 key = (frozenset(texts.items()), patch.exact, patch.same_loss)
-                if texts == version.texts or key in self._seen or len(self._seen) >= _MOST_PATCHES:
+                is_idle = all(text == self._project.text(version.texts, path) for path, text in texts.items())
+                if is_idle or key in self._seen or len(self._seen) >= _MOST_PATCHES:
                     continue
                 self._seen.add(key)
                 if key[0] not in self._diagnoses:
@@ -191,7 +192,7 @@ class Mender:
                 return f"it leads to a new finding on line {placed.line}: {finding.message}"
         if version.diagnosis.error:
             return f"the script still raises {version.diagnosis.error}"
-        return "" if version.diagnosis.steps else "the script takes no gradient"
+        return "" if version.diagnosis.steps or not original.steps else "the script takes no gradient"
 
     def _prove(self, version: Version) -> proof.Verdict:
         patches = [repair.patch for repair in version.repairs]
@@ -202,7 +203,7 @@ class Mender:
 
     def _judge(self, version: Version, patches: list[Patch]) -> proof.Verdict:
         patched, verdict = self._project.encoded(version.texts), proof.Verdict()
-        if of_gradients := [patch for patch in patches if patch.target is not Target.UPDATE]:
+        if of_gradients := [patch for patch in patches if patch.target in (Target.GRADIENT, Target.CARRY)]:
             before, after = self._compare(version)
             is_carry = all(patch.target is Target.CARRY for patch in of_gradients)
             if is_carry and not proof.keeps_first_gradient(before, after):
@@ -216,7 +217,8 @@ class Mender:
             )
         if verdict.objection or len(of_gradients) == len(patches):
             return verdict
-        trained = proof.prove_training(self._trials.train(patched))
+        must_learn = any(patch.target is Target.MODEL for patch in patches)
+        trained = proof.prove_training(self._trials.train(patched), must_learn)
         return replace(trained, evidence=verdict.evidence + trained.evidence)
 
     def _compare(self, version: Version) -> tuple[Measurement, Measurement]:

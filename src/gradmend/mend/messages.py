@@ -116,7 +116,7 @@ def patch(version: Version, diff: bytes) -> None:
         sys.stdout.buffer.flush()
     say("")
     for repair in version.repairs:
-        kind, style = ("exact", "bold green") if repair.patch.exact else ("approximate", "bold yellow")
+        kind, style = ("approximate", "bold yellow") if repair.patch.is_approximate else ("exact", "bold green")
         say(f"{_where(repair.finding)}: {repair.patch.why}", f"{kind}[{repair.finding.cause}] ", style)
     say("; ".join([*version.evidence, f"no new finding in {_steps(version.diagnosis)}"]), "proof: ", "bold")
     _gaps(version.diagnosis)
@@ -129,6 +129,8 @@ def standings(outcome: Outcome) -> None:
         whys = "; ".join(repair.patch.why for repair in version.repairs)
         figure = "unknown" if math.isnan(loss) else f"{loss:.4g}"
         say(f"{whys}{' (offered)' * (version is outcome.mended)}", f"  {figure}  ", "bold")
+    if any(loss < offered for version, offered in outcome.standings if version is outcome.mended for _, loss in outcome.standings):
+        say("They learn about equally well, so the plainer one is offered.")
 
 
 def notes(found: list[Finding]) -> None:

@@ -10,6 +10,7 @@ from gradmend.mend.trials.meter import Measurement, Request, Source
 
 _LOSS_TOLERANCE = 1e-4
 _MOST_REQUESTS = 3
+_LEAST_FALL = 0.1
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ def _check_slopes(after: Measurement, mended: dict[int, list[Hashable]], remeasu
     return Verdict(evidence=(f"the gradient agrees with finite differences{arithmetic}, to {tolerance}%", *doubts))
 
 
-def prove_training(run: Measurement) -> Verdict:
+def prove_training(run: Measurement, must_learn: bool = False) -> Verdict:
     """For a patch to the update, which no gradient shows."""
     if run.error or len(run.requests) < 2:
         return Verdict(f"it could not be trained: {run.error or 'it took too few steps'}")
@@ -138,6 +139,8 @@ def prove_training(run: Measurement) -> Verdict:
         return Verdict("the weights still do not move")
     span = max(len(losses) // 10, 1)
     start, end = losses[:span].mean(), losses[-span:].mean()
+    if must_learn and start - end < _LEAST_FALL * abs(start):
+        return Verdict(f"the loss only goes from {start:.4g} to {end:.4g}")
     return Verdict(evidence=(f"the weights move, and the loss goes from {start:.4g} to {end:.4g}",))
 
 

@@ -63,7 +63,7 @@ def replace_sigmoids(site: Site) -> Iterator[Patch]:
                 name = cst.Name(module if last_name(node) == "Sigmoid" else new)
                 edit.change(node, lambda old, name=name: old.with_changes(attr=name))  # type: ignore[misc]
         why = f"use {new} in the hidden layers, since a sigmoid passes on a quarter of the gradient at most"
-        yield Patch(edit, why, exact=False, same_loss=False, target=Target.UPDATE)
+        yield Patch(edit, why, exact=False, same_loss=False, target=Target.MODEL)
 
 
 def _is_repeated(document: Document, node: cst.CSTNode) -> bool:

@@ -10,6 +10,7 @@ from gradmend.mend.syntax import Document, Edit, callee, find, positional
 from gradmend.mend.syntax.nodes import items, last_name, number, only
 
 _RESHAPES = {"squeeze", "unsqueeze", "flatten", "ravel", "view", "reshape", "requires_grad_", "detach"}
+_TESTS = (cst.Equal, cst.NotEqual)
 _MEANS = {"mean", "reduce_mean", "sum", "reduce_sum"}
 _ELEMENTWISE = {"abs", "square", "pow"}
 
@@ -61,17 +62,19 @@ def _disagreement(document: Document, use: cst.BaseExpression) -> tuple[cst.Base
         return call, next(side for side in positional(call) if side is not use)
     parent = document.parent(use)
     gap = document.parent(parent) if isinstance(parent, cst.ComparisonTarget) else parent
-    if isinstance(gap, cst.Comparison) and isinstance(gap.comparisons[0].operator, cst.NotEqual):
+    if isinstance(gap, cst.Comparison) and isinstance(test := gap.comparisons[0].operator, _TESTS):
+        is_agreement = isinstance(test, cst.Equal)
         sides = [gap.left, gap.comparisons[0].comparator]
     elif isinstance(gap, cst.BinaryOperation) and isinstance(gap.operator, cst.Subtract):
-        sides = [gap.left, gap.right]
+        is_agreement, sides = False, [gap.left, gap.right]
     else:
         return None
     node: cst.BaseExpression = gap
     while True:
         outer, call = document.parent(node), document.consumer(node)
         if call and callee(call) in _MEANS:
-            return call, next(side for side in sides if side is not use)
+            loss = _negated(document, call) if is_agreement else call
+            return (loss, next(side for side in sides if side is not use)) if loss else None
         if call and (cast_type(document, call) or callee(call) in _ELEMENTWISE):
             node = call
         elif isinstance(outer, cst.BinaryOperation) and isinstance(outer.operator, cst.Power):
@@ -80,16 +83,25 @@ def _disagreement(document: Document, use: cst.BaseExpression) -> tuple[cst.Base
             return None
 
 
+def _negated(document: Document, accuracy: cst.BaseExpression) -> cst.BaseExpression | None:
+    """`1 - accuracy` or `-accuracy`."""
+    for use in document.uses(accuracy):
+        outer = document.parent(use)
+        is_taken_off = isinstance(outer, cst.BinaryOperation) and isinstance(outer.operator, cst.Subtract) and outer.right is use and number(outer.left) == 1
+        if isinstance(outer, cst.BaseExpression) and (is_taken_off or isinstance(getattr(outer, "operator", None), cst.Minus)):
+            return outer
+    return None
+
+
 def _drop_if_unused(edit: Edit, pick: cst.BaseExpression, loss: cst.BaseExpression) -> None:
     document = edit.document
     line = document.statement(pick)
     small = only(line)
-    if isinstance(small, cst.Assign) and isinstance(small.targets[0].target, cst.Name):
-        name = small.targets[0].target
-        reads = (other for other in find(document.scope(line), cst.Name) if other.value == name.value)
-        if not document.contains(line, loss) and all(
-            other is name or document.contains(loss, other) for other in reads
-        ):
+    bound = items(small.targets[0].target) if isinstance(small, cst.Assign) else []
+    if bound and all(isinstance(name, cst.Name) for name in bound) and not document.contains(line, loss):
+        wanted = {last_name(name) for name in bound} - {"_"}
+        reads = (name for name in find(document.scope(line), cst.Name) if name.value in wanted and name not in bound)
+        if all(document.contains(loss, name) for name in reads):
             edit.remove(line)
 
 
@@ -101,12 +113,14 @@ def pass_logits(site: Site) -> Iterator[Patch]:
             if (found := _disagreement(document, use)) is None:
                 continue
             loss, labels = found
+            if isinstance(labels, cst.Call) and cast_type(document, labels):
+                labels = document.operands(labels)[0]
             logits, templates = document.code(_logits(document, scores)), list(site.dialect.cross_entropies)
             if isinstance(loss, cst.Call) and _kind_of_loss(document, loss) in ("crossentropyloss", "crossentropy"):
                 templates[:0] = ["{2}({0}, {1})", "{2}({0}, {1:p}.long())"]
             for template in templates:
                 edit = site.edit().replace(loss, template, logits, labels, getattr(loss, "func", ""))
-                _drop_if_unused(edit, pick, loss)
+                _drop_if_unused(edit, scores, loss)
                 why = "train on the cross-entropy of the logits, and not on the classes that are picked from them"
                 yield Patch(edit, why, exact=False, same_loss=False, form_of=loss)
 

@@ -75,6 +75,19 @@ def corrected(site: Site, rule: cst.FunctionDef, upstream: Sequence[str], skippe
             else:
                 edit.replace(item, "-{0}" if _is_factor(item) else "-{0:p}", item)
         yield Patch(edit, "turn the sign of the gradient")
+    if len(given) == 2:
+        edit = site.edit().replace(given[0], "{0}", document.code(given[1]))
+        yield Patch(edit.replace(given[1], "{0}", document.code(given[0])), "return the gradients in the inputs' order")
+
+
+def is_complete(document: Document, rule: cst.FunctionDef, inputs: Sequence[str]) -> bool:
+    """Whether only the formula can be wrong, in a script that is not about checking that formula."""
+    is_checked = document.calls(document.module, "gradcheck", "check_grads", "compute_gradient")
+    return not is_checked and all(len(items(value)) == len(inputs) for value in returned(document, rule))
+
+
+def without_rule(edit: Edit) -> Patch:
+    return Patch(edit, "drop the hand-written rule, since the framework can differentiate the formula", is_guess=True)
 
 
 def _is_factor(node: cst.BaseExpression) -> bool:

@@ -25,6 +25,7 @@ class Target(Enum):
     GRADIENT = auto()
     CARRY = auto()  # what one step hands to the next
     UPDATE = auto()  # what is done with the gradients
+    MODEL = auto()  # how well a sound model learns
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,16 @@ class Patch:
     same_loss: bool = True
     """Whether it claims to leave the first loss as it was. A surrogate gradient does too."""
     target: Target = Target.GRADIENT
+    is_guess: bool = False
+    """Its gradient is exact, but the user may not have meant it, so it has to be asked for like an approximate one."""
     is_last_resort: bool = False
     """It is not tried as a rival to a patch that has passed."""
     form_of: cst.CSTNode | None = None
     """Patches with the same node here spell one idea in several ways, so the first that runs stands for all."""
+
+    @property
+    def is_approximate(self) -> bool:
+        return self.is_guess or not self.exact
 
     def texts(self) -> dict[Path, str]:
         return {self.edit.document.path: self.edit.text()}

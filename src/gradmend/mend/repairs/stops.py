@@ -44,4 +44,4 @@ def remove_stop(site: Site) -> Iterator[Patch]:
             elif not site.starves_anything():
                 yield Patch(edit, "remove the stop, so that this part of the loss trains too")
             else:
-                yield Patch(edit, "remove the stop, unless it is there to freeze what lies before it", exact=False)
+                yield Patch(edit, "remove the stop, unless it is there to freeze what lies before it", is_guess=True)

@@ -5,7 +5,16 @@ from collections.abc import Iterator
 import libcst as cst
 
 from gradmend.mend.dialect import Dialect
-from gradmend.mend.repairs.returns import corrected, fill, is_none, or_inexact, padded, returned
+from gradmend.mend.repairs.returns import (
+    corrected,
+    fill,
+    is_complete,
+    is_none,
+    or_inexact,
+    padded,
+    returned,
+    without_rule,
+)
 from gradmend.mend.repairs.site import Patch, Repair, Site, Target
 from gradmend.mend.repairs.updates import RATES
 from gradmend.mend.syntax import find, positional, receiver
@@ -64,6 +73,12 @@ def _complete_rule(site: Site) -> Iterator[Patch]:
         inputs, values = parameters(primal), returned(document, backward)
         yield from padded(site, backward, inputs)
         yield from corrected(site, backward, parameters(backward)[-1:])
+        if is_complete(document, backward, inputs) and not any(
+            is_none(item) for value in values for item in items(value)
+        ):
+            edit = site.edit().remove(forward).remove(backward).remove(document.statement(call))
+            for decorator in (decorator for decorator in primal.decorators if "custom_vjp" in document.code(decorator)):
+                yield without_rule(edit.remove(decorator))
         pairs = [items(value) for value in returned(document, forward)]
         if len(values) != 1 or len(items(values[0])) != len(inputs) or len(pairs) != 1 or len(pairs[0]) != 2:
             continue

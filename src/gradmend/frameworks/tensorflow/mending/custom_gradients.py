@@ -8,7 +8,18 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from gradmend.mend.repairs.returns import corrected, fill, is_leading, is_none, or_inexact, padded, placements, returned
+from gradmend.mend.repairs.returns import (
+    corrected,
+    fill,
+    is_complete,
+    is_leading,
+    is_none,
+    or_inexact,
+    padded,
+    placements,
+    returned,
+    without_rule,
+)
 from gradmend.mend.repairs.site import Patch, Site
 from gradmend.mend.syntax import Document, Edit, callee, find
 from gradmend.mend.syntax.nodes import items, last_name, only, parameters
@@ -78,9 +89,9 @@ def _customs(site: Site) -> Iterator[_Custom]:
 
 def complete(site: Site) -> Iterator[Patch]:
     for custom in _customs(site):
-        repairs = [_upstream, _count, _formula, _order, _shapes, _missing, _pass_through]
+        repairs = [_upstream, _count, _formula, _shapes, _missing, _pass_through]
         repairs.insert(0 if _may_read_variables(custom) else len(repairs), _variables)
-        for repair in repairs:
+        for repair in (*repairs, _drop_rule):
             yield from repair(site, custom)
 
 
@@ -164,12 +175,15 @@ def _upstream(site: Site, custom: _Custom) -> Iterator[Patch]:
     yield from or_inexact(Patch(edit, "take an upstream gradient for each output, and add the share of the others"))
 
 
-def _order(site: Site, custom: _Custom) -> Iterator[Patch]:
-    for value in custom.values[:1]:
-        if len(items(value)) == len(custom.inputs) == 2 and not custom.takes_variables:
-            yield Patch(
-                site.edit().replace(value, "{1}, {0}", *items(value)), "return the gradients in the inputs' order"
-            )
+def _drop_rule(site: Site, custom: _Custom) -> Iterator[Patch]:
+    if is_complete(site.document, custom.rule, custom.inputs):
+        edit = site.edit().remove(custom.rule)
+        for value in returned(site.document, custom.function):
+            edit.replace(value, "{0}", items(value)[0])
+        for decorator in custom.function.decorators:
+            if last_name(decorator.decorator) == "custom_gradient":
+                edit.remove(decorator)
+        yield without_rule(edit)
 
 
 def _shapes(site: Site, custom: _Custom) -> Iterator[Patch]:

@@ -119,7 +119,8 @@ def compute_in_loop(site: Site) -> Iterator[Patch]:
         outer = [loop, *document.ancestors(loop, loops.LOOPS)][-1]
         block, body = document.block(outer), _body(document, loop)
         earlier = block[: block.index(outer)]
-        on_stack = (frame.statement for frame in site.frames() if frame.document is document)
+        is_set_up = any(frame.position.function == "__init__" for frame in site.frames())
+        on_stack = (frame.statement for frame in site.frames() if frame.document is document and not is_set_up)
         start = next((line for line in on_stack if line in earlier), None)
         if start is None or not isinstance(small := only(start), cst.Assign):
             continue
@@ -141,6 +142,17 @@ def compute_in_loop(site: Site) -> Iterator[Patch]:
         ):
             yield Patch(edit, "detach this, since no optimizer trains what computes it")
         yield again
+
+
+def compute_in_forward(site: Site) -> Iterator[Patch]:
+    """A module computes something from its parameters once, as it is made."""
+    document, statement = site.document, site.statement
+    if statement is None or (methods := loops.set_up_and_forward(document, statement)) is None:
+        return
+    set_up, forward = methods
+    if document.contains(set_up, statement) and loops.is_movable(document, statement, set_up):
+        edit = site.edit().move([statement], forward.body.body[bool(forward.get_docstring())])
+        yield Patch(edit, "compute this in forward(), from the weights as they are then", same_loss=False)
 
 
 def _computed_from(

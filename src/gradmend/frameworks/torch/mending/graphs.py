@@ -1,14 +1,15 @@
 """Repairs for what keeps PyTorch from recording: `.data`, a shared `detach`, `no_grad` and a short `backward`."""
 
+import re
 from collections.abc import Iterator
 
 import libcst as cst
 
 from gradmend.frameworks.torch.mending import loops
-from gradmend.mend.repairs.returns import corrected, padded
+from gradmend.mend.repairs.returns import corrected, is_complete, padded, without_rule
 from gradmend.mend.repairs.site import Patch, Site, Target
 from gradmend.mend.syntax import Document, Edit, argument, callee, find, receiver
-from gradmend.mend.syntax.flow import targets
+from gradmend.mend.syntax.flow import names, targets
 from gradmend.mend.syntax.nodes import items, last_name, only, parameters, with_argument, without_argument
 
 _PAUSES = ("no_grad", "inference_mode")
@@ -21,6 +22,9 @@ def drop_data(site: Site) -> Iterator[Patch]:
             edit.replace(node, "{0}", node.value)
     if edit:
         yield Patch(edit, "drop .data, which gives the tensor without its history")
+    for call in (call for call in site.calls("Variable", "tensor") if call.args):
+        edit = site.edit().replace(call, "{0}", call.args[0].value)
+        yield Patch(edit, f"drop {callee(call)}(), which gives the tensor without its history")
 
 
 def detach_for_first_loss(site: Site) -> Iterator[Patch]:
@@ -42,22 +46,21 @@ def detach_for_first_loss(site: Site) -> Iterator[Patch]:
 
 
 def _shared_training_step(site: Site) -> Iterator[tuple[Site, list[cst.BaseStatement]]]:
-    """The statements that train, in a function that the line calls and that is called from elsewhere too."""
+    """The statements that train, in a function that runs under the pause and is called from elsewhere too."""
     for frame in site.frames():
         document = frame.document
-        for function in filter(
-            None, [frame.function, *(document.definition(call.func) for call in frame.nodes(cst.Call))]
-        ):
-            parts = [*loops.backwards(document, function), *loops.steps(document, function)]
-            callers = document.calls(document.module, function.name.value)
-            if parts and len(callers) > 1 and not any(map(_is_pause, find(function, cst.With))):
-                parts = sorted([*parts, *loops.clearings(document, function)], key=document.line)
-                run = document.run_between(parts[0], parts[-1])
-                is_mixed = any(targets(line) for line in run)
-                yield (
-                    frame,
-                    document.run_between(loops.backwards(document, function)[0], parts[-1]) if is_mixed else run,
-                )
+        functions = [frame.function] if frame.function else []
+        for root in (callers := [frame.statement] if frame.statement else []):
+            called = filter(None, (document.definition(call.func) for call in find(root, cst.Call)))
+            callers += [function for function in called if function not in callers]
+        for function in (*functions, *(node for node in callers if isinstance(node, cst.FunctionDef))):
+            passes = loops.backwards(document, function)
+            is_shared = len(document.calls(document.module, function.name.value)) > 1
+            if passes and is_shared and not any(map(_is_pause, find(function, cst.With))):
+                parts = [*passes, *loops.steps(document, function), *loops.clearings(document, function)]
+                first, last = min(parts, key=document.line), max(parts, key=document.line)
+                is_mixed = any(map(targets, document.run_between(first, last)))
+                yield frame, document.run_between(passes[0] if is_mixed else first, last)
 
 
 def _is_pause(block: cst.CSTNode) -> bool:
@@ -79,24 +82,25 @@ def record_again(site: Site) -> Iterator[Patch]:
         document, statement = frame.document, frame.statement
         if statement is None:
             continue
-        if isinstance(small := only(statement), cst.Expr) and _pauses(small.value):
-            yield Patch(frame.edit().remove(statement), why.format(callee(small.value)))
         for block in [statement, *document.ancestors(statement, cst.With)]:
             if isinstance(block, cst.With) and _is_pause(block):
                 yield Patch(frame.edit().dissolve(block), why.format(callee(block.items[0].item)))
         for decorator in frame.function.decorators if frame.function else ():
             if (name := callee(decorator.decorator) or last_name(decorator.decorator)) in _PAUSES:
                 yield Patch(frame.edit().remove(decorator), why.format(name))
+    for switch in (switch for switch in find(site.document.module, cst.Expr) if _pauses(switch.value)):
+        yield Patch(site.edit().remove(site.document.statement(switch)), why.format(callee(switch.value)))
 
 
 def create_graph(site: Site) -> Iterator[Patch]:
     """A gradient that goes into a loss, as in a gradient penalty, needs a graph of its own."""
     document, edit = site.document, site.edit()
-    requests = [call for call in document.calls(document.module, "grad") if document.package(call) == "torch"]
-    on_line = [call for call in requests if call in site.calls("grad")]
+    nearby = document.calls(site.function or document.module, "grad")
+    requests = [call for call in nearby if document.package(call) == "torch"]
+    if site.finding.cause != "stale-graph" and not site.calls("grad"):
+        return
     for call in requests:
-        is_near = call in on_line or (site.statement and document.scope(call) is document.scope(site.statement))
-        if is_near and last_name(argument(call, None, "create_graph") or call) != "True":
+        if last_name(argument(call, None, "create_graph") or call) != "True":
             edit.change(
                 call, lambda old: with_argument(without_argument(old, "create_graph"), "create_graph", cst.Name("True"))
             )
@@ -129,36 +133,25 @@ def complete_backward(site: Site) -> Iterator[Patch]:
             inputs = parameters(methods["forward"])["setup_context" not in methods :]
             yield from padded(site, methods["backward"], inputs)
             yield from corrected(site, methods["backward"], parameters(methods["backward"])[1:])
+            if "setup_context" not in methods and is_complete(document, methods["backward"], inputs):
+                yield from _as_plain_function(site, owner, methods["forward"])
 
 
-def drop_pasted_flags(site: Site, edit: Edit) -> None:
-    """A loss that has a history again needs no `requires_grad`, which at best hid the error and now raises one."""
-    document = edit.document
-    for step in document.calls(document.module, "backward"):
-        loss = receiver(step)
-        if loss is None or not _is_near(site, document, step):
-            continue
-        for line in document.statements(document.scope(step)):
-            small = only(line)
-            if (
-                isinstance(small, cst.Assign)
-                and document.code(small.targets[0].target) == f"{document.code(loss)}.requires_grad"
-            ) or (isinstance(small, cst.Expr) and _flagged(document, small.value) == document.code(loss)):
-                edit.remove(line)
-        made = document.value(loss)
-        if isinstance(made, cst.Call) and _flagged(document, made) and not edit.changes(made):
-            edit.replace(made, "{0}", document.operands(made)[0])
-        is_copy = callee(made) in ("tensor", "Variable") and argument(made, None, "requires_grad")  # type: ignore[arg-type]
-        if is_copy and not edit.changes(made):
-            edit.replace(made, "{0}", document.operands(made)[0])  # type: ignore[arg-type]
+def _as_plain_function(site: Site, owner: cst.ClassDef, forward: cst.FunctionDef) -> Iterator[Patch]:
+    document, context = site.document, parameters(forward)[0]
+    body = [line for line in forward.body.body if context not in names(document, line)]
+    name = cst.Name(document.fresh_name(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", owner.name.value).lower()))
+    plain = forward.with_changes(
+        name=name,
+        decorators=[],
+        params=forward.params.with_changes(params=forward.params.params[1:]),
+        body=forward.body.with_changes(body=body),
+        leading_lines=owner.leading_lines,
+    )
+    edit = site.edit().change(owner, lambda _: plain)
+    for use in find(document.module, cst.Attribute):
+        if use.attr.value == "apply" and last_name(use.value) == owner.name.value:
+            edit.replace(use, "{0}", name)
+    yield without_rule(edit)
 
 
-def _flagged(document: Document, node: cst.BaseExpression) -> str:
-    """`x` for `x.requires_grad_()`."""
-    is_flag = isinstance(node, cst.Call) and callee(node) == "requires_grad_"
-    return document.code(document.operands(node)[0]) if is_flag else ""  # type: ignore[arg-type]
-
-
-def _is_near(site: Site, document: Document, step: cst.Call) -> bool:
-    frames = (frame for frame in site.frames() if frame.document is document and frame.statement)
-    return any((frame.function or document.module) is document.scope(step) for frame in frames)

@@ -6,8 +6,8 @@ import libcst as cst
 
 from gradmend.mend.repairs.site import Site
 from gradmend.mend.syntax import Document, callee, find, positional, receiver
-from gradmend.mend.syntax.flow import names, targets
-from gradmend.mend.syntax.nodes import last_name
+from gradmend.mend.syntax.flow import free_names, names, targets, written
+from gradmend.mend.syntax.nodes import last_name, parameters
 
 LOOPS = (cst.For, cst.While)
 
@@ -71,3 +71,16 @@ def trains(document: Document, optimizer: str, expression: cst.CSTNode) -> bool:
         return True
     given = [document.value(arg.value) for arg in made.args if arg.keyword is None or arg.keyword.value == "params"]
     return any(set(names(document, node)) & set(names(document, expression)) for node in given)
+
+
+def set_up_and_forward(document: Document, node: cst.CSTNode) -> tuple[cst.FunctionDef, cst.FunctionDef] | None:
+    """The `__init__` and the `forward` of the class around `node`."""
+    owner = next(document.ancestors(node, cst.ClassDef), None)
+    methods = {method.name.value: method for method in find(owner, cst.FunctionDef)} if owner else {}
+    return (methods["__init__"], methods["forward"]) if {"__init__", "forward"} <= methods.keys() else None
+
+
+def is_movable(document: Document, statement: cst.BaseStatement, method: cst.FunctionDef) -> bool:
+    """Whether it reads no local variable of its method, but for `self`."""
+    local = {*parameters(method), *written(document, method)} - {"self"}
+    return local.isdisjoint(free_names(document, [statement]))

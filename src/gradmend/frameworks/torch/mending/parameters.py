@@ -1,5 +1,6 @@
 """Repairs that get parameters to the optimiser, and computed weights into a module."""
 
+import re
 from collections.abc import Iterator
 
 import libcst as cst
@@ -74,19 +75,49 @@ def _changes_model(document: Document, line: cst.BaseStatement, models: list[str
 
 
 def hand_to_optimizer(site: Site) -> Iterator[Patch]:
-    """A module or parameter that the line makes, and that the only optimizer of its scope is not given."""
-    document, statement = site.document, site.statement
-    small = only(statement) if statement else None
-    made = loops.constructions(document)
-    if not isinstance(small, cst.Assign) or len(made) != 1 or not (given := argument(made[0], 0, "params")):
+    """The finding names each parameter by its path from a variable of the script, such as `net.head.weight`."""
+    document = site.document
+    roots = list(dict.fromkeys(re.split(r"[.\[]", name)[0] for name in site.finding.variables))
+    given = [node for made in loops.constructions(document) if (node := argument(made, 0, "params"))]
+    if not given or not roots or not set(roots) <= set(names(document, document.module)):
         return
-    name = small.targets[0].target
-    if document.scope(small) is not document.scope(given) or document.line(small) >= document.line(given):
+    wanted = [root if root in site.finding.variables else f"*{root}.parameters()" for root in roots]
+    alone = wanted[0][1:] if len(wanted) == 1 and wanted[0].startswith("*") else f"[{', '.join(wanted)}]"
+    last, why = given[-1], f"hand {' and '.join(roots)} to the optimiser"
+    is_repeat = any(last.deep_equals(other) for other in given[:-1])
+    if is_repeat or (callee(last) == "parameters" and set(names(document, last)) == set(roots)):
+        yield Patch(site.edit().replace(last, "{0}", alone), why, target=Target.UPDATE, is_guess=not is_repeat)
+    elif len(given) == 1 and callee(last) == "parameters":
+        edit = site.edit().replace(last, "[*{0}, {1}]", last, ", ".join(wanted))
+        yield Patch(edit, f"{why} too", target=Target.UPDATE, is_guess=True)
+
+
+def make_layer_once(site: Site) -> Iterator[Patch]:
+    """A layer that `forward` makes has new weights at every call, and the optimizer has none of them."""
+    document, edit = site.document, site.edit()
+    for made in find(document.module, cst.Assign):
+        line, name = document.statement(made), made.targets[0].target
+        is_layer = re.match(r"torch\.nn\.(?!Parameter)[A-Z]", document.qualified(getattr(made.value, "func", None)))
+        if not is_layer or (methods := loops.set_up_and_forward(document, made)) is None:
+            continue
+        set_up, forward = methods
+        if line in forward.body.body and loops.is_movable(document, line, forward):
+            edit.remove(line).insert_after(set_up.body.body[-1], "self.{0} = {1}", last_name(name), made.value)
+            for use in document.uses(made.value) if isinstance(name, cst.Name) else ():
+                edit.replace(use, "self.{0}", last_name(name))
+    if edit:
+        yield Patch(edit, "make the layer once, in __init__, so that it is trained", target=Target.UPDATE)
+
+
+def unfreeze(site: Site) -> Iterator[Patch]:
+    """Only where nothing at all is left to train."""
+    document, line = site.document, site.statement
+    if line is None or not re.search(r"requires_grad( = |_\()False", document.code(only(line))):
         return
-    is_tensor = callee(small.value) == "Parameter" or "requires_grad" in document.code(small.value)
-    if isinstance(name, cst.Name) and name.value not in names(document, given) and callee(given) == "parameters":
-        edit = site.edit().replace(given, "[*{0}, {1}]" if is_tensor else "[*{0}, *{1}.parameters()]", given, name)
-        yield Patch(edit, f"hand {name.value} to the optimiser too", exact=False, target=Target.UPDATE)
+    loop = next(document.ancestors(line, cst.For), None)
+    if only(line) is not line and site.starves_everything():
+        edit = site.edit().remove(loop if loop and len(loop.body.body) == 1 else line)
+        yield Patch(edit, "do not freeze these weights, since nothing else trains", is_guess=True)
 
 
 def flag_last(site: Site) -> Iterator[Patch]:
@@ -119,7 +150,7 @@ def _is_true(node: cst.BaseExpression | None) -> bool:
 
 def keep_leaf(site: Site) -> Iterator[Patch]:
     """`Parameter(x).to(t)` is no parameter any more."""
-    for call in site.calls(*_MOVES):
+    for call in site.document.calls(site.document.module, *_MOVES):
         made = receiver(call)
         if isinstance(made, cst.Call) and callee(made) == "Parameter" and made.args:
             moved = site.document.code(call.with_changes(func=call.func.with_changes(value=cst.Name("x"))))[1:]

@@ -1,7 +1,7 @@
 """PyTorch's spelling and its own repairs."""
 
 from gradmend.frameworks.torch.mending import carried, graphs, libraries, parameters, updates, writes
-from gradmend.frameworks.torch.mending.graphs import drop_pasted_flags as tidy
+from gradmend.frameworks.torch.mending.flags import drop_pasted_flags as tidy
 from gradmend.mend.dialect import Dialect
 from gradmend.mend.repairs.site import Repair
 
@@ -35,6 +35,7 @@ _TO_OPTIMIZER: list[Repair] = [
     updates.update_in_place,
     parameters.flag_last,
     parameters.keep_leaf,
+    parameters.make_layer_once,
     parameters.register,
     parameters.hand_to_optimizer,
 ]
@@ -49,14 +50,18 @@ REPAIRS: dict[str, list[Repair]] = {
         graphs.record_again,
         graphs.create_graph,
     ],
+    "unused": [updates.add_parentheses, updates.add_backward],
     "discrete-op": [libraries.reparameterise],
-    "state-write": [parameters.lend_tensor],
-    "not-watched": [*_TO_OPTIMIZER, graphs.create_graph, graphs.require_gradient],
+    "left-framework": [graphs.create_graph],
+    "state-write": [updates.reorder, parameters.lend_tensor],
+    "not-watched": [*_TO_OPTIMIZER, graphs.create_graph, graphs.require_gradient, parameters.unfreeze],
     "not-updated": [
         updates.add_parentheses,
         libraries.return_loss,
         updates.reorder,
         updates.add_step,
+        updates.add_backward,
+        updates.step_schedule,
         *_TO_OPTIMIZER,
         updates.step_schedule_per_epoch,
         libraries.keep_weights_in_float32,
@@ -67,12 +72,15 @@ REPAIRS: dict[str, list[Repair]] = {
         writes.clone_around_item,
         carried.detach_for_other_model,
         writes.step_last,
+        carried.compute_in_forward,
         carried.compute_again,
         *_BETWEEN_STEPS,
         writes.drop_inplace_flag,
     ],
     "stale-graph": [
         parameters.flag_last,
+        graphs.create_graph,
+        carried.compute_in_forward,
         carried.detach_for_other_model,
         carried.compute_again,
         *_BETWEEN_STEPS,

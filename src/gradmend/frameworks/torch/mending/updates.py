@@ -7,7 +7,7 @@ import libcst as cst
 from gradmend.frameworks.torch.mending import loops
 from gradmend.mend.repairs.site import Patch, Site, Target
 from gradmend.mend.syntax import Document, Edit, callee, find, receiver
-from gradmend.mend.syntax.flow import names
+from gradmend.mend.syntax.flow import names, written
 from gradmend.mend.syntax.nodes import last_name, only
 
 _READS_GRADIENTS = ("clip_grad_norm_", "clip_grad_value_", "clip_gradients", "unscale_")
@@ -80,6 +80,28 @@ def add_step(site: Site) -> Iterator[Patch]:
             template = "{1}.step({0})\n{1}.update()" if scaler else "{0}.step()"
             edit = site.edit().insert_after((own or [end])[0], template, optimizer, scaler or "")
             yield _patch(edit, f"call {optimizer}.step(), which applies the gradients")
+
+
+def add_backward(site: Site) -> Iterator[Patch]:
+    document = site.document
+    for step in () if loops.backwards(document, document.module) else loops.steps(document, document.module):
+        line = document.statement(step)
+        before = document.block(line)[: document.block(line).index(line)]
+        anchor = next((other for other in before if document.calls(other, *_READS_GRADIENTS)), line)
+        for loss in [name for other in before for name in written(document, other) if name.lower().endswith("loss")][-1:]:
+            yield Patch(site.edit().insert_before(anchor, "{0}.backward()", loss), f"call {loss}.backward()")
+
+
+def step_schedule(site: Site) -> Iterator[Patch]:
+    """A warm-up that is never stepped keeps its first rate, which is zero."""
+    document = site.document
+    moved = {document.code(receiver(call) or call) for call in document.calls(document.module, "step")}
+    for made in find(document.module, cst.Assign):
+        name, value = document.code(made.targets[0].target), made.value
+        if isinstance(value, cst.Call) and "schedule" in document.qualified(value.func) and name not in moved:
+            for step in loops.steps(document, document.module)[-1:]:
+                edit = site.edit().insert_after(document.statement(step), "{0}.step()", name)
+                yield _patch(edit, f"call {name}.step(), so that the rate leaves its start")
 
 
 def step_schedule_per_epoch(site: Site) -> Iterator[Patch]:

@@ -387,11 +387,16 @@ TORCH = {
         "soft_lookup(lambda position: costs[labels, position], picked, ",
     ),
     "computed as the module is made": (
-        with_module("self.w = nn.Parameter(torch.ones(4, 1))\nself.half_w = self.w * 0.5  # <- stale-graph", "return x @ self.half_w"),
+        with_module(
+            "self.w = nn.Parameter(torch.ones(4, 1))\nself.half_w = self.w * 0.5  # <- stale-graph",
+            "return x @ self.half_w",
+        ),
         "x):\n        self.half_w = self.w * 0.5",
     ),
     "a layer that forward makes": (
-        with_module("self.body = nn.Linear(4, 8)", "head = nn.Linear(8, 1)  # <- not-watched\nreturn head(self.body(x))"),
+        with_module(
+            "self.body = nn.Linear(4, 8)", "head = nn.Linear(8, 1)  # <- not-watched\nreturn head(self.body(x))"
+        ),
         "return self.head(self.body(x))",
     ),
     "no backward pass": (

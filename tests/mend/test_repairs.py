@@ -166,7 +166,7 @@ def test_surrogates_and_finite_differences_are_never_called_exact():
 @pytest.mark.parametrize(("gradients", "is_exact"), [([None], True), ([1.0], True), ([1.0, None], False)])
 def test_removing_a_stop_is_a_guess_where_it_may_freeze_some_weights(gradients, is_exact):
     text = f"{HEADER}y = tf.stop_gradient(x)  # <- stop-gradient\n"
-    assert [patch.exact for patch in patches(text, gradients)] == [is_exact]
+    assert [not patch.is_approximate for patch in patches(text, gradients)] == [is_exact]
     assert patches(text)[0].edit.text() == f"{HEADER}y = x\n"
 
 

@@ -129,7 +129,12 @@ def standings(outcome: Outcome) -> None:
         whys = "; ".join(repair.patch.why for repair in version.repairs)
         figure = "unknown" if math.isnan(loss) else f"{loss:.4g}"
         say(f"{whys}{' (offered)' * (version is outcome.mended)}", f"  {figure}  ", "bold")
-    if any(loss < offered for version, offered in outcome.standings if version is outcome.mended for _, loss in outcome.standings):
+    if any(
+        loss < offered
+        for version, offered in outcome.standings
+        if version is outcome.mended
+        for _, loss in outcome.standings
+    ):
         say("They learn about equally well, so the plainer one is offered.")
 
 

@@ -20,11 +20,10 @@ def soft_position(weights, axis):
 '''
 _LOOKUP = '''
 def soft_lookup(look_up, position, weights):
-    """`look_up(position)`, with the gradient of its mean over all positions under `weights`."""
-    found = look_up(position)
+    """What `look_up` gives for each possible position, summed under `weights`, which have a gradient."""
     options = [look_up({xp.zeros_like}(position) + index) for index in range(weights.shape[-1])]
-    weights = {xp.reshape}(weights, [-1, *found.shape[1:], len(options)])
-    return {gradmend}.surrogates.straight_through(found, {xp.sum}({xp.stack}(options, -1) * weights, -1))
+    weights = {xp.reshape}(weights, [-1, *options[0].shape[1:], len(options)])
+    return {xp.sum}({xp.stack}(options, -1) * weights, -1)
 '''
 
 
@@ -210,8 +209,9 @@ def _any_lookup(edit: Edit, choice: _Choice, use: _Use) -> bool:
             node, code = outer, document.code(outer.deep_replace(node, cst.parse_expression(code)))
     if choice.adds_axis:
         return False
-    template = f"{edit.helper(node, _LOOKUP)}(lambda {variable}: {{3}}, {{0}}, {use.weights})"
-    edit.replace(node, template, document.code(use.node), document.code(choice.scores), choice.axis, code)
+    template = f"{edit.helper(node, _LOOKUP)}(lambda {variable}: {{3}}, {{4}}, {use.weights})"
+    template = f"{_S}.straight_through({{0}}, {template})" if choice.is_soft else template
+    edit.replace(node, template, node, document.code(choice.scores), choice.axis, code, document.code(use.node))
     return True
 
 

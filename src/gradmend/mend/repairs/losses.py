@@ -87,8 +87,15 @@ def _negated(document: Document, accuracy: cst.BaseExpression) -> cst.BaseExpres
     """`1 - accuracy` or `-accuracy`."""
     for use in document.uses(accuracy):
         outer = document.parent(use)
-        is_taken_off = isinstance(outer, cst.BinaryOperation) and isinstance(outer.operator, cst.Subtract) and outer.right is use and number(outer.left) == 1
-        if isinstance(outer, cst.BaseExpression) and (is_taken_off or isinstance(getattr(outer, "operator", None), cst.Minus)):
+        is_taken_off = (
+            isinstance(outer, cst.BinaryOperation)
+            and isinstance(outer.operator, cst.Subtract)
+            and outer.right is use
+            and number(outer.left) == 1
+        )
+        if isinstance(outer, cst.BaseExpression) and (
+            is_taken_off or isinstance(getattr(outer, "operator", None), cst.Minus)
+        ):
             return outer
     return None
 

@@ -4,7 +4,7 @@ import libcst as cst
 
 from gradmend.mend.repairs.conversions import origin
 from gradmend.mend.repairs.site import Site
-from gradmend.mend.syntax import Document, Edit, argument, callee, find, receiver
+from gradmend.mend.syntax import Edit, argument, callee, receiver
 from gradmend.mend.syntax.flow import Downstream, targets
 from gradmend.mend.syntax.nodes import last_name, only
 

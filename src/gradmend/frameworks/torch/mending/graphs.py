@@ -8,9 +8,9 @@ import libcst as cst
 from gradmend.frameworks.torch.mending import loops
 from gradmend.mend.repairs.returns import corrected, is_complete, padded, without_rule
 from gradmend.mend.repairs.site import Patch, Site, Target
-from gradmend.mend.syntax import Document, Edit, argument, callee, find, receiver
+from gradmend.mend.syntax import argument, callee, find
 from gradmend.mend.syntax.flow import names, targets
-from gradmend.mend.syntax.nodes import items, last_name, only, parameters, with_argument, without_argument
+from gradmend.mend.syntax.nodes import items, last_name, parameters, with_argument, without_argument
 
 _PAUSES = ("no_grad", "inference_mode")
 
@@ -153,5 +153,3 @@ def _as_plain_function(site: Site, owner: cst.ClassDef, forward: cst.FunctionDef
         if use.attr.value == "apply" and last_name(use.value) == owner.name.value:
             edit.replace(use, "{0}", name)
     yield without_rule(edit)
-
-

@@ -100,7 +100,7 @@ class Meter(meter.Meter):
         self._made = 0
         self._calls = 0
         self._first_reads: dict[Hashable, int] = {}
-        self._read_in_this_step: set[Hashable] = set()
+        self._versions_read: dict[Hashable, int] = {}
         self._unheld = WeakTensorKeyDictionary()
         self._unnudged = WeakTensorKeyDictionary()
         self._doubling: _Doubling | None = None
@@ -151,8 +151,9 @@ class Meter(meter.Meter):
         self._nudge_leaves(leaves)
         result = self._run(function, args, kwargs)
         for tensor in (tensor for tensor in _tensors(result) if tensor.grad_fn is not None):
-            self._first_reads.update(dict.fromkeys(leaves.keys() - self._read_in_this_step, self._calls))
-            self._read_in_this_step.update(leaves)
+            for key, leaf in leaves.items():
+                if self._versions_read.get(key) != leaf._version:
+                    self._first_reads[key], self._versions_read[key] = self._calls, leaf._version
             if tensor not in self._keys:
                 self._made += 1
                 self._keys[tensor] = ("made", self._made)
@@ -220,7 +221,8 @@ class Meter(meter.Meter):
                 result, gradients = _backward(lambda: function(*args, **kwargs), sources)
         keys = [self._keys.get(source, place) for place, source in enumerate(sources)]
         found = dict(zip(keys, zip(map(_array, sources), gradients, strict=True), strict=True))
-        self._read_in_this_step.clear()
+        if not (kwargs.get("create_graph") or kwargs.get("retain_graph")):  # or the forward pass goes on
+            self._versions_read.clear()
         self.record(terms, found, dict(self._first_reads), self._held_by_optimizers())
         return result
 

@@ -88,7 +88,9 @@ def add_backward(site: Site) -> Iterator[Patch]:
         line = document.statement(step)
         before = document.block(line)[: document.block(line).index(line)]
         anchor = next((other for other in before if document.calls(other, *_READS_GRADIENTS)), line)
-        for loss in [name for other in before for name in written(document, other) if name.lower().endswith("loss")][-1:]:
+        for loss in [name for other in before for name in written(document, other) if name.lower().endswith("loss")][
+            -1:
+        ]:
             yield Patch(site.edit().insert_before(anchor, "{0}.backward()", loss), f"call {loss}.backward()")
 
 

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from gradmend import frameworks
-
-if TYPE_CHECKING:
-    from gradmend.checks._rule import RuleCall
 
 FlatFunction = Callable[[Sequence[Any]], list[Any]]
 
@@ -44,8 +41,8 @@ class Framework(Protocol):
     def shield(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """`fn`, hidden from the framework's own rewriting of Python code."""
 
-    def attach(self, call: "RuleCall") -> list[Any]:
-        """Runs the call, and returns outputs whose gradient is the call's rule."""
+    def attach(self, call: Any) -> list[Any]:
+        """Runs a `RuleCall`, and returns outputs whose gradient is the call's rule."""
 
     def vjp(self, fn: FlatFunction, tensors: Sequence[Any], upstreams: Sequence[Any]) -> list[Any]:
         """The gradient of each tensor, or None. The result can be differentiated again."""

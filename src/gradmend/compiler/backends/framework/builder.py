@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.backends.framework import dialect
-from gradmend.compiler.backends.framework.moves import Folder
 from gradmend.compiler.errors import Site
 from gradmend.compiler.ir.graph import Graph, Index, Op, Span, Value, dims_in, whole
 from gradmend.compiler.ir.ops.structural import broadcast_shape, region_shape
@@ -40,7 +39,10 @@ class Builder:
         self.site: Site | None = None
         self._depths: dict[Value, int] = {}
         self._seen: dict[Hashable, tuple[Value, ...]] = {}
-        self.gathered = Folder(self).gathered
+
+    def gathered(self, value: Value) -> Value:
+        """`value`, about to be computed with. A subclass may first fold the moves that made it."""
+        return value
 
     @contextmanager
     def body(self, inputs: Sequence[Value]) -> Iterator[Graph]:

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gradmend.compiler.backends.framework import access, products, reductions
 from gradmend.compiler.backends.framework.builder import Builder
+from gradmend.compiler.backends.framework.environment import Environment
 from gradmend.compiler.backends.framework.factors import factor
 from gradmend.compiler.backends.framework.lanes import Lane, Lifted, lanes_of, sizes_of
 from gradmend.compiler.errors import Unsupported
@@ -22,17 +22,14 @@ from gradmend.compiler.ir.ops.structural import broadcast_shape
 from gradmend.compiler.ir.sizes import Dim, Shape, product, symbol
 from gradmend.compiler.ir.types import CASTS
 
-if TYPE_CHECKING:
-    from gradmend.compiler.backends.framework.vectoriser import Vectoriser
-
-Rule = Callable[["Vectoriser", Op], "Lifted | list[Lifted]"]
+Rule = Callable[["Environment", Op], "Lifted | list[Lifted]"]
 
 
 def _leading(x: Lifted) -> Shape:
     return x.value.shape[: len(x.lanes)]
 
 
-def cleared(v: Vectoriser, x: Lifted, shape: Shape, axes: tuple[int, ...], filler: object) -> Lifted:
+def cleared(v: Environment, x: Lifted, shape: Shape, axes: tuple[int, ...], filler: object) -> Lifted:
     """`x`, whose true shape is `shape`, with `filler` in its padding along `axes`."""
     for axis in axes:
         if v.is_ragged(shape[axis]):
@@ -43,16 +40,16 @@ def cleared(v: Vectoriser, x: Lifted, shape: Shape, axes: tuple[int, ...], fille
     return x
 
 
-def elementwise(v: Vectoriser, op: Op) -> Lifted:
+def elementwise(v: Environment, op: Op) -> Lifted:
     return v.space.each(op.name, *(v.fitted(operand, op.result.shape) for operand in op.operands))
 
 
-def _broadcast(v: Vectoriser, op: Op) -> Lifted:
+def _broadcast(v: Environment, op: Op) -> Lifted:
     x = v.fitted(op.operands[0], op.result.shape)
     return v.space.spread(x, x.lanes, v.shape(op.result))
 
 
-def _reshape(v: Vectoriser, op: Op) -> Lifted:
+def _reshape(v: Environment, op: Op) -> Lifted:
     (operand,), x = op.operands, v.get(op.operands[0])
     old, new = (tuple(dim for dim in value.shape if dim != 1) for value in (operand, op.result))
     if old == new or not any(map(v.is_ragged, old + new)):
@@ -67,13 +64,13 @@ def _reshape(v: Vectoriser, op: Op) -> Lifted:
     return v.space.as_array(access.read(v.space, x, entries), axes)
 
 
-def _transpose(v: Vectoriser, op: Op) -> Lifted:
+def _transpose(v: Environment, op: Op) -> Lifted:
     x = v.get(op.operands[0])
     count = len(x.lanes)
     return Lifted(v.builder.transpose(x.value, [*range(count), *(count + a for a in op.params["axes"])]), x.lanes)
 
 
-def _concatenate(v: Vectoriser, op: Op) -> Lifted:
+def _concatenate(v: Environment, op: Op) -> Lifted:
     axis, parts = op.params["axis"], [v.get(operand) for operand in op.operands]
     if not any(v.is_ragged(dim) for operand in op.operands for dim in operand.shape):
         lanes = lanes_of(*parts)
@@ -90,7 +87,7 @@ def _concatenate(v: Vectoriser, op: Op) -> Lifted:
     return v.space.as_array(joined, axes)
 
 
-def region(v: Vectoriser, op: Op) -> tuple[list[access.Entry], tuple[Lane, ...], Shape]:
+def region(v: Environment, op: Op) -> tuple[list[access.Entry], tuple[Lane, ...], Shape]:
     """The element that a load, store, gather or scatter touches, its fresh lanes, and their true sizes."""
     if "index" in op.params:
         shape = tuple(entry.size for entry in op.params["index"] if isinstance(entry, Span))
@@ -106,37 +103,37 @@ def region(v: Vectoriser, op: Op) -> tuple[list[access.Entry], tuple[Lane, ...],
     return [*entries, *map(symbol, axes[len(picked) :])], axes, picked + trailing
 
 
-def _read(v: Vectoriser, op: Op) -> Lifted:
+def _read(v: Environment, op: Op) -> Lifted:
     entries, axes, _ = region(v, op)
     return v.space.as_array(access.read(v.space, v.get(op.operands[0]), entries), axes)
 
 
-def _reduce(v: Vectoriser, op: Op) -> Lifted:
+def _reduce(v: Environment, op: Op) -> Lifted:
     how, axes = op.params["how"], op.params["axes"]
     x = cleared(v, v.get(op.operands[0]), op.operands[0].shape, axes, reductions.neutral(how, op.result.dtype))
     return Lifted(reductions.reduced(v.builder, x.value, how, tuple(len(x.lanes) + a for a in axes)), x.lanes)
 
 
-def _argreduce(v: Vectoriser, op: Op) -> Lifted:
+def _argreduce(v: Environment, op: Op) -> Lifted:
     how, axis = op.params["how"], op.params["axis"]
     x = cleared(v, v.get(op.operands[0]), op.operands[0].shape, (axis,), reductions.neutral(how, op.operands[0].dtype))
     rows = reductions.never_empty(v.builder, reductions.as_rows(v.builder, x.value, (len(x.lanes) + axis,)), how)
     return Lifted(v.builder.op("argreduce", rows, how=how, axis=len(rows.shape) - 1), x.lanes)
 
 
-def _scan(v: Vectoriser, op: Op) -> Lifted:
+def _scan(v: Environment, op: Op) -> Lifted:
     x = v.get(op.operands[0])
     return Lifted(reductions.running(v.builder, x.value, op.params["how"], len(x.lanes) + op.params["axis"]), x.lanes)
 
 
-def _argsort(v: Vectoriser, op: Op) -> Lifted:
+def _argsort(v: Environment, op: Op) -> Lifted:
     (operand,) = op.operands
     last = np.nan if operand.kind == "float" else reductions.neutral("min", operand.dtype)
     x = cleared(v, v.get(operand), operand.shape, (len(operand.shape) - 1,), last)
     return Lifted(v.builder.op("argsort", x.value), x.lanes)
 
 
-def _contract(v: Vectoriser, op: Op) -> Lifted:
+def _contract(v: Environment, op: Op) -> Lifted:
     *words, wanted = op.params["spec"].replace("->", ",").split(",")
     sizes = dict(zip("".join(words), op.operands[0].shape + op.operands[1].shape, strict=True))
     operands = [
@@ -172,7 +169,7 @@ def _expanded(builder: Builder, x: Value, columns: list[int]) -> Value:
     return total
 
 
-def _whole_matrices(v: Vectoriser, op: Op) -> list[Lifted]:
+def _whole_matrices(v: Environment, op: Op) -> list[Lifted]:
     if any(v.is_ragged(dim) for operand in op.operands for dim in operand.shape[-1 if op.name == "fft" else -2 :]):
         raise Unsupported(f"`{op.name}` of an array whose shape changes from step to step", op.site)
     operands = [v.get(operand) for operand in op.operands]

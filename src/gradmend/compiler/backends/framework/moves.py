@@ -7,18 +7,16 @@ in runs: a peeled first iteration and the loop after it merge once their numbers
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradmend.compiler.backends.framework import dialect
+from gradmend.compiler.backends.framework.builder import Builder
 from gradmend.compiler.ir.graph import Op, Span, Value
 from gradmend.compiler.ir.ops.structural import numpy_index
 from gradmend.compiler.ir.sizes import Dim, at_most
 from gradmend.compiler.ir.types import INT
-
-if TYPE_CHECKING:
-    from gradmend.compiler.backends.framework.builder import Builder
 
 # Slices and joins copy faster than a gather, so a few are left alone.
 _WEIGHTS = {"take": 5, "put": 5, "where": 3, "concatenate": 1, "load": 1}
@@ -46,9 +44,9 @@ class _Tangled(Exception):
     pass
 
 
-class Folder:
-    def __init__(self, builder: Builder) -> None:
-        self.builder = builder
+class GatheringBuilder(Builder):
+    def __init__(self) -> None:
+        super().__init__()
         self._done: dict[Value, Value] = {}
 
     def gathered(self, value: Value) -> Value:
@@ -60,12 +58,12 @@ class Folder:
         return self._done[value]
 
     def _moved_operands(self, value: Value) -> tuple[Value, ...] | None:
-        op = self.builder.made.get(value)
-        if op is None or op.params.get("add") or self.builder.filling(value) is not None:
+        op = self.made.get(value)
+        if op is None or op.params.get("add") or self.filling(value) is not None:
             return None
         if op.name in ("take", "put", "where"):
             at = 0 if op.name == "where" else len(op.operands) - 1
-            return None if self.builder.known(op.operands[at]) is None else op.operands[:at] + op.operands[at + 1 :]
+            return None if self.known(op.operands[at]) is None else op.operands[:at] + op.operands[at + 1 :]
         return op.operands if op.name in dialect.MOVES else None
 
     def _folded(self, root: Value) -> Value | None:
@@ -78,19 +76,19 @@ class Folder:
                 waiting += operands
             elif value not in inner:
                 leaves.add(value)
-        sources = [leaf for leaf in leaves if self.builder.filling(leaf) is None]
-        if sum(_WEIGHTS.get(self.builder.made[value].name, 0) for value in inner) < _WORTH_A_GATHER:
+        sources = [leaf for leaf in leaves if self.filling(leaf) is None]
+        if sum(_WEIGHTS.get(self.made[value].name, 0) for value in inner) < _WORTH_A_GATHER:
             return None
         if len(sources) != 1 or not sources[0].shape:
             return None
         for by_rows in (True, False):
             try:
                 moved = {leaf: _start(leaf, by_rows, leaf is sources[0]) for leaf in leaves}
-                fills = sorted({self.builder.filling(leaf) for leaf in leaves} - {None})
+                fills = sorted({self.filling(leaf) for leaf in leaves} - {None})
                 for leaf in leaves - {sources[0]}:
-                    moved[leaf].runs[0].numbers[...] = _FILL - fills.index(self.builder.filling(leaf))
+                    moved[leaf].runs[0].numbers[...] = _FILL - fills.index(self.filling(leaf))
                 for value in sorted(inner, key=lambda value: value.order):
-                    moved[value] = self._step(self.builder.made[value], [moved[each] for each in inner[value]])
+                    moved[value] = self._step(self.made[value], [moved[each] for each in inner[value]])
                 return self._emitted(root, moved[root], sources[0], fills, by_rows)
             except (_Tangled, ValueError):
                 # The `ValueError` is that of a NaN among the fills.
@@ -103,7 +101,7 @@ class Folder:
         _check_size(op.result.shape)
         if op.name == "concatenate" and op.params["axis"] == 0 and len({p.runs[0].row for p in parts} - {None}) > 1:
             return self._step_by_rows(op, parts)
-        constants = [self.builder.known(operand) for operand in op.operands]
+        constants = [self.known(operand) for operand in op.operands]
         if op.name == "load" and not dialect.is_static(_flat(op.params["index"])):
             raise _Tangled
         return Moved([_combined(1, [part.runs[0] for part in parts], _on_numbers(op, constants, op.params))], False)
@@ -115,7 +113,7 @@ class Folder:
         _check_size(shape[1:])
         if op.name == "concatenate" and params["axis"] == 0:
             return Moved(_merged([run for part in parts for run in _with_rows(part)]), True)
-        constants = [self.builder.known(operand) for operand in op.operands]
+        constants = [self.known(operand) for operand in op.operands]
         pairs = zip(self._moved_operands(op.result) or (), parts, strict=True)
         if op.name in ("where", "broadcast"):
             rows = [_stretched(part, operand, op.result) for operand, part in pairs]
@@ -133,19 +131,18 @@ class Folder:
         return Moved(_merged([_combined(runs[0].count, runs, apply) for runs in _side_by_side(rows)]), True)
 
     def _emitted(self, root: Value, moved: Moved, source: Value, fills: list[Any], by_rows: bool) -> Value:
-        builder = self.builder
         if len(moved.runs) != 1 or moved.runs[0].row is None:
             raise _Tangled
         count, row, numbers = moved.runs[0]
         numbers = numbers[0] if moved.has_rows else numbers
         width = dialect.volume(source.shape[by_rows:])
-        table = builder.reshape(source, (source.shape[0] if by_rows else 1, width))
-        table = builder.load(table, (Span(row, 1, count), Span(0, 1, width)))  # type: ignore[arg-type]
+        table = self.reshape(source, (source.shape[0] if by_rows else 1, width))
+        table = self.load(table, (Span(row, 1, count), Span(0, 1, width)))  # type: ignore[arg-type]
         if (numbers < 0).any():
-            padding = builder.broadcast(builder.constant(fills, root.dtype), (count, len(fills)))
-            table = builder.concatenate([table, padding], 1)
+            padding = self.broadcast(self.constant(fills, root.dtype), (count, len(fills)))
+            table = self.concatenate([table, padding], 1)
             numbers = np.where(numbers < 0, width + _FILL - numbers, numbers)
-        return builder.reshape(builder.take(table, builder.constant(numbers, INT), 1), root.shape)
+        return self.reshape(self.take(table, self.constant(numbers, INT), 1), root.shape)
 
 
 def _flat(index: Sequence[Any]) -> tuple[Dim, ...]:

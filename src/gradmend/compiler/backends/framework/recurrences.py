@@ -7,9 +7,9 @@ reads is stored afterwards, so that a step touches only the state that it carrie
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from gradmend.compiler.backends.framework import access, dialect, writes
+from gradmend.compiler.backends.framework.environment import Environment
 from gradmend.compiler.backends.framework.lanes import Lane, Lifted
 from gradmend.compiler.backends.framework.schedule import how_of
 from gradmend.compiler.backends.framework.trips import most_trips
@@ -20,9 +20,6 @@ from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.sizes import Dim, symbol
 from gradmend.compiler.ir.types import BOOL, INT
 
-if TYPE_CHECKING:
-    from gradmend.compiler.backends.framework.vectoriser import Vectoriser
-
 # Unrolling is measured in ops. It is allowed more where it is the only way, or ends in one gather.
 _SHORT = 64
 _LONGEST = 5000
@@ -32,7 +29,7 @@ _AHEAD = {*ELEMENTWISE, "const", "size", "load", "gather", "reshape", "transpose
 _AHEAD_IF_CERTAIN = {"reduce", "contract"}
 
 
-def run(v: Vectoriser, loop: Loop, reason: str) -> None:
+def run(v: Environment, loop: Loop, reason: str) -> None:
     steps: Dim | None = most_trips(v, loop) if loop.count is None else None
     if loop.count is not None and v.bound(loop.count) is not None:
         steps = v.physical(loop.count)
@@ -56,7 +53,7 @@ def run(v: Vectoriser, loop: Loop, reason: str) -> None:
             v.block(loop.body if runs else [])
 
 
-def _unrolled_length(v: Vectoriser, loop: Loop, steps: Dim | None) -> float:
+def _unrolled_length(v: Environment, loop: Loop, steps: Dim | None) -> float:
     if not isinstance(steps, int):
         return float("inf")
 
@@ -73,7 +70,7 @@ def _unrolled_length(v: Vectoriser, loop: Loop, steps: Dim | None) -> float:
     return steps * length(loop.body)
 
 
-def _goes_on(v: Vectoriser, loop: Loop, step: Dim) -> Lifted | None:
+def _goes_on(v: Environment, loop: Loop, step: Dim) -> Lifted | None:
     counted = (
         None if loop.count is None or v.space.is_fixed(v.dim(loop.count)) else v.space.below(step, v.dim(loop.count))
     )
@@ -99,7 +96,7 @@ def _without(block: Block, dropped: set[Op]) -> Block:
 
 
 class _Recurrence:
-    def __init__(self, v: Vectoriser, loop: Loop, steps: Dim | None) -> None:
+    def __init__(self, v: Environment, loop: Loop, steps: Dim | None) -> None:
         self.v, self.loop, self.steps = v, loop, steps
         is_loose = loop.count is not None and not v.space.is_fixed(v.dim(loop.count)) and v.lengths.is_loose(loop.count)
         self.stops = loop.running is not None or steps is None or is_loose

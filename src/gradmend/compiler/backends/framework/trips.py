@@ -6,18 +6,16 @@ the limit in `while error > tolerance and tries < 50` however it is spelt.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from gradmend.compiler.backends.framework.environment import Environment
 from gradmend.compiler.backends.framework.reductions import COMBINERS
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Block, Branch, Loop, Op, Value, free_values
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.transforms.simplify import written_in
-
-if TYPE_CHECKING:
-    from gradmend.compiler.backends.framework.vectoriser import Vectoriser
 
 _MOST_OPS = 500_000
 _MOST_PATHS = 64
@@ -29,7 +27,7 @@ class _GiveUp(Exception):
     pass
 
 
-def most_trips(v: Vectoriser, loop: Loop) -> int | None:
+def most_trips(v: Environment, loop: Loop) -> int | None:
     outer = [value for value in free_values([loop]) if not value.shape and (value in v.values or value in v.dims)]
     start = {value: known for value in outer if (known := v.builder.filling(v.get(value).value)) is not None}
     changed = written_in(loop.body)

@@ -5,9 +5,8 @@ A buffer has a copy for each lane that was open when it was made. The lanes open
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from gradmend.compiler.backends.framework import access, reductions
+from gradmend.compiler.backends.framework.environment import Environment
 from gradmend.compiler.backends.framework.lanes import Lanes, Lifted, Space, in_order, lanes_of, sizes_of
 from gradmend.compiler.backends.framework.lifting import region
 from gradmend.compiler.backends.framework.schedule import how_of
@@ -15,11 +14,8 @@ from gradmend.compiler.ir.graph import Op
 from gradmend.compiler.ir.sizes import Dim, at_most, product, symbol
 from gradmend.compiler.ir.types import BOOL, INT
 
-if TYPE_CHECKING:
-    from gradmend.compiler.backends.framework.vectoriser import Vectoriser
 
-
-def perform(v: Vectoriser, op: Op) -> None:
+def perform(v: Environment, op: Op) -> None:
     space, buffer, how = v.space, op.operands[0], how_of(op)
     entries, axes, shape = region(v, op)
     value = space.as_scalar(v.fitted(op.operands[1], shape), axes)

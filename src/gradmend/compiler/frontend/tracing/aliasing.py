@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
 from gradmend.compiler.frontend.tracing.regions import Region
 from gradmend.compiler.frontend.tracing.storage import ALIASED, Storage
 
-if TYPE_CHECKING:
-    from gradmend.compiler.frontend.tracing.carried import Copied
+
+class Copy:
+    """The arrays of a variable that is copied round a loop: before it, and at the top and the bottom of the body."""
+
+    starts: list[Storage]
+    loaded: list[Storage]
+    ends: list[Storage]
 
 
 def _family(storages: list[Storage]) -> set[Storage]:
@@ -24,7 +27,7 @@ def _older(storages: set[Storage], loop: Region) -> set[Storage]:
     return {each for each in storages if each.home.is_open and each.home.depth < loop.depth}
 
 
-def check_iterations(copies: list[Copied], loop: Region) -> None:
+def check_iterations(copies: list[Copy], loop: Region) -> None:
     """Called at the bottom of the body."""
     starts = _older(_family([start for copy in copies for start in copy.starts]), loop)
     if any(each.was_written for copy in copies for each in _family(copy.loaded) - starts):
@@ -36,7 +39,7 @@ def check_iterations(copies: list[Copied], loop: Region) -> None:
             raise CannotRoll(ALIASED)
 
 
-def _check_exclusive(copies: list[Copied], loop: Region, starts: set[Storage]) -> None:
+def _check_exclusive(copies: list[Copy], loop: Region, starts: set[Storage]) -> None:
     """A carried array is changed in place, so at no time may another name share it."""
     changed = [copy for copy in copies if any(each.was_written for each in _family(copy.loaded) - starts)]
     feeding = _feeding(changed, copies)
@@ -56,7 +59,7 @@ def _check_exclusive(copies: list[Copied], loop: Region, starts: set[Storage]) -
                 start.go_stale(loop)
 
 
-def _feeding(sinks: list[Copied], copies: list[Copied]) -> list[Copied]:
+def _feeding(sinks: list[Copy], copies: list[Copy]) -> list[Copy]:
     """`sinks`, and the variables whose array can reach one of them, as in `old, new = new, old`."""
     found = list(sinks)
     for copy in found:
@@ -64,7 +67,7 @@ def _feeding(sinks: list[Copied], copies: list[Copied]) -> list[Copied]:
     return found
 
 
-def pair_results(results: dict[Copied, list[Storage]], copies: list[Copied], loop: Region, surely_ran: bool) -> None:
+def pair_results(results: dict[Copy, list[Storage]], copies: list[Copy], loop: Region, surely_ran: bool) -> None:
     """Called after the loop, with the storages of what each variable now holds."""
     for copy, storages in results.items():
         ends = _family([end for each in _feeding([copy], copies) for end in each.ends])

@@ -43,8 +43,8 @@ from gradmend.compiler.frontend.tracing.functions import Closure
 from gradmend.compiler.frontend.tracing.iteration import Lazy
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import Shape, adopted, born, holds_traced, is_followed, real
+from gradmend.compiler.frontend.tracing.open_loop import SHORT
 from gradmend.compiler.frontend.tracing.ragged import Ragged
-from gradmend.compiler.frontend.tracing.rolled import SHORT
 from gradmend.compiler.frontend.tracing.truth import truth_of
 from gradmend.compiler.frontend.tracing.values import OneOf, present, settled
 from gradmend.compiler.journal import generator_behind

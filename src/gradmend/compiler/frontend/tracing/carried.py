@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gradmend.compiler.frontend.tracing import growth, peeling, piles
+from gradmend.compiler.frontend.tracing.aliasing import Copy
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.cells import Cell, storages_in
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
@@ -20,16 +21,14 @@ from gradmend.compiler.frontend.tracing.layouts import (
     recalled,
     remember,
 )
+from gradmend.compiler.frontend.tracing.open_loop import LoopVariable, OpenLoop
 from gradmend.compiler.frontend.tracing.ragged import Ragged
 from gradmend.compiler.frontend.tracing.room import guessed_rows, static_bound
 from gradmend.compiler.frontend.tracing.rows import Rows
-from gradmend.compiler.frontend.tracing.storage import ALIASED, Storage
+from gradmend.compiler.frontend.tracing.storage import ALIASED
 from gradmend.compiler.frontend.tracing.values import NOTHING, Deferred, Expired, peeked, resolved
 from gradmend.compiler.frontend.tracing.widening import ScalarOrArray
 from gradmend.compiler.ir.sizes import Dim, Sym, at_most, maximum
-
-if TYPE_CHECKING:
-    from gradmend.compiler.frontend.tracing.rolled import RolledLoop
 
 _UNEVEN = "uneven"
 
@@ -50,18 +49,13 @@ class Way:
         raise NotImplementedError
 
 
-class Carried(Deferred):
-    def __init__(self, loop: RolledLoop, frame: Frame, name: str) -> None:
-        self.loop = loop
-        self.frame = frame
-        self.name = name
+class Carried(LoopVariable, Deferred):
+    def __init__(self, loop: OpenLoop, frame: Frame, name: str) -> None:
+        super().__init__(loop, frame, name)
         self.initial = frame.entry(name)
         self.way: Way | None = None
         self.first: Any = 0.0
         self.is_assigned = True
-
-    def key(self, what: str) -> tuple[Any, ...]:
-        return (what, self.loop.construct.key, self.frame.key, self.name)
 
     def peek(self) -> Any:
         return self if self.way is None else self.way.entry
@@ -200,7 +194,7 @@ class Piled(InCell):
         return self.cell.result()
 
 
-class Copied(Way):
+class Copied(Way, Copy):
     """Loaded at the top of the body and stored at the bottom."""
 
     def __init__(self, variable: Carried, cell: Cell, first: Any, may_count: bool) -> None:
@@ -213,7 +207,7 @@ class Copied(Way):
         for copy in self.loaded:
             for start in self.starts:
                 copy.pair_with(start)
-        self.ends: list[Storage] = []
+        self.ends = []
         self.is_misfit = False
         variable.loop.copies.append(self)
 

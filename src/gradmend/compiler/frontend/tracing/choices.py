@@ -9,7 +9,7 @@ from typing import Any
 from gradmend.compiler.frontend.tracing.branches import Truth, choose
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import CannotRoll, Unusable
-from gradmend.compiler.frontend.tracing.rolled import SHORT
+from gradmend.compiler.frontend.tracing.open_loop import SHORT
 
 # Each value, with the condition on which it is the one. Exactly one holds.
 Cases = Sequence[tuple[Truth, Any]]

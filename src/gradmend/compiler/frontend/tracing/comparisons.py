@@ -20,10 +20,10 @@ from gradmend.compiler.frontend.tracing.iteration import Range
 from gradmend.compiler.frontend.tracing.layouts import Number
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import holds_traced, real
+from gradmend.compiler.frontend.tracing.open_loop import SHORT
 from gradmend.compiler.frontend.tracing.operators import applied, as_sizes, function_for, lifted
 from gradmend.compiler.frontend.tracing.pools import Row
 from gradmend.compiler.frontend.tracing.records import turn_to_pools
-from gradmend.compiler.frontend.tracing.rolled import SHORT
 from gradmend.compiler.frontend.tracing.truth import at_most, both, equal, negated, or_else, python_bool, truth_of
 from gradmend.compiler.frontend.tracing.values import Maybe, OneOf, Widened, is_scalar, is_word, present
 from gradmend.compiler.ir import sizes

@@ -29,8 +29,8 @@ from gradmend.compiler.frontend.tracing.guards import Guards
 from gradmend.compiler.frontend.tracing.inputs import Inputs, is_array, result_model, spec_of
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import up_to_date
+from gradmend.compiler.frontend.tracing.open_loop import SHORT
 from gradmend.compiler.frontend.tracing.regions import Construct
-from gradmend.compiler.frontend.tracing.rolled import SHORT
 from gradmend.compiler.frontend.tracing.scouting import Scouting
 from gradmend.compiler.frontend.tracing.stores import Stores, refuse_lost_writes
 from gradmend.compiler.frontend.tracing.values import present, settled

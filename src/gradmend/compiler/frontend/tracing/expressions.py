@@ -28,8 +28,8 @@ from gradmend.compiler.frontend.tracing.iteration import items_of, run_over, unp
 from gradmend.compiler.frontend.tracing.list_methods import unzipped
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import real
+from gradmend.compiler.frontend.tracing.open_loop import Body
 from gradmend.compiler.frontend.tracing.reports import CONVERSIONS
-from gradmend.compiler.frontend.tracing.rolled import Body
 from gradmend.compiler.frontend.tracing.truth import both, negated, numpy_bool, or_else, truth_of
 from gradmend.compiler.frontend.tracing.values import Maybe, OneOf, present, settled
 

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gradmend.compiler.frontend.library.values import cast
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
 from gradmend.compiler.frontend.tracing.frames import value_of
+from gradmend.compiler.frontend.tracing.open_loop import LoopVariable
 from gradmend.compiler.frontend.tracing.rows import blank
 from gradmend.compiler.ir.graph import Span, Value, whole
 from gradmend.compiler.ir.sizes import Dim, Shape, values_in
 from gradmend.compiler.ir.types import FLOAT64, held_as
-
-if TYPE_CHECKING:
-    from gradmend.compiler.frontend.tracing.carried import Carried
 
 _UNEVEN = "an array does not grow by the same amount in every iteration"
 
@@ -63,7 +61,7 @@ def appended_to(heads: Container[Value], end: StagedArray) -> tuple[int, Value] 
     return axis, b.emit("concatenate", *pieces, axis=axis) if len(pieces) > 1 else pieces[0]
 
 
-def noticed(variable: Carried, start: Any, end: Any) -> bool:
+def noticed(variable: LoopVariable, start: Any, end: Any) -> bool:
     """Whether the variable grows evenly. If so, the next pass will know."""
     b, loop, found = builder(), variable.loop, _appended(start, end)
     if found is None:
@@ -81,7 +79,7 @@ def noticed(variable: Carried, start: Any, end: Any) -> bool:
     raise b.facts.restart_with(*variable.key("grows"), value=(axis, size, end.dtype))
 
 
-def begun(variable: Carried, first: Any) -> Any:
+def begun(variable: LoopVariable, first: Any) -> Any:
     b = builder()
     noted = b.facts.get(*variable.key("grows"))
     if noted is None or not isinstance(first, StagedArray) or noted[0] >= len(first.shape):
@@ -103,7 +101,7 @@ class Growth:
 
     entry: Any
 
-    def __init__(self, variable: Carried, axis: int) -> None:
+    def __init__(self, variable: LoopVariable, axis: int) -> None:
         self.variable, self.loop, self.axis = variable, variable.loop, axis
         self.head: Value | None = None
 

@@ -22,7 +22,7 @@ from gradmend.compiler.frontend.tracing.functions import Stream
 from gradmend.compiler.frontend.tracing.layouts import Mismatch, layout_of
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import adopted, by_method, real, variable_for
-from gradmend.compiler.frontend.tracing.rolled import SHORT, Body
+from gradmend.compiler.frontend.tracing.open_loop import SHORT, Body
 from gradmend.compiler.frontend.tracing.storage import Storage
 from gradmend.compiler.frontend.tracing.values import present, settled
 from gradmend.compiler.ir import sizes

@@ -26,7 +26,7 @@ from gradmend.compiler.frontend.tracing.iteration import (
 )
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import born, real
-from gradmend.compiler.frontend.tracing.rolled import SHORT
+from gradmend.compiler.frontend.tracing.open_loop import SHORT
 from gradmend.compiler.frontend.tracing.values import present
 from gradmend.compiler.ir import sizes
 

@@ -20,7 +20,7 @@ from gradmend.compiler.frontend.tracing.facts import CannotRoll
 from gradmend.compiler.frontend.tracing.layouts import Group, Layout, Number
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import holds_traced, real
-from gradmend.compiler.frontend.tracing.rolled import SHORT
+from gradmend.compiler.frontend.tracing.open_loop import SHORT
 from gradmend.compiler.frontend.tracing.rows import Rows, blank, is_numeric
 from gradmend.compiler.frontend.tracing.truth import at_most
 from gradmend.compiler.frontend.tracing.values import is_scalar, present, settled

@@ -11,7 +11,8 @@ from gradmend.compiler.frontend.tracing import exits, peeling
 from gradmend.compiler.frontend.tracing.branches import branch
 from gradmend.compiler.frontend.tracing.builder import TooLong, builder
 from gradmend.compiler.frontend.tracing.facts import APART, SHORT_ONES_UNROLLED, UNROLLED, CannotRoll
-from gradmend.compiler.frontend.tracing.rolled import SHORT, Body, RolledLoop
+from gradmend.compiler.frontend.tracing.open_loop import SHORT, Body
+from gradmend.compiler.frontend.tracing.rolled import RolledLoop
 from gradmend.compiler.frontend.tracing.truth import at_most
 from gradmend.compiler.frontend.tracing.values import peeked
 from gradmend.compiler.ir import sizes

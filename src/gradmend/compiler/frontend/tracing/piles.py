@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gradmend.compiler.frontend.library import asarray
 from gradmend.compiler.frontend.library.axes import replaced
@@ -12,24 +12,22 @@ from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.cells import Cell, pair, storages_in
 from gradmend.compiler.frontend.tracing.facts import CHANGES_PILES, Restart
 from gradmend.compiler.frontend.tracing.layouts import Layout, Number, layout_of
+from gradmend.compiler.frontend.tracing.open_loop import LoopVariable
 from gradmend.compiler.frontend.tracing.ragged import Ragged
 from gradmend.compiler.frontend.tracing.room import Capacity, static_bound
 from gradmend.compiler.frontend.tracing.storage import Storage
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Span, Value, whole
 
-if TYPE_CHECKING:
-    from gradmend.compiler.frontend.tracing.carried import Carried
 
-
-def suspect(variable: Carried, wider: Layout) -> None:
+def suspect(variable: LoopVariable, wider: Layout) -> None:
     """A variable that outgrows its cell is first taken for a pile."""
     facts, key = builder().facts, variable.key("pile")
     if isinstance(wider, Ragged) and wider.longest.dtype.kind != "c" and facts.get(*key) is None:
         raise facts.restart_with(*key, value=(wider.axis,))
 
 
-def begun(variable: Carried, first: Any) -> Pile | None:
+def begun(variable: LoopVariable, first: Any) -> Pile | None:
     b = builder()
     noted = b.facts.get(*variable.key("pile"))
     if not noted or b.facts.get(CHANGES_PILES):
@@ -47,7 +45,7 @@ def begun(variable: Carried, first: Any) -> Pile | None:
 
 
 class Pile(Cell):
-    def __init__(self, variable: Carried, layout: Ragged, head: StagedArray) -> None:
+    def __init__(self, variable: LoopVariable, layout: Ragged, head: StagedArray) -> None:
         self.loop, self.key, self.axis = variable.loop, variable.key("pile"), layout.axis
         width, bound = sizes.product(layout.shape_at(1)), static_bound(layout.room)
         self.capacity = Capacity(layout.room if bound is None else bound, self.loop.construct, width)

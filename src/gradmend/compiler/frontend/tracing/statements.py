@@ -41,7 +41,7 @@ from gradmend.compiler.frontend.tracing.expressions import (
 from gradmend.compiler.frontend.tracing.frames import Frame
 from gradmend.compiler.frontend.tracing.iteration import run_over
 from gradmend.compiler.frontend.tracing.lists import Listed
-from gradmend.compiler.frontend.tracing.rolled import Body
+from gradmend.compiler.frontend.tracing.open_loop import Body
 from gradmend.compiler.frontend.tracing.truth import negated
 from gradmend.compiler.frontend.tracing.values import NOTHING, UNBOUND, is_scalar, peeked, settled
 

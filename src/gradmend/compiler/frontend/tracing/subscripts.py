@@ -20,7 +20,7 @@ from gradmend.compiler.frontend.tracing.facts import CannotRoll
 from gradmend.compiler.frontend.tracing.iteration import Range
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import adopted, holds_traced, real
-from gradmend.compiler.frontend.tracing.rolled import SHORT
+from gradmend.compiler.frontend.tracing.open_loop import SHORT
 from gradmend.compiler.frontend.tracing.truth import either, equal, truth_of
 from gradmend.compiler.frontend.tracing.values import OneOf, Widened, is_scalar, present, settled
 from gradmend.compiler.ir import sizes

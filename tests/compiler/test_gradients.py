@@ -108,6 +108,32 @@ def test_a_function_that_has_no_graph_has_first_derivatives():
     assert_allclose(gradmend.jacobian(untraceable)(X[:2]), [[3 * 1.3**2, 0], [2 * 1.3 * 0.7, 1.3**2]])
 
 
+@pytest.mark.parametrize("inner", [np.sin, untraceable])
+def test_what_the_function_stores_is_stored_once(inner):
+    class Model:
+        calls, last = 0, None
+
+        def loss(self, x, out):
+            self.calls += 1
+            self.last = out[:] = inner(x)
+            return (x * x).sum()
+
+    model, out = Model(), np.zeros(5)
+    assert_allclose(gradmend.grad(model.loss)(X, out), 2 * X)
+    assert model.calls == 1
+    assert_allclose([model.last, out], [inner(X)] * 2)
+
+
+def test_a_jacobian_belongs_to_one_set_of_draws():
+    def noisy(x):
+        y = np.repeat(x, 20) * np.random.rand(20 * len(x))
+        return y, y
+
+    x = np.linspace(1, 2, 20)
+    matrix, y = gradmend.jacobian(noisy, has_aux=True)(x)
+    assert_allclose(matrix @ x, y)
+
+
 def test_a_changed_closure_is_seen():
     weights = np.ones(5)
     gradient = gradmend.grad(lambda x: weights @ x)

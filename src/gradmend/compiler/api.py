@@ -59,6 +59,11 @@ def differentiable(
 
     @functools.wraps(fn, updated=())
     def op(*args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            from gradmend.frameworks.torch import fullgraph
+
+            if fullgraph.is_asked_for():
+                return fullgraph.call(options, args, kwargs)
         return _hidden(_run)(options, args, kwargs)
 
     def explain(*args: Any, **kwargs: Any) -> str:

@@ -24,7 +24,7 @@ from gradmend.compiler.errors import NotDifferentiableError, Unsupported
 Arrays = Sequence[np.ndarray]
 Types = Sequence[tuple[Sequence[Any], Any]]
 
-# A ticket holds a serial number. Zero is never valid.
+# A ticket holds a serial number. Zero is never valid, and those below it are for `direct.py`.
 TICKET = Spec((1,), np.dtype(np.int32))
 _MOST_WAITING, _MOST_CLAIMED = 32, 8
 _serials = itertools.count()
@@ -72,6 +72,10 @@ class _Residual:
         ]
 
 
+# One table for all ops, because PyTorch's checkpointing gives an op the ticket of its repetition.
+_held_by_tickets: dict[int, _Residual] = {}
+
+
 class Residuals:
     """Keeps the residuals of one op for their tickets.
 
@@ -84,7 +88,7 @@ class Residuals:
         self._is_pure, self._copies_tickets = is_pure, copies_tickets
         # False while no backward pass has been staged, so that none can ask.
         self.are_wanted = True
-        self._waiting: dict[int, _Residual] = {}
+        self._waiting: dict[int, _Residual] = {} if copies_tickets else _held_by_tickets
         self._claimed: dict[int, _Residual] = {}
         self._lock = threading.Lock()
 
@@ -155,10 +159,11 @@ class HostOp:
 
     @property
     def keeps_tape(self) -> bool:
-        return bool(self.varied) and self.residuals.are_wanted and self._has_pullback
+        return bool(self.varied) and self.residuals.are_wanted and self.has_pullback
 
     @property
-    def _has_pullback(self) -> bool:
+    def has_pullback(self) -> bool:
+        """One that gives gradients has no backward pass. Its own gradients are the outputs of its `adjoint`."""
         return not isinstance(self.function, BoundProgram) or self.function.has_pullback
 
     def forward(self, inputs: Arrays) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -199,11 +204,7 @@ class HostOp:
                 f"the forward pass of the op called at {self.line} is no longer in memory, and cannot be repeated "
                 "because it may draw random numbers or have other effects. Take each gradient before the next call."
             )
-        if self._has_pullback:
-            return self._run(inputs, self.varied)[1].gradients(cotangents)
-        adjoint = self.adjoint(self.varied)
-        found = adjoint._run([*inputs, *cotangents], ())[0]
-        return [np.asarray(each, inputs[place].dtype) for each, place in zip(found, self.varied, strict=True)]
+        return self._run(inputs, self.varied)[1].gradients(cotangents)
 
     def tangent(self, varied: Sequence[int]) -> HostOp:
         """It also takes a tangent for each `varied` input, and gives the tangents of the float outputs."""

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from gradmend.compiler import trees
+from gradmend.compiler import state, trees
 from gradmend.compiler.backend import Pullback
 from gradmend.compiler.backends.cpu import Program
 from gradmend.compiler.backends.python.record import Invocation, Record, is_gap
+from gradmend.compiler.backends.python.route import stores_of
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.tracing import Captured
 from gradmend.compiler.frontend.tracing.inputs import result_model
@@ -150,6 +151,10 @@ def recorded(problem: Problem, args: Sequence[Any], kwargs: dict[str, Any], sour
     value = problem.value_in(result)
     count = len(numbers_in(value))
     problem.check(value, outputs[:count])
+    if stores := stores_of(record):
+        targets: dict[Hashable, Any] = {id(each): each for each in sources}
+        targets.update(record.recorder.arrays_written.items())
+        state.put_in_place(stores, outputs[record.result_count :], targets, [])
 
     def pullback(cotangents: Arrays) -> list[np.ndarray | None]:
         pairs = zip(record.gradients(cotangents, sources), sources, strict=True)

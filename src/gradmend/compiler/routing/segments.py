@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from gradmend.compiler.backends.cpu import Program
-from gradmend.compiler.backends.cpu.bound import BoundProgram
+from gradmend.compiler.backends.cpu.bound import BoundProgram, Extent, Source
 from gradmend.compiler.ir.graph import Block, Graph, Op, Value, free_values, ops_in, reads, walk, whole
 from gradmend.compiler.ir.ops.calls import Arrays, Pullback, Routine
-from gradmend.compiler.ir.sizes import values_in
+from gradmend.compiler.ir.sizes import symbol, values_in
 from gradmend.compiler.transforms.activity import varied
 from gradmend.compiler.transforms.simplify import written_in
 
@@ -24,15 +24,23 @@ class Segment(Routine):
 
     is_differentiable = True
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, bound: BoundProgram) -> None:
         super().__init__("machine code")
-        self._bound, self.is_ordered = BoundProgram.of(program), program.is_ordered
+        self._bound, self.is_ordered = bound, bound.is_ordered
 
     def __call__(self, operands: Arrays) -> tuple[Arrays, Pullback]:
         return self._bound(operands)
 
     def for_frameworks(self) -> BoundProgram:
         return self._bound
+
+
+def _wiring(part: Graph) -> tuple[tuple[Value, ...], list[Source]]:
+    """The call's operands, and the source of each of the program's arguments. Shapes give most sizes."""
+    extents = {dim: Extent(n, axis) for n, x in enumerate(part.inputs) for axis, dim in enumerate(x.shape)}
+    operands = (*part.inputs, *(size for size in part.sizes if symbol(size) not in extents))
+    sizes = [extents[symbol(size)] if symbol(size) in extents else operands.index(size) for size in part.sizes]
+    return operands, [*sizes, *range(len(part.inputs))]
 
 
 def outlined(graph: Graph, nodes: Block, compile_: Callable[[Graph], Program]) -> Block:
@@ -70,6 +78,8 @@ def outlined(graph: Graph, nodes: Block, compile_: Callable[[Graph], Program]) -
         part.outputs.append(snapshot.result)
         store = Op("store", (value, snapshot.result), (), snapshot.params)
         after.append(_filled(value, snapshot.result) if value in made else store)
-    params = {"routine": Segment(compile_(part)), "types": tuple((x.shape, x.dtype) for x in part.outputs)}
-    call = Op("call", (*part.sizes, *part.inputs), tuple(part.outputs), params, nodes[0].site)
+    operands, arguments = _wiring(part)
+    routine = Segment(BoundProgram.of(compile_(part), arguments))
+    params = {"routine": routine, "types": tuple((x.shape, x.dtype) for x in part.outputs)}
+    call = Op("call", operands, tuple(part.outputs), params, nodes[0].site)
     return [*before, call, *after]

@@ -22,6 +22,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters import partial_eval as pe
 
+from gradmend import frameworks
 from gradmend.compiler.backend import Spec
 from gradmend.compiler.host import HostOp, floats_in
 
@@ -128,12 +129,22 @@ def _is_on_one_cpu() -> bool:
     return bool(jax.default_backend() == "cpu" and jax.device_count() == 1)
 
 
+def _ffi_for(op: HostOp) -> Any:
+    """The module that calls `op` as a C function, if it can. Importing it loads LLVM."""
+    ffi = op.compiled and _is_on_one_cpu() and frameworks.load("jax", "ffi")
+    return ffi if ffi and ffi.serves(op, has_64_bits()) else None
+
+
 def _lower_call(context: Any, *operands: Any, op: HostOp) -> Any:
+    if ffi := _ffi_for(op):
+        return ffi.lowered(context, operands, op, is_backward=False)
     staged = partial(_callback, partial(_forward_pass, op, has_64_bits()), _results_of(op), not op.is_pure)
     return mlir.lower_fun(staged)(context, *operands)
 
 
 def _lower_backward(context: Any, *operands: Any, op: HostOp) -> Any:
+    if ffi := _ffi_for(op):
+        return ffi.lowered(context, operands, op, is_backward=True)
     staged = partial(_callback, partial(_backward_pass, op), _gradients_of(op), False)
     return mlir.lower_fun(staged)(context, *operands)
 
@@ -177,8 +188,9 @@ def _linear_jvp(primals: Tensors, tangents: Tensors, *, op: HostOp, varied: tupl
 
 def _transpose(cotangents: Tensors, ticket: Any, *operands: Any, op: HostOp, varied: tuple[int, ...]) -> list[Any]:
     inputs, tangents = operands[: len(op.inputs)], operands[len(op.inputs) :]
-    seeds = map(ad.instantiate_zeros, cotangents)
-    gradients = dict(zip(op.varied, _backward.bind(ticket, *inputs, *seeds, op=op), strict=True))
+    given = [*inputs, *map(ad.instantiate_zeros, cotangents)]
+    pulled = _backward.bind(ticket, *given, op=op) if op.has_pullback else _call.bind(*given, op=op.adjoint(op.varied))
+    gradients = dict(zip(op.varied, pulled, strict=True))
     found = (gradients[n] if ad.is_undefined_primal(each) else None for n, each in zip(varied, tangents, strict=True))
     return [None, *[None] * len(inputs), *found]
 

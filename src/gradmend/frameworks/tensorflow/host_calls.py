@@ -12,6 +12,7 @@ import tensorflow as tf
 from tensorflow.python.eager import record
 from tensorflow.python.ops.parallel_for import pfor
 
+from gradmend import frameworks
 from gradmend.compiler.backend import Spec
 from gradmend.compiler.host import HostOp, floats_in
 from gradmend.frameworks.tensorflow.vectorizing import set_converter
@@ -70,7 +71,10 @@ def _forward(op: HostOp, tensors: Tensors) -> list[Any]:
         if held and not tf.executing_eagerly():
             # `tape.jacobian` runs this graph after the tape has let go.
             weakref.finalize(outermost_function(), id, held)
-        found = _backward(op, results[0], inputs, seeds) if op.varied else []
+        if op.has_pullback:
+            found = _backward(op, results[0], inputs, seeds) if op.varied else []
+        else:
+            found = host_call(op.adjoint(op.varied), [*inputs, *seeds])
         return list(map(dict(zip(op.varied, found, strict=True)).get, range(len(inputs))))
 
     return _with_gradient(run, gradient, tensors)
@@ -106,13 +110,23 @@ def _backward(op: HostOp, ticket: Any, inputs: Tensors, seeds: Tensors) -> list[
     return _with_gradient(run, gradient, [*inputs, *seeds])
 
 
-def _callback(function: Callable[..., Any], operands: Tensors, specs: Sequence[Spec], **options: Any) -> list[Any]:
-    dtypes = [tf.as_dtype(spec.dtype) for spec in specs]
-    results = tf.nest.flatten(
-        tf.numpy_function(lambda *xs: function(*map(np.asarray, xs)), operands, dtypes, **options)
-    )
+def _staged(
+    op: HostOp, run: Callable[..., Any], operands: Tensors, specs: Sequence[Spec], is_backward: bool
+) -> list[Any]:
+    """One pass: as a C function if possible, else `run` as a callback."""
+    # Importing it loads LLVM.
+    c_kernel = op.compiled and op.varied and frameworks.load("tensorflow", "c_kernel")
+    if c_kernel and c_kernel.serves(op):
+        results = c_kernel.staged(op, operands, specs, outermost_function(), is_backward)
+    else:
+        dtypes = [tf.as_dtype(spec.dtype) for spec in specs]
+        is_stateful, name = not (op.is_pure or is_backward), "gradmend_backward" if is_backward else "gradmend_forward"
+        results = tf.nest.flatten(
+            tf.numpy_function(lambda *xs: run(*map(np.asarray, xs)), operands, dtypes, is_stateful, name)
+        )
     for result, spec in zip(results, specs, strict=True):
         result.set_shape(spec.shape)
+    set_converter(results[0].op, partial(_vectorized_backward if is_backward else _vectorized_forward, op))
     return list(results)
 
 
@@ -121,9 +135,7 @@ def _staged_forward(op: HostOp, inputs: Tensors) -> list[Any]:
         ticket, outputs = op.forward(arrays)
         return [ticket, *outputs]
 
-    results = _callback(run, inputs, [op.ticket, *op.outputs], stateful=not op.is_pure, name="gradmend_forward")
-    set_converter(results[0].op, partial(_vectorized_forward, op))
-    return results
+    return _staged(op, run, inputs, [op.ticket, *op.outputs], is_backward=False)
 
 
 def _staged_backward(op: HostOp, ticket: Any, inputs: Tensors, cotangents: Tensors) -> list[Any]:
@@ -133,10 +145,7 @@ def _staged_backward(op: HostOp, ticket: Any, inputs: Tensors, cotangents: Tenso
     def run(ticket: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
         return op.backward(ticket, arrays[: len(inputs)], arrays[len(inputs) :])
 
-    specs = [op.inputs[place] for place in op.varied]
-    results = _callback(run, [ticket, *inputs, *cotangents], specs, stateful=False, name="gradmend_backward")
-    set_converter(results[0].op, partial(_vectorized_backward, op))
-    return results
+    return _staged(op, run, [ticket, *inputs, *cotangents], [op.inputs[place] for place in op.varied], is_backward=True)
 
 
 def _mapped(operands: Tensors) -> list[int]:

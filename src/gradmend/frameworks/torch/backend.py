@@ -14,6 +14,7 @@ from gradmend import frameworks
 from gradmend._usercode import user_line
 from gradmend.compiler.backend import Backend, HostFunction, Pullback, Spec, probed_specs
 from gradmend.compiler.host import HostOp
+from gradmend.frameworks.torch.checkpointing import run_once
 from gradmend.frameworks.torch.host_calls import device_of, host_call, portable, to_array, to_tensor
 
 Types = Sequence[tuple[Sequence[Any], np.dtype[Any]]]
@@ -89,6 +90,7 @@ class TorchBackend:
             if outputs is None or any(size is None for sizes, _ in outputs for size in sizes):
                 raise ValueError(f"the op called at {line} needs tensors that hold values")
             return [torch.empty(tuple(sizes), dtype=torch_dtype(dtype), device=device) for sizes, dtype in outputs]
+        function = run_once(function) if getattr(function, "is_ordered", True) else function
         return host_call(HostOp(function, list(map(self.spec, tensors)), outputs, line), tensors)
 
     def describe_call(

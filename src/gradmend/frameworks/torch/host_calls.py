@@ -97,7 +97,8 @@ class _Forward(torch.autograd.Function):
         op, (ticket, *inputs) = ctx.op, ctx.saved_tensors
         is_recorded = torch.is_grad_enabled() or torch._C._are_functorch_transforms_active()
         run = _Backward.apply if is_recorded or torch.autograd.forward_ad._current_level >= 0 else _Backward.forward
-        found = run(op, ticket, *inputs, *_seeds(op, cotangents, device_of(inputs)))
+        operands = [*inputs, *_seeds(op, cotangents, device_of(inputs))]
+        found = run(op, ticket, *operands) if op.has_pullback else host_call(op.adjoint(op.varied), operands)
         return None, *map(dict(zip(op.varied, found, strict=True)).get, range(len(inputs)))
 
     @staticmethod

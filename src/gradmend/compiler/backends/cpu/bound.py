@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -51,8 +52,7 @@ class BoundProgram:
     fallback: HostFunction | None = None
 
     @classmethod
-    def of(cls, program: Program, arguments: Sequence[Source] | None = None) -> BoundProgram:
-        arguments = range(len(program.interface.given)) if arguments is None else arguments
+    def of(cls, program: Program, arguments: Sequence[Source]) -> BoundProgram:
         return cls(program, arguments, list(map(Result, range(len(program.graph.outputs)))))
 
     @property
@@ -67,15 +67,16 @@ class BoundProgram:
     def has_pullback(self) -> bool:
         return not (self.cotangents or self.gradient_places)
 
-    @property
-    def _place_of(self) -> dict[int, int]:
+    @cached_property
+    def place_of(self) -> dict[int, int]:
         return {source: place for place, source in enumerate(self.arguments) if isinstance(source, int)}
 
     @property
     def _count(self) -> int:
-        return len(self._place_of) + len(self.cotangents)
+        return len(self.place_of) + len(self.cotangents)
 
-    def _floats(self) -> list[Result]:
+    @property
+    def float_results(self) -> list[Result]:
         outputs = self.program.graph.outputs
         return [each for each in self.results if each.is_gradient or outputs[each.place].kind == "float"]
 
@@ -89,7 +90,7 @@ class BoundProgram:
 
     def differentiated(self, varied: Collection[int]) -> Program:
         """The program whose backward pass serves the results, or else these operands."""
-        place_of, active = self._place_of, self.program.interface.differentiated
+        place_of, active = self.place_of, self.program.interface.differentiated
         if not self.has_pullback:
             return self.program.wrt(self.gradient_places)
         return self.program.wrt(sorted(place_of[n] for n in varied if place_of[n] in active))
@@ -98,7 +99,7 @@ class BoundProgram:
         """The pullback serves the `varied` operands, if it `has_pullback`."""
         with nullcontext() if self.fallback is None else journaling() as done:
             try:
-                return self._run(operands, self._place_of if varied is None else varied)
+                return self._run(operands, self.place_of if varied is None else varied)
             except (Unsupported, ArithmeticError, IndexError, ValueError):
                 if self.fallback is None or done is None:
                     raise
@@ -114,7 +115,7 @@ class BoundProgram:
 
         def of_operands(cotangents: Arrays) -> list[np.ndarray | None]:
             found = pulled_back({each.place: seed for each, seed in zip(self.results, cotangents, strict=True)})
-            return [found[place] for _, place in sorted(self._place_of.items())]
+            return [found[place] for _, place in sorted(self.place_of.items())]
 
         seeds = {output: operands[operand] for output, operand in self.cotangents.items()}
         gradients = pulled_back(seeds) if self.gradient_places else ()
@@ -126,7 +127,7 @@ class BoundProgram:
 
     def tangent(self, varied: Sequence[int]) -> BoundProgram:
         """It also takes a tangent for each `varied` operand, and gives the tangents of the float results."""
-        place_of, tangent_of = self._place_of, self.program.tangent_places
+        place_of, tangent_of = self.place_of, self.program.tangent_places
         added = {operand: self._count + n for n, operand in enumerate(varied)}
         moved = [operand for operand in varied if operand in place_of]
         cotangents = {tangent_of[output]: operand for output, operand in self.cotangents.items()}
@@ -134,7 +135,7 @@ class BoundProgram:
         return BoundProgram(
             self.program.jvp([place_of[operand] for operand in moved]),
             [*self.arguments, *(added[operand] for operand in moved)],
-            [each if each.is_gradient else Result(tangent_of[each.place]) for each in self._floats()],
+            [each if each.is_gradient else Result(tangent_of[each.place]) for each in self.float_results],
             cotangents,
         )
 
@@ -143,13 +144,13 @@ class BoundProgram:
 
         A gradient `g = J.T @ c` meets its cotangent `u` as `u @ g = c @ (J @ u)`, so `u` becomes a tangent.
         """
-        added = {result: self._count + n for n, result in enumerate(self._floats())}
+        added = {result: self._count + n for n, result in enumerate(self.float_results)}
         moved = [result for result in added if result.is_gradient]
         program = self.program if self.has_pullback else self.program.jvp([result.place for result in moved])
         tangent_of = self.program.tangent_places
         cotangents = {result.place: operand for result, operand in added.items() if not result.is_gradient}
         cotangents |= {tangent_of[output]: operand for output, operand in self.cotangents.items()}
-        results = {operand: Result(place, True) for operand, place in self._place_of.items()}
+        results = {operand: Result(place, True) for operand, place in self.place_of.items()}
         results |= {operand: Result(tangent_of[output]) for output, operand in self.cotangents.items()}
         is_float, fallback = [result in added for result in self.results], self.fallback if self.has_pullback else None
         return BoundProgram(
@@ -162,7 +163,7 @@ class BoundProgram:
 
     def can_map(self, mapped: Collection[int]) -> bool:
         """A batch has one size for each axis."""
-        return all(self._place_of.get(n, np.inf) >= len(self.program.graph.sizes) for n in mapped)
+        return all(self.place_of.get(n, np.inf) >= len(self.program.graph.sizes) for n in mapped)
 
     def with_rows(self, mapped: Collection[int]) -> list[int]:
         """The operands that need a row for each of the batch: also cotangents, and what has a gradient."""
@@ -182,7 +183,7 @@ class BoundProgram:
             return _row_by_row(self.fallback, operands, mapped)
 
         return BoundProgram(
-            self.program.vmap([place for operand, place in self._place_of.items() if operand in mapped]),
+            self.program.vmap([place for operand, place in self.place_of.items() if operand in mapped]),
             [Extent(mapped[0], 0), *map(moved, self.arguments)],
             [each._replace(place=each.place + each.is_gradient) for each in self.results],
             self.cotangents,

@@ -2,7 +2,6 @@
 
 import ctypes
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,6 +12,7 @@ import numpy as np
 
 from gradmend.compiler.backends.cpu import failures
 from gradmend.compiler.backends.cpu.routines import routine_for
+from gradmend.compiler.backends.cpu.workspace import view
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Op
 from gradmend.compiler.ir.ops.calls import Pullback
@@ -51,10 +51,7 @@ def _arrays(words: Any, types: Sequence[tuple[DType, int]]) -> list[np.ndarray]:
     """`words` holds each array's address and then its sizes. One with no axes is given one."""
     arrays, place = [], 0
     for dtype, rank in types:
-        shape = words[place + 1 : place + 1 + rank]
-        size = math.prod(shape) * dtype.itemsize
-        room: Any = (ctypes.c_char * size).from_address(words[place]) if size else None
-        arrays.append(np.ndarray(shape, dtype, room))
+        arrays.append(view(words[place], words[place + 1 : place + 1 + rank], dtype))
         place += 1 + (rank or 1)
     return arrays
 

@@ -9,11 +9,13 @@ from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Op
 
 OUT_OF_MEMORY, EMPTY_REDUCTION, SINGULAR, NOT_POSITIVE_DEFINITE, NEGATIVE_POWER, NO_PIVOT = range(-1, -7, -1)
+INTERRUPTED, UNPREPARED = -7, -8
 # No exception can pass through machine code, so those of callouts wait here under codes of their own.
 _deferred: dict[int, BaseException] = {}
 _codes = itertools.count()
 
-_BUILT_IN: dict[int, tuple[type[Exception], str]] = {
+_BUILT_IN: dict[int, tuple[type[BaseException], str]] = {
+    INTERRUPTED: (KeyboardInterrupt, ""),
     OUT_OF_MEMORY: (MemoryError, "a differentiable function could not get memory for its arrays or for its gradient"),
     EMPTY_REDUCTION: (ValueError, "an empty array has no maximum or minimum"),
     SINGULAR: (np.linalg.LinAlgError, "Singular matrix"),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradmend.compiler.backends.cpu import runtime, workspace
+from gradmend.compiler.backends.cpu import interrupts, runtime, workspace
 from gradmend.compiler.backends.cpu.callouts import Residual, entry_point, kept_residuals
 from gradmend.compiler.backends.cpu.failures import failure
 from gradmend.compiler.backends.cpu.interface import Interface, Shapes, Unchanging
@@ -39,18 +39,24 @@ class _Pass:
     def __init__(self, kernel: "Kernel", name: str) -> None:
         self._compiled, self._interface = kernel.compiled, kernel.interface
         self._callback = entry_point(kernel.interface.callouts)
-        self._callback_address = ctypes.cast(self._callback, ctypes.c_void_p).value
+        self._callback_address = runtime.address(self._callback)
         self._library = kernel.library
         self._function = kernel.library.function(name, ctypes.c_char_p)
+        self.address = runtime.address(self._function)
         self._token = object()
         weakref.finalize(self, workspace.drop_all, self._token)
 
     def take(self) -> Workspace:
         return workspace.take(self._token, self._compiled.slots, runtime.pool(self._compiled.uses_threads).threads)
 
+    def header(self, own: Workspace, kept: Workspace) -> tuple[int, ...]:
+        """The words of the pass's record that come before the arrays' addresses."""
+        pool = runtime.pool(self._compiled.uses_threads).address
+        return own.address, own.row_length, kept.address, pool, own.threads, self._callback_address, interrupts.FLAG
+
     def run(self, own: Workspace, kept: Workspace, addresses: list[int]) -> None:
-        pool = runtime.pool(self._compiled.uses_threads)
-        record = (own.address, own.row_length, kept.address, pool.address, own.threads, self._callback_address)
+        record = self.header(own, kept)
+        interrupts.watch()
         if code := self._function(struct.pack(f"{len(record) + len(addresses)}Q", *record, *addresses)):
             raise failure(code, self._interface.requirements)
 
@@ -64,7 +70,7 @@ class Kernel:
         self.forward, self.backward = _Pass(self, "forward"), _Pass(self, "backward")
         self.reads, self.writes = frozenset(compiled.reads), frozenset(compiled.writes)
         self._constants = interface.constants()
-        self._constant_addresses = list(map(address_of, self._constants))
+        self.constant_addresses = list(map(address_of, self._constants))
         self.dtypes = [value.dtype for value in interface.given]
         self.output_dtypes = [value.dtype for value in interface.graph.outputs]
 
@@ -79,7 +85,7 @@ class Kernel:
         output_shapes = self.interface.output_shapes(arrays)
         first = self.interface.first_output
         outputs = list(map(own.result, itertools.count(first), output_shapes, self.output_dtypes))
-        addresses = [*map(address_of, arrays), *self._constant_addresses, *map(address_of, outputs)]
+        addresses = [*map(address_of, arrays), *self.constant_addresses, *map(address_of, outputs)]
         with kept_residuals() as residuals:
             self.forward.run(own, own, addresses)
         addresses = [address if place in reads else 0 for place, address in enumerate(addresses)]

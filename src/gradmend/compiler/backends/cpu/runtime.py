@@ -3,7 +3,9 @@
 import ctypes
 import os
 import threading
+from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -16,15 +18,24 @@ from gradmend.compiler.backends.cpu.workspace import address_of, aligned_empty
 _starting = threading.RLock()
 
 # Own prototypes, so as not to change those of `ctypes.pythonapi`.
-_new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
-_take_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
+new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+release_lock = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyThread_release_lock", ctypes.pythonapi))
+take_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
+
+
+def address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def compiled(text: str, imports: Mapping[str, int]) -> Library:
+    """A module that is no kernel. It may call Python's functions for locks and memory."""
+    code = cached(f"{text} {host()}", lambda: object_code(text, host()))
+    return Library(code, {**imports, **{name: address(getattr(ctypes.pythonapi, name)) for name in support.PYTHON_API}})
 
 
 @cache
 def _support() -> Library:
-    code = cached(f"support {host()}", lambda: object_code(support.support_module(), host()))
-    functions = {name: getattr(ctypes.pythonapi, name) for name in support.PYTHON_API}
-    return Library(code, {name: ctypes.cast(f, ctypes.c_void_p).value or 0 for name, f in functions.items()})
+    return compiled(support.support_module(), {})
 
 
 def load(code: bytes) -> Library:
@@ -42,8 +53,8 @@ class Pool:
         self.address = address_of(self._rows)
         for worker in range(1, threads):
             for place in (support.WAKE, support.DONE):
-                self._rows[worker, place] = lock = _new_lock()
-                _take_lock(lock, 1)
+                self._rows[worker, place] = lock = new_lock()
+                take_lock(lock, 1)
             try:
                 threading.Thread(target=self._serve, args=(worker,), name="gradmend", daemon=True).start()
             except RuntimeError:

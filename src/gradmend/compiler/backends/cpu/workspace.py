@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,13 @@ _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.python
 
 def address_of(array: np.ndarray) -> int:
     return array.ctypes.data
+
+
+def view(address: int, shape: Sequence[int], dtype: np.dtype[Any]) -> np.ndarray:
+    """Memory that machine code or a framework owns."""
+    size = math.prod(shape) * dtype.itemsize
+    room: Any = (ctypes.c_char * size).from_address(address) if size else None
+    return np.ndarray(shape, dtype, room)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:

@@ -149,7 +149,7 @@ def _refuse_carrying_twice(plan: probe.Plan) -> None:
 
 def _op(host: HostFunction, plan: probe.Plan, dtype: Any) -> Any:
     backend, record = _backend(plan.tensors), plan.record
-    stores = _completed(record) if record is not None else []
+    stores = stores_of(record) if record is not None else []
     written, count = state.written_by(stores), sum(map(is_gap, trees.leaves(plan.structure)))
 
     def given(tensor: Any) -> Any:
@@ -168,7 +168,7 @@ def _op(host: HostFunction, plan: probe.Plan, dtype: Any) -> Any:
     return trees.refilled(plan.structure, is_gap, results)
 
 
-def _completed(record: Record) -> list[state.Store]:
+def stores_of(record: Record) -> list[state.Store]:
     """The stores, with what each value has a derivative by. Many share one answer, since each costs a pass."""
     places = range(record.result_count, len(record.outputs))
     shared = record.reached_by(places) if len(places) > _MOST_PASSES else None

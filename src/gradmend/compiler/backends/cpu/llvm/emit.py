@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
+from gradmend.compiler.backends.cpu.failures import INTERRUPTED
 from gradmend.compiler.backends.cpu.llvm.arithmetic import LONG, compute
 from gradmend.compiler.backends.cpu.llvm.assembly import Function, Module, Reg
 from gradmend.compiler.backends.cpu.llvm.frame import Frame, Place, Unit
@@ -33,6 +34,7 @@ from gradmend.compiler.backends.loops.statements import (
     Store,
     dtype_of,
     free_in,
+    has_loop,
     rewrite,
     typed,
     walk,
@@ -46,7 +48,9 @@ from gradmend.compiler.ir.types import INT
 _LONGEST_COPIED = 250
 _LONGEST_UNGUARDED = 16
 # The words of the record that a pass is called with. The arrays' addresses follow.
-HEADER_WORDS, (SLOTS, ROW_LENGTH, KEPT, POOL, THREADS, CALLBACK) = 6, range(6)
+HEADER_WORDS, (SLOTS, ROW_LENGTH, KEPT, POOL, THREADS, CALLBACK, INTERRUPT) = 7, range(7)
+# A loop of fewer steps, with no loop in it, is over before anyone can wait for it.
+_LONG_COUNT = 2**20
 
 
 def _is_harmless(block: Block) -> bool:
@@ -57,6 +61,15 @@ def _is_harmless(block: Block) -> bool:
         or (s.op not in LONG if isinstance(s, Let) else isinstance(s, (Load, Store)) and s.memory.is_cell)
         for s in statements
     )
+
+
+def _may_run_long(loop: For, depth: int) -> bool:
+    """Whether it looks for Ctrl-C. The two innermost loops of a deeper nest leave that to those around them."""
+    most = None if loop.count is None else constant_bound(loop.count)
+    inner = [s for s in walk(loop.body) if isinstance(s, For)]
+    if most is not None and most < _LONG_COUNT and not inner:
+        return False
+    return loop.count is None or not depth or (most or 0) >= _LONG_COUNT or any(has_loop(s.body) for s in inner)
 
 
 def _noting(loop: For, search: Search, found_at: Memory) -> For:
@@ -71,6 +84,9 @@ class _Emitter(Frame):
         row = worker * code.load(word(call, ROW_LENGTH), "i64")
         super().__init__(unit, code, word(code.load(word(call, SLOTS), "ptr"), row))
         self.call, self.is_backward = call, is_backward
+        self._interrupt = self._given(INTERRUPT)
+        # The loops around the statement that is being written, apart from those in lanes.
+        self._depth = 0
 
     def _given(self, place: int, element: str = "ptr") -> Reg:
         return self.code.load(word(self.call, place), element)
@@ -166,7 +182,12 @@ class _Emitter(Frame):
                     mask = test if mask is None else mask.pick(test, 0)
             if loop.running and mask is not None and mask is not self.mask:
                 go_on_if(code.any(mask))
+            self._depth += 1
             self._under(mask, loop.body)
+            self._depth -= 1
+            if _may_run_long(loop, self._depth):
+                # At the end, where it keeps nothing in the body from being moved out of the loop.
+                self.fail_if(code.new("i64", 1, f"load volatile i64, {self._interrupt}").differs(0), INTERRUPTED)
 
     def _vector_loop(self, loop: For) -> None:
         assert loop.count is not None and self.lanes is None
@@ -276,6 +297,7 @@ def emit(forward: Block, backward: Block, width: int, target: Target, is_thrifty
     unit.growing = {s.memory for s in statements if isinstance(s, Grow)}
     for name, block in (("forward", forward), ("backward", backward)):
         code = Function(unit.module, f"{name}.body", "i32", [("ptr", 1)])
+        code.store(code.load(word(code.parameters[0], INTERRUPT), "ptr"), code.const(0))
         _Emitter(unit, code, code.parameters[0], code.const(0), name == "backward").block(block)
         code.emit("ret i32 0")
         _entry(unit, f"{name}.body", code, name, "external")

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from scipy import special
 
 from gradmend.compiler.backends import cpu
 from gradmend.compiler.errors import Unsupported
@@ -60,9 +61,11 @@ def test_an_input_of_another_shape_is_refused():
 
 
 def test_what_has_no_machine_code_is_unsupported():
-    graph, _, _ = tracing.capture_graph(lambda x: np.linalg.svd(x)[1], *normal((3, 3)), batch=False)
-    with pytest.raises(Unsupported, match="svd"):
-        cpu.compile_graph(graph)
+    graph, (x,), _ = tracing.capture_graph(lambda x: special.digamma(x), np.array([0.5, 2.0]), batch=False)
+    tangent = cpu.compile_graph(graph).jvp([0])
+    np.testing.assert_allclose(tangent.wrt(())([x, np.ones(2)])[0][1], special.polygamma(1, x))
+    with pytest.raises(Unsupported, match="trigamma"):
+        tangent([x, x])
 
 
 def test_the_gradient_ignores_later_changes_to_inputs_and_outputs():

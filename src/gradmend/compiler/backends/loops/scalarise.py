@@ -46,7 +46,6 @@ from gradmend.compiler.ir.types import BOOL, CASTS, FLOAT64, INT
 
 _RULES = ARRAY_RULES | ALGORITHMS
 _OWN_RULES = ("const", "alloc", "load", "store", "gather", "scatter", "require", "argsort")
-_NO_CODE = ("trigamma",)
 _CHEAP = {
     "add",
     "subtract",
@@ -69,7 +68,7 @@ _MOST_LAZY_PARTS = 3
 def supports(op: Op) -> bool:
     if (routine := routine_for(op)) is not None:
         return not routine.needs_framework
-    return op.name not in _NO_CODE and (op.name in ELEMENTWISE or op.name in _RULES or op.name in _OWN_RULES)
+    return op.name in ELEMENTWISE or op.name in _RULES or op.name in _OWN_RULES
 
 
 def _returned_buffers(graph: ir.Graph) -> dict[Value, int]:

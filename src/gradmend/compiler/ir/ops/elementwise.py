@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.types import BOOL, FLOAT32, FLOAT64, INT, DType
 
 Partial = Callable[..., Any] | None
@@ -56,7 +57,7 @@ def _strong_multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _no_derivative(*_: Any) -> Any:
-    raise NotImplementedError("the derivative of trigamma is not available")
+    raise Unsupported("the derivative of trigamma is not available")
 
 
 def _smooth(numpy: Callable[..., Any], *partials: Partial) -> Elementwise:

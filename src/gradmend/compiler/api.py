@@ -13,8 +13,8 @@ from gradmend.compiler.frontend.engine import running_engine
 from gradmend.compiler.frontend.evidence import TOLD
 from gradmend.compiler.frontend.reading import NUMPY, TENSORS, told
 from gradmend.compiler.pickling import picklable
-from gradmend.compiler.routing.call import Call, Options
-from gradmend.compiler.routing.memory import Memory
+from gradmend.compiler.routing.call import Call
+from gradmend.compiler.routing.memory import Memory, Options
 from gradmend.compiler.routing.plan import NATIVE, RECORDED, TENSOR, Choice
 
 _ROUTES = (TENSOR, NATIVE, RECORDED)

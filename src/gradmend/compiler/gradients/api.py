@@ -21,8 +21,8 @@ from gradmend.compiler.frontend.tracing.builder import Builder
 from gradmend.compiler.gradients import concrete, staged
 from gradmend.compiler.gradients.problem import Problem, Solution, numbers_in
 from gradmend.compiler.journal import journaling
-from gradmend.compiler.routing.call import Call, Options
-from gradmend.compiler.routing.memory import Memory
+from gradmend.compiler.routing.call import Call
+from gradmend.compiler.routing.memory import Memory, Options
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]

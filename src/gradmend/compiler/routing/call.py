@@ -6,7 +6,7 @@ import operator
 import traceback
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -33,7 +33,7 @@ from gradmend.compiler.frontend.tracing.inputs import is_array, result_model, sp
 from gradmend.compiler.ir.graph import Op, Value
 from gradmend.compiler.journal import journal, journaling, redrawn
 from gradmend.compiler.routing import kernels
-from gradmend.compiler.routing.memory import Memory
+from gradmend.compiler.routing.memory import Options
 from gradmend.compiler.routing.plan import NATIVE, RECORDED, TENSOR, Choice, Plan, Planner, Setting
 from gradmend.compiler.routing.regions import Region
 from gradmend.compiler.routing.repeats import Repeat
@@ -49,15 +49,6 @@ _OF_PYTHON = (
 # Scalar operations from which a call on NumPy arrays alone repays compiling.
 _WORTH_COMPILING = 200_000
 P = TypeVar("P")
-
-
-@dataclass
-class Options:
-    function: Callable[..., Any]
-    output_shape: Any
-    route: str | None
-    precision: str | None
-    memory: Memory
 
 
 def _outline(leaf: Any) -> Any:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from gradmend.compiler import trees
+from gradmend.compiler.backend import Backend
 from gradmend.compiler.backends import python as recorded
 from gradmend.compiler.backends.cpu import Program, Unchanging
 from gradmend.compiler.backends.cpu.bound import BoundProgram, Extent
@@ -17,9 +18,20 @@ from gradmend.compiler.frontend.tracing import Captured
 from gradmend.compiler.frontend.tracing.inputs import spec_of
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Value
+from gradmend.compiler.routing.memory import Options
 
-if TYPE_CHECKING:
-    from gradmend.compiler.routing.call import Call
+
+class CallInProgress(Protocol):
+    options: Options
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    tensors: list[Any]
+
+    @property
+    def is_staging(self) -> bool: ...
+
+    @property
+    def backend(self) -> Backend: ...
 
 
 def with_sizes(captured: Captured, arrays: Sequence[Any]) -> list[Any]:
@@ -30,7 +42,7 @@ def on_numpy(program: Program, captured: Captured) -> Sequence[np.ndarray]:
     return program.wrt(())(with_sizes(captured, captured.sources))[0]
 
 
-def _bound(program: Program, captured: Captured, call: Call) -> BoundProgram:
+def _bound(program: Program, captured: Captured, call: CallInProgress) -> BoundProgram:
     """The program as a function of the tensors alone."""
     # A backward pass, or a staged graph, must not see what is done to a NumPy argument later.
     copies = {id(each): each.copy() for each in captured.sources if isinstance(each, np.ndarray)}
@@ -48,7 +60,7 @@ def _bound(program: Program, captured: Captured, call: Call) -> BoundProgram:
     return replace(bound, fallback=recorded.host_function(call.options.function, args, kwargs, call.tensors))
 
 
-def on_tensors(program: Program, captured: Captured, call: Call) -> list[Any]:
+def on_tensors(program: Program, captured: Captured, call: CallInProgress) -> list[Any]:
     graph, backend = captured.graph, call.backend
     known = {
         size: spec_of(captured.sources[which]).shape[axis]

@@ -2,7 +2,8 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from gradmend import frameworks
@@ -80,3 +81,12 @@ def _without_batch(arrays: Sequence[Any], specs: Sequence[Spec]) -> tuple[Shape,
         (None, *spec.shape[1:]) if is_data and spec.shape[:1] == (batch,) else spec.shape
         for spec, is_data in zip(specs, data, strict=True)
     )
+
+
+@dataclass
+class Options:
+    function: Callable[..., Any]
+    output_shape: Any
+    route: str | None
+    precision: str | None
+    memory: Memory

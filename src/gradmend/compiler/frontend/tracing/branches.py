@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from gradmend.compiler.frontend.tracing.array_layouts import layout_of
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.cells import Cell, copied_from, pair, storages_in, viewed_by
 from gradmend.compiler.frontend.tracing.chains import Chain
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
 from gradmend.compiler.frontend.tracing.frames import Frame, InMemory, value_of
-from gradmend.compiler.frontend.tracing.layouts import Layout, Mismatch, join, layout_of
+from gradmend.compiler.frontend.tracing.layouts import Layout, Mismatch, join
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.regions import Construct, Region
 from gradmend.compiler.frontend.tracing.values import UNBOUND, Deferred, Expired, is_same, is_scalar, peeked, resolved

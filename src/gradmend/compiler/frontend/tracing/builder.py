@@ -106,8 +106,9 @@ class Builder(Engine):
         self.has_float_powers = False
         self.before_write: Callable[[Value | None], None] = lambda _: None
         self._oldest_change = 0
-        # The driver fills these in: how to call user code, and how to take in a tensor.
+        # The driver fills these in: how to call user code, how to run its statements, and how to take in a tensor.
         self.caller: Callable[..., Any]
+        self.run_block: Callable[..., None]
         self.inputs: Any
         self._op_count = self._proof_steps = 0
         self._snapshots: dict[int, np.ndarray] = {}

@@ -33,6 +33,7 @@ from gradmend.compiler.frontend.tracing import (
     prelude,
     tables,
 )
+from gradmend.compiler.frontend.tracing.array_layouts import Ragged
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.cells import pair, storages_in
@@ -44,7 +45,6 @@ from gradmend.compiler.frontend.tracing.iteration import Lazy
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import Shape, adopted, born, holds_traced, is_followed, real
 from gradmend.compiler.frontend.tracing.open_loop import SHORT
-from gradmend.compiler.frontend.tracing.ragged import Ragged
 from gradmend.compiler.frontend.tracing.truth import truth_of
 from gradmend.compiler.frontend.tracing.values import OneOf, present, settled
 from gradmend.compiler.journal import generator_behind

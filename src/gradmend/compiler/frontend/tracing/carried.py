@@ -6,28 +6,17 @@ from typing import Any
 
 from gradmend.compiler.frontend.tracing import growth, peeling, piles
 from gradmend.compiler.frontend.tracing.aliasing import Copy
+from gradmend.compiler.frontend.tracing.array_layouts import Number, Ragged, ScalarOrArray, layout_of
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.cells import Cell, storages_in
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
 from gradmend.compiler.frontend.tracing.frames import Frame, value_of
-from gradmend.compiler.frontend.tracing.layouts import (
-    Layout,
-    Mismatch,
-    Number,
-    Optional,
-    is_absent,
-    join,
-    layout_of,
-    recalled,
-    remember,
-)
+from gradmend.compiler.frontend.tracing.layouts import Layout, Mismatch, Optional, is_absent, join, recalled, remember
 from gradmend.compiler.frontend.tracing.open_loop import LoopVariable, OpenLoop
-from gradmend.compiler.frontend.tracing.ragged import Ragged
 from gradmend.compiler.frontend.tracing.room import guessed_rows, static_bound
 from gradmend.compiler.frontend.tracing.rows import Rows
 from gradmend.compiler.frontend.tracing.storage import ALIASED
 from gradmend.compiler.frontend.tracing.values import NOTHING, Deferred, Expired, peeked, resolved
-from gradmend.compiler.frontend.tracing.widening import ScalarOrArray
 from gradmend.compiler.ir.sizes import Dim, Sym, at_most, maximum
 
 _UNEVEN = "uneven"

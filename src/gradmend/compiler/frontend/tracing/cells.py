@@ -9,11 +9,12 @@ import numpy as np
 
 from gradmend.compiler.frontend.dialect import is_mutable_scalar
 from gradmend.compiler.frontend.library import Complex
+from gradmend.compiler.frontend.tracing.array_layouts import layout_of
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import POOLED, VARYING, CannotRoll
 from gradmend.compiler.frontend.tracing.frames import InMemory
-from gradmend.compiler.frontend.tracing.layouts import Layout, Mismatch, fits, layout_of
+from gradmend.compiler.frontend.tracing.layouts import Layout, Mismatch, fits
 from gradmend.compiler.frontend.tracing.storage import Storage
 from gradmend.compiler.frontend.tracing.values import NOTHING, Maybe, Widened
 from gradmend.compiler.ir.graph import Value

@@ -12,12 +12,12 @@ from gradmend.compiler.frontend.library import asarray
 from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import list_methods, objects, prelude, tables
+from gradmend.compiler.frontend.tracing.array_layouts import Number
 from gradmend.compiler.frontend.tracing.branches import Truth, choose
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.chains import Chain
 from gradmend.compiler.frontend.tracing.choices import Callee
 from gradmend.compiler.frontend.tracing.iteration import Range
-from gradmend.compiler.frontend.tracing.layouts import Number
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import holds_traced, real
 from gradmend.compiler.frontend.tracing.open_loop import SHORT

@@ -32,6 +32,7 @@ from gradmend.compiler.frontend.tracing.objects import up_to_date
 from gradmend.compiler.frontend.tracing.open_loop import SHORT
 from gradmend.compiler.frontend.tracing.regions import Construct
 from gradmend.compiler.frontend.tracing.scouting import Scouting
+from gradmend.compiler.frontend.tracing.statements import run_block
 from gradmend.compiler.frontend.tracing.stores import Stores, refuse_lost_writes
 from gradmend.compiler.frontend.tracing.values import present, settled
 from gradmend.compiler.ir import sizes
@@ -220,7 +221,8 @@ def _can_unroll(loop: Construct) -> bool:
 def _trace(builder: Builder, request: Request) -> Captured:
     inputs = builder.inputs = Inputs(builder)
     builder.reading = request.reading
-    builder.caller, builder.can_call_host, builder.outliner = call, request.can_call_host, request.outliner
+    builder.caller, builder.run_block = call, run_block
+    builder.can_call_host, builder.outliner = request.can_call_host, request.outliner
     builder.before_write = overflow.require_floats
     builder.packages.add(origins.package_of(request.function))
     symbolic = iter(request.symbolic)

@@ -56,8 +56,6 @@ class Closure:
     def run(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], on_yield: Any = None, may_be_left: bool = False
     ) -> Any:
-        from gradmend.compiler.frontend.tracing.statements import run_block
-
         b = builder()
         if len(b.open_calls) > _DEEPEST:
             raise Unsupported("the function calls itself to a depth that depends on the data, or is too great")
@@ -69,7 +67,7 @@ class Closure:
         with b.within(self.node):
             frame = self._frame(args, kwargs)
             frame.on_yield, frame.may_be_left = on_yield, may_be_left
-            run_block(kept_on(self.node, "body", definitions.body_of), frame)
+            b.run_block(kept_on(self.node, "body", definitions.body_of), frame)
             result = frame.read(exits.RESULT)
         b.open_calls.pop()
         return result

@@ -10,8 +10,8 @@ from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
 from gradmend.compiler.frontend.tracing.frames import value_of
+from gradmend.compiler.frontend.tracing.layouts import blank
 from gradmend.compiler.frontend.tracing.open_loop import LoopVariable
-from gradmend.compiler.frontend.tracing.rows import blank
 from gradmend.compiler.ir.graph import Span, Value, whole
 from gradmend.compiler.ir.sizes import Dim, Shape, values_in
 from gradmend.compiler.ir.types import FLOAT64, held_as

@@ -14,12 +14,13 @@ from gradmend.compiler.frontend.library import asarray
 from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import exits, loops
+from gradmend.compiler.frontend.tracing.array_layouts import layout_of
 from gradmend.compiler.frontend.tracing.branches import Truth
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.cells import Cell, pair, storages_in
 from gradmend.compiler.frontend.tracing.frames import value_of
 from gradmend.compiler.frontend.tracing.functions import Stream
-from gradmend.compiler.frontend.tracing.layouts import Mismatch, layout_of
+from gradmend.compiler.frontend.tracing.layouts import Mismatch
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import adopted, by_method, real, variable_for
 from gradmend.compiler.frontend.tracing.open_loop import SHORT, Body

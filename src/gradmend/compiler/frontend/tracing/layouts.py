@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -10,18 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.frontend.dialect import Dialect, combined, either
-from gradmend.compiler.frontend.dtypes import common_type, real_type, rounding_for
-from gradmend.compiler.frontend.library import Complex, asarray
-from gradmend.compiler.frontend.library.values import as_kind, cast, weakly
-from gradmend.compiler.frontend.surface import Surface
+from gradmend.compiler.frontend.library import asarray
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import CannotRoll, Restart
-from gradmend.compiler.frontend.tracing.values import NOTHING, UNBOUND, Maybe, OneOf, Widened, is_same, is_word, settled
+from gradmend.compiler.frontend.tracing.values import NOTHING, UNBOUND, Maybe, OneOf, is_same
 from gradmend.compiler.ir.graph import Value, whole
-from gradmend.compiler.ir.sizes import Dim, Shape, Sym, maximum, upper_bound, values_in
-from gradmend.compiler.ir.types import BOOL, FLOAT64, INT, DType, held_as
+from gradmend.compiler.ir.sizes import Dim, Shape, maximum, upper_bound, values_in
+from gradmend.compiler.ir.types import BOOL, INT, DType
 
 Slot = tuple[Shape, DType]
 # None stands for a part that nothing will read.
@@ -29,7 +24,6 @@ Parts = list[StagedArray | None]
 MapDim = Callable[[Dim], Dim]
 IsFixed = Callable[[Value], bool]
 
-_SINGLE = np.finfo(np.float32)
 _UNBOUNDED = "the size of an array depends on the data or the iteration"
 
 
@@ -45,6 +39,10 @@ class Mismatch(CannotRoll):
 class Layout:
     # Made only once capture lets lengths vary, when unrolling has failed already.
     is_last_resort = False
+
+    @property
+    def is_empty_list(self) -> bool:
+        return False
 
     def slots(self) -> list[Slot]:
         return []
@@ -63,8 +61,15 @@ class Layout:
         return self
 
     def joined(self, other: Any) -> Layout:
-        """With another of the same class."""
+        """With another that is like it."""
         return self
+
+    def joined_with_unlike(self, other: Layout) -> Layout | None:
+        """With one that is not like it. None if this class knows of no layout that both fit."""
+        return None
+
+    def is_like(self, other: Layout) -> bool:
+        return type(self) is type(other)
 
     def bounded(self, is_fixed: IsFixed) -> Layout:
         """A wider layout, whose sizes are made only of the values that `is_fixed` accepts."""
@@ -77,6 +82,11 @@ class Layout:
 
     def load_from(self, buffers: list[Value]) -> Any:
         return self.gather(loaded(each, each.shape) for each in buffers)
+
+
+def blank(shape: Shape, dtype: DType) -> StagedArray:
+    b = builder()
+    return b.from_value(b.emit("broadcast", b.constant(np.zeros((), dtype)), shape=shape))
 
 
 def loaded(buffer: Value, shape: Shape) -> StagedArray:
@@ -120,94 +130,6 @@ class Constant(Layout):
         if self != other:
             raise Mismatch("which Python object a variable holds depends on the data or the iteration")
         return self
-
-
-@dataclass(frozen=True)
-class Number(Layout):
-    """An array or a scalar."""
-
-    shape: Shape
-    dtype: np.dtype[Any]
-    weak: bool
-    dialect: Dialect | None = None
-    # A Python float that no arithmetic made, such as the `0.0` that starts a sum. It can take any precision.
-    is_literal: bool = False
-    # It may be a Python number, so an array of such items may be of double precision.
-    may_be_weak: bool = False
-    may_be_integer: bool = False
-
-    @property
-    def is_real_scalar(self) -> bool:
-        return not self.shape and self.dtype.kind != "c"
-
-    def slots(self) -> list[Slot]:
-        return [(self.shape, held_as(real_type(self.dtype)))] * (2 if self.dtype.kind == "c" else 1)
-
-    def _spread(self, value: Any) -> Parts:
-        array = as_kind(value, self.dtype.kind)
-        array = cast(array, self.dtype) if self.dtype.kind in "fc" else array
-        return list[Any](array.parts) if isinstance(array, Complex) else [array]
-
-    def gather(self, parts: Iterator[StagedArray]) -> Any:
-        first = next(parts)._copied()
-        if self.dtype.kind == "c":
-            return weakly(Complex(first, next(parts)._copied()), self.weak)._in_dialect(self.dialect)
-        first.dtype, first.is_literal = self.dtype, self.is_literal
-        first.dialect = self.dialect
-        if self.may_be_integer and first.storage.value is not None:
-            builder().may_be_integers.add(first.storage.value)
-        return settled(weakly(first, self.weak))
-
-    def with_dims(self, change: MapDim) -> Layout:
-        return replace(self, shape=tuple(map(change, self.shape)))
-
-    def bounded(self, is_fixed: IsFixed) -> Layout:
-        loose = [axis for axis, size in enumerate(self.shape) if not all(map(is_fixed, values_in(size)))]
-        if not loose or not builder().facts.lets_lengths_vary():
-            return self
-        from gradmend.compiler.frontend.tracing.ragged import Ragged
-
-        return Ragged(self, loose[0]).bounded(is_fixed)
-
-    def joined(self, other: Number) -> Layout:
-        narrow, wide = sorted((self, other), key=lambda each: ("biufc".index(each.dtype.kind), not each.weak))
-        differ_as_ints = wide.dtype.kind in "iu" and not narrow.weak and narrow.dtype != wide.dtype
-        if (
-            self.shape != other.shape
-            or differ_as_ints
-            or (narrow.dtype.kind == "b" != wide.dtype.kind and not narrow.weak)
-        ):
-            raise Mismatch
-        if self.shape and self.dtype.kind != other.dtype.kind:
-            raise Mismatch
-        if narrow.weak and narrow.dtype.kind in "bi" and narrow.dtype.kind != wide.dtype.kind:
-            builder().widened_types.add(bool if narrow.dtype.kind == "b" else int)
-        builder().widened_kinds.add(narrow.dtype.kind + wide.dtype.kind)
-        if wide.dtype.kind == "b" and narrow.weak != wide.weak:
-            builder().widened_kinds.add("Bb")
-        if wide.dtype.kind in "fc":
-            may_be_integer = narrow.dtype.kind in "biu" or self.may_be_integer or other.may_be_integer
-            return replace(self._joined_floats(other), may_be_integer=may_be_integer)
-        dtype = narrow.dtype if wide.weak and wide.dtype.kind in "iu" and not narrow.weak else wide.dtype
-        return Number(self.shape, dtype, self.weak and other.weak, self._dialect_with(other))
-
-    def _dialect_with(self, other: Number) -> Dialect | None:
-        return (either if self.shape else combined)(self.dialect, other.dialect)
-
-    def _joined_floats(self, other: Number) -> Number:
-        """A dtype that loses the digits of neither."""
-        sides = (self, other)
-        strong, weak = [each.dtype for each in sides if not each.weak], [each for each in sides if each.weak]
-        kinds = "".join(each.dtype.kind for each in weak)
-        dtype = common_type(strong, kinds)
-        if any(map(rounding_for, strong)) and not all(each.dtype is dtype or each.is_literal for each in sides):
-            raise Mismatch("the precision of a variable depends on the data or the iteration")
-        is_computed = any(each.dtype.kind in "fc" and not each.is_literal for each in weak)
-        if not strong or (is_computed and real_type(dtype) != FLOAT64):
-            # As a Python number it still adopts the precision of what it meets.
-            return Number((), common_type((), kinds + dtype.kind), True, is_literal=not strong and not is_computed)
-        may_be_weak = real_type(dtype) != FLOAT64 and any(each.weak or each.may_be_weak for each in sides)
-        return Number(self.shape, dtype, False, self._dialect_with(other), may_be_weak=may_be_weak)
 
 
 @dataclass(frozen=True)
@@ -306,12 +228,11 @@ def join(a: Layout, b: Layout) -> Layout:
         return Optional(join(a, b), *absent)
     if absent:
         raise Mismatch
-    if type(a) is type(b) and not (isinstance(a, Number) and isinstance(b, Number) and a.shape != b.shape):
+    if a.is_like(b):
         return a.joined(b)
-    from gradmend.compiler.frontend.tracing.ragged import of_either_length
-    from gradmend.compiler.frontend.tracing.widening import scalar_or_array
-
-    return scalar_or_array(a, b) or of_either_length(a, b)
+    if (either := a.joined_with_unlike(b) or b.joined_with_unlike(a)) is None:
+        raise Mismatch
+    return either
 
 
 def join_all(layouts: Iterator[Layout]) -> Layout:
@@ -323,44 +244,6 @@ def fits(narrow: Layout, wide: Layout) -> bool:
         return join(wide, narrow) == wide
     except Mismatch:
         return False
-
-
-def layout_of(value: Any) -> Layout:
-    value = settled(value)
-    if isinstance(value, (Surface, Sym, int, float, complex)) or _is_numeric(value):
-        array = asarray(value)
-        may_be_integer = isinstance(array, StagedArray) and array.storage.value in builder().may_be_integers
-        return Number(array.shape, array.dtype, array.weak, array.dialect, _is_literal(value), False, may_be_integer)
-    if isinstance(value, tuple):
-        return Group(getattr(value, "_make", type(value)), tuple(map(layout_of, value)))
-    if isinstance(value, Maybe):
-        return Optional(layout_of(value.value), value.absent)
-    if isinstance(value, str) or (is_word(value) and builder().facts.lets_lengths_vary()):
-        return Word((value,))
-    if isinstance(value, OneOf):
-        return Word(value.words)
-    if isinstance(value, list) and hasattr(value, "layout") and not hasattr(value, "maxlen"):
-        layout: Layout = value.layout()
-        return layout
-    from gradmend.compiler.frontend.tracing import chains, pools, records, widening
-
-    if isinstance(value, Widened):
-        return widening.layout_of_widened(value)
-    if isinstance(value, (pools.Row, chains.Chain)):
-        return value.layout()
-    if (fields := builder().attributes.get(id(value))) is not None and builder().facts.lets_lengths_vary():
-        return records.layout_of_record(value, fields)
-    return ANYTHING if value is NOTHING else Constant(value)
-
-
-def _is_literal(value: Any) -> bool:
-    if type(value) is float:
-        return not math.isfinite(value) or not value or float(_SINGLE.tiny) <= abs(value) <= float(_SINGLE.max)
-    return isinstance(value, StagedArray) and value.is_literal
-
-
-def _is_numeric(value: Any) -> bool:
-    return isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biufc"
 
 
 def _carried_over(convert: Callable[[Dim], Dim | None]) -> MapDim:

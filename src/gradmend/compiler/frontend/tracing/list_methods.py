@@ -13,15 +13,16 @@ from gradmend.compiler.frontend.dtypes import common_type
 from gradmend.compiler.frontend.library import asarray
 from gradmend.compiler.frontend.library.values import cast
 from gradmend.compiler.frontend.tracing import prelude, table_prelude
+from gradmend.compiler.frontend.tracing.array_layouts import Number
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.branches import branch
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
-from gradmend.compiler.frontend.tracing.layouts import Group, Layout, Number
-from gradmend.compiler.frontend.tracing.lists import Listed
+from gradmend.compiler.frontend.tracing.layouts import Group, Layout, blank
+from gradmend.compiler.frontend.tracing.lists import Listed, ListLayout
 from gradmend.compiler.frontend.tracing.objects import holds_traced, real
 from gradmend.compiler.frontend.tracing.open_loop import SHORT
-from gradmend.compiler.frontend.tracing.rows import Rows, blank, is_numeric
+from gradmend.compiler.frontend.tracing.rows import Rows, is_numeric
 from gradmend.compiler.frontend.tracing.truth import at_most
 from gradmend.compiler.frontend.tracing.values import is_scalar, present, settled
 from gradmend.compiler.ir import sizes
@@ -115,7 +116,7 @@ def nested_list(array: StagedArray) -> Listed:
     dtype = common_type((), array.dtype.kind)
     item: Layout = Number((), dtype, weak=True)
     for size in reversed(array.shape[1:]):
-        item = Rows(item, size)
+        item = ListLayout(item, size)
     return Listed.of_columns(item, [cast(array, dtype)._copied()], array.shape[0])
 
 

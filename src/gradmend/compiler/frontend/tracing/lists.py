@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gradmend.compiler.frontend.library.values import cast
+from gradmend.compiler.frontend.tracing.array_layouts import Number, layout_of
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.cells import pair, storages_in
@@ -15,11 +16,11 @@ from gradmend.compiler.frontend.tracing.frames import Frame, value_of
 from gradmend.compiler.frontend.tracing.layouts import (
     ANYTHING,
     Layout,
-    Number,
+    blank,
     fits,
     join,
     join_all,
-    layout_of,
+    length_in,
     recalled,
     remember,
 )
@@ -27,15 +28,7 @@ from gradmend.compiler.frontend.tracing.loans import Loans
 from gradmend.compiler.frontend.tracing.mixed import Places, narrowed, places_of
 from gradmend.compiler.frontend.tracing.regions import Construct
 from gradmend.compiler.frontend.tracing.room import Capacity
-from gradmend.compiler.frontend.tracing.rows import (
-    Rows,
-    blank,
-    columns_of,
-    holds_arrays,
-    is_numeric,
-    stacked,
-    width_of,
-)
+from gradmend.compiler.frontend.tracing.rows import Rows, columns_of, holds_arrays, is_numeric, stacked, width_of
 from gradmend.compiler.frontend.tracing.storage import Storage
 from gradmend.compiler.frontend.tracing.values import is_same
 from gradmend.compiler.ir import sizes
@@ -44,6 +37,12 @@ from gradmend.compiler.ir.sizes import Dim, Sym
 from gradmend.compiler.ir.types import BOOL
 
 _LENGTH, _ROWS_COMPLETE = "length", "rows are complete"
+
+
+class ListLayout(Rows):
+    def gather(self, parts: Iterator[StagedArray]) -> Listed:
+        count = length_in(next(parts), self.length) if self.ragged else self.length
+        return Listed.of_columns(self.item, [next(parts) for _ in self.item.slots()], count, self.places)
 
 
 class Listed(list[Any]):
@@ -157,9 +156,11 @@ class Listed(list[Any]):
         item = self.item if self.is_staged else join_all(map(layout_of, super().__iter__()))
         bound = sizes.upper_bound(count, builder().inputs.sizes.__contains__)
         if bound is not None and bound != count:
-            return Rows(item, bound, ragged=True)
+            return ListLayout(item, bound, ragged=True)
         is_plain = not self.is_staged and isinstance(item, Number)
-        return Rows(item, count, places=places_of([*map(layout_of, super().__iter__())]) if is_plain else self.places)
+        return ListLayout(
+            item, count, places=places_of([*map(layout_of, super().__iter__())]) if is_plain else self.places
+        )
 
     def columns_as(self, item: Layout, count: Dim) -> list[StagedArray]:
         """The first `count` items, which fit `item`: one array for each of its slots."""
@@ -324,7 +325,7 @@ class Listed(list[Any]):
         b = builder()
         item = join(self.item if self.columns is not None else join_all(map(layout_of, super().__iter__())), wanted)
         if self.parent is not None:
-            self.parent._widen(Rows(item, self.length))
+            self.parent._widen(ListLayout(item, self.length))
         inner = b.regions_inside(self.home)
         if not inner and (item == self.item or item == recalled(self.item, "items", self.key) or self.columns is None):
             raise CannotRoll("the items of a list of lists change their type")

@@ -2,28 +2,41 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any, Protocol
 
+from gradmend.compiler.frontend.tracing.array_layouts import Number
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.cells import storages_in
 from gradmend.compiler.frontend.tracing.facts import CHAINS, VIEWS, CannotRoll, Key, Unusable
-from gradmend.compiler.frontend.tracing.layouts import Number
+from gradmend.compiler.frontend.tracing.layouts import Layout
 from gradmend.compiler.frontend.tracing.rows import Rows
 from gradmend.compiler.frontend.tracing.storage import Storage
 from gradmend.compiler.ir.sizes import Dim
 from gradmend.compiler.ir.types import BOOL
 
-if TYPE_CHECKING:
-    from gradmend.compiler.frontend.tracing.lists import Listed
-
 _CHANGED = "an array that is held in a list is changed in place"
+
+
+class Owner(Protocol):
+    """What this needs of a list."""
+
+    key: Key
+    token: Storage
+    item: Layout
+    columns: list[StagedArray] | None
+
+    @property
+    def parent(self) -> object: ...
+
+    def storages(self) -> Iterator[Storage]: ...
 
 
 class Loans:
     """Items are given out as copies that cannot be changed, or as views once the code has tried to change one."""
 
-    def __init__(self, owner: Listed) -> None:
+    def __init__(self, owner: Owner) -> None:
         self.owner = owner
         self.gives_views = bool(builder().facts.get(VIEWS, owner.key))
         # A list that was copied from another has that one's arrays in Python.

@@ -12,8 +12,9 @@ import numpy as np
 
 from gradmend.compiler.frontend.library import asarray
 from gradmend.compiler.frontend.library.values import cast
+from gradmend.compiler.frontend.tracing.array_layouts import Number
 from gradmend.compiler.frontend.tracing.builder import builder
-from gradmend.compiler.frontend.tracing.layouts import Layout, Number
+from gradmend.compiler.frontend.tracing.layouts import Layout
 from gradmend.compiler.ir.types import held_as
 
 Places = tuple[Layout, ...]

@@ -7,13 +7,13 @@ from typing import Any
 from gradmend.compiler.frontend.library import asarray
 from gradmend.compiler.frontend.library.axes import replaced
 from gradmend.compiler.frontend.tracing import growth
+from gradmend.compiler.frontend.tracing.array_layouts import Number, Ragged, layout_of
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.cells import Cell, pair, storages_in
 from gradmend.compiler.frontend.tracing.facts import CHANGES_PILES, Restart
-from gradmend.compiler.frontend.tracing.layouts import Layout, Number, layout_of
+from gradmend.compiler.frontend.tracing.layouts import Layout
 from gradmend.compiler.frontend.tracing.open_loop import LoopVariable
-from gradmend.compiler.frontend.tracing.ragged import Ragged
 from gradmend.compiler.frontend.tracing.room import Capacity, static_bound
 from gradmend.compiler.frontend.tracing.storage import Storage
 from gradmend.compiler.ir import sizes

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.frontend.library import asarray
+from gradmend.compiler.frontend.tracing.array_layouts import Number, layout_of
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import CannotRoll, Restart
@@ -20,19 +21,18 @@ from gradmend.compiler.frontend.tracing.layouts import (
     ANYTHING,
     Layout,
     Mismatch,
-    Number,
     Parts,
     Slot,
+    blank,
     fits,
     join,
-    layout_of,
     recalled,
     remember,
 )
 from gradmend.compiler.frontend.tracing.lists import Listed
-from gradmend.compiler.frontend.tracing.records import blank_record, kind_of_record
+from gradmend.compiler.frontend.tracing.records import blank_record, kind_of_record, pool_for
 from gradmend.compiler.frontend.tracing.room import Capacity
-from gradmend.compiler.frontend.tracing.rows import blank, holds_arrays, width_of
+from gradmend.compiler.frontend.tracing.rows import holds_arrays, width_of
 from gradmend.compiler.frontend.tracing.values import NOTHING, Maybe, settled
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import whole
@@ -95,6 +95,9 @@ class Row:
     def layout(self) -> Layout:
         return Reference(self.pool.kind)
 
+    def layout_of(self, record: Any) -> Layout:
+        return self.layout()
+
     def read(self, name: str) -> Any:
         parts = (column.leading(self.place) for column in self.pool.columns[name])
         return _with_arrays(self.pool.fields[name].gather(parts))
@@ -140,7 +143,7 @@ def _with_rows(value: Any) -> Any:
     b, array, layout = builder(), asarray(value), layout_of(value)
     if any(b.inputs.portable(size) is None for size in array.shape):
         raise CannotRoll("the size of an attribute depends on the data or the iteration")
-    pool = _pool_of(layout.with_dims(b.inputs.portable), ("",))
+    pool: Pool = pool_for(layout.with_dims(b.inputs.portable), ("",))
     (column,) = pool.columns[""]
     source, rows = array.storage, column.storage
     if source is rows and sizes.is_dim(place := array.index[0]) and array.is_same_view(column.leading(place)):
@@ -162,15 +165,6 @@ def _with_rows(value: Any) -> Any:
     return row
 
 
-def _pool_of(kind: Hashable, names: tuple[str, ...]) -> Pool:
-    b = builder()
-    noted = b.facts.get("pools") or {}
-    if kind not in b.pools:
-        raise b.facts.restart_with("pools", value={**noted, kind: names})
-    pool: Pool = b.pools[kind]
-    return pool
-
-
 def open_pools() -> None:
     """Before the function runs, for every kind that earlier passes met."""
     b = builder()
@@ -180,13 +174,6 @@ def open_pools() -> None:
                 b.pools[kind] = Pool(kind, {name: recalled(ANYTHING, "field", kind, name) for name in names})
             elif None not in map(b.inputs.restored, kind.shape):
                 b.pools[kind] = Pool(kind, {"": kind.with_dims(b.inputs.restored)})
-
-
-def reference_to(record: Any, fields: Any) -> Layout:
-    if isinstance(fields, Row):
-        return fields.layout()
-    _pool_of(kind_of_record(record), tuple(fields.entries))
-    raise Mismatch("an object is stored before it is complete")
 
 
 def admit(record: Any) -> Any:

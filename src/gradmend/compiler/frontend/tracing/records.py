@@ -10,11 +10,12 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gradmend.compiler.frontend.tracing.array_layouts import layout_of
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import POOLED, VARYING, Restart
 from gradmend.compiler.frontend.tracing.frames import Frame
-from gradmend.compiler.frontend.tracing.layouts import Group, IsFixed, Layout, MapDim, Mismatch, Parts, Slot, layout_of
+from gradmend.compiler.frontend.tracing.layouts import Group, IsFixed, Layout, MapDim, Mismatch, Parts, Slot
 from gradmend.compiler.frontend.tracing.values import NOTHING
 
 _DEEPEST = 4
@@ -45,6 +46,29 @@ class Fields(Frame):
 
     def values(self) -> tuple[Any, ...]:
         return tuple(map(self.read, sorted(self.entries)))
+
+    def layout_of(self, record: Any) -> Layout:
+        b = builder()
+        if b.facts.get(POOLED):
+            pool_for(kind_of_record(record), tuple(self.entries))
+            raise Mismatch("an object is stored before it is complete")
+        b.facts.has_copied_records = True
+        if b.record_depth >= _DEEPEST:
+            raise turn_to_pools()
+        b.record_depth += 1
+        try:
+            items = tuple(map(layout_of, self.values()))
+        finally:
+            b.record_depth -= 1
+        return Record(kind_of_record(record), tuple(sorted(self.entries)), Group(tuple, items))
+
+
+def pool_for(kind: Hashable, names: tuple[str, ...]) -> Any:
+    """Starts again if there is none yet, since pools are opened before the function runs."""
+    b = builder()
+    if kind not in b.pools:
+        raise b.facts.restart_with("pools", value={**(b.facts.get("pools") or {}), kind: names})
+    return b.pools[kind]
 
 
 def turn_to_pools() -> Restart:
@@ -95,20 +119,3 @@ class Record(Layout):
         if (self.kind, self.names) != (other.kind, other.names):
             raise Mismatch
         return replace(self, fields=self.fields.joined(other.fields))
-
-
-def layout_of_record(record: Any, fields: Any) -> Layout:
-    from gradmend.compiler.frontend.tracing import pools
-
-    b = builder()
-    if b.facts.get(POOLED):
-        return pools.reference_to(record, fields)
-    b.facts.has_copied_records = True
-    if b.record_depth >= _DEEPEST:
-        raise turn_to_pools()
-    b.record_depth += 1
-    try:
-        items = tuple(map(layout_of, fields.values()))
-    finally:
-        b.record_depth -= 1
-    return Record(kind_of_record(record), tuple(sorted(fields.entries)), Group(tuple, items))

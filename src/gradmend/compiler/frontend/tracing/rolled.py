@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from gradmend.compiler.frontend.tracing import aliasing, exits
+from gradmend.compiler.frontend.tracing.array_layouts import layout_of
 from gradmend.compiler.frontend.tracing.branches import Truth, Variable, branch
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.carried import Carried
 from gradmend.compiler.frontend.tracing.cells import Cell, pair, storages_in
 from gradmend.compiler.frontend.tracing.frames import value_of
 from gradmend.compiler.frontend.tracing.growth import Growth
-from gradmend.compiler.frontend.tracing.layouts import layout_of
 from gradmend.compiler.frontend.tracing.open_loop import OpenLoop
 from gradmend.compiler.frontend.tracing.run_ahead import rounds_of
 from gradmend.compiler.frontend.tracing.truth import both, negated

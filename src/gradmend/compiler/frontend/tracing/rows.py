@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gradmend.compiler.frontend.library import Complex
 from gradmend.compiler.frontend.library.joining import stack
 from gradmend.compiler.frontend.library.values import cast
+from gradmend.compiler.frontend.tracing.array_layouts import Number
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.layouts import (
@@ -20,10 +21,10 @@ from gradmend.compiler.frontend.tracing.layouts import (
     Layout,
     MapDim,
     Mismatch,
-    Number,
     Optional,
     Parts,
     Slot,
+    blank,
     bound_on,
     join,
     length_in,
@@ -34,21 +35,13 @@ from gradmend.compiler.frontend.tracing.room import require_room
 from gradmend.compiler.frontend.tracing.values import NOTHING
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Span, Value, whole
-from gradmend.compiler.ir.sizes import Dim, Shape
-from gradmend.compiler.ir.types import FLOAT64, INT, DType
-
-if TYPE_CHECKING:
-    from gradmend.compiler.frontend.tracing.lists import Listed
-
-
-def blank(shape: Shape, dtype: DType) -> StagedArray:
-    b = builder()
-    return b.from_value(b.emit("broadcast", b.constant(np.zeros((), dtype)), shape=shape))
+from gradmend.compiler.ir.sizes import Dim
+from gradmend.compiler.ir.types import FLOAT64, INT
 
 
 @dataclass(frozen=True)
 class Rows(Layout):
-    """A list. If it is `ragged`, `length` is only a bound, or even a guess, and the true one has a slot."""
+    """A list's items. If `ragged`, `length` is only a bound, or even a guess, and the true one has a slot."""
 
     item: Layout
     length: Dim
@@ -60,14 +53,18 @@ class Rows(Layout):
     def room(self) -> Dim:
         return self.length
 
+    @property
+    def is_empty_list(self) -> bool:
+        return self == type(self)(ANYTHING, 0)
+
     def with_room(self, room: Dim, is_guess: bool) -> Rows:
-        return Rows(self.item, room, True, is_guess)
+        return type(self)(self.item, room, True, is_guess)
 
     def slots(self) -> list[Slot]:
         rows: list[Slot] = [((self.length, *shape), dtype) for shape, dtype in self.item.slots()]
         return [((), INT), *rows] if self.ragged else rows
 
-    def _spread(self, value: Listed) -> Parts:
+    def _spread(self, value: Any) -> Parts:
         value.loans.before_copying()
         count = value.length
         columns = value.columns_as(self.item, count)
@@ -79,12 +76,6 @@ class Rows(Layout):
         for room, column in zip(padded, columns, strict=True):
             room.leading(Span(0, 1, count))._assign(column)
         return [builder().lift(count), *padded]
-
-    def gather(self, parts: Iterator[StagedArray]) -> Listed:
-        from gradmend.compiler.frontend.tracing.lists import Listed
-
-        count = length_in(next(parts), self.length) if self.ragged else self.length
-        return Listed.of_columns(self.item, [next(parts) for _ in self.item.slots()], count, self.places)
 
     def store_in(self, buffers: list[Value], value: Any) -> None:
         if not self.is_guess or value is NOTHING:
@@ -101,7 +92,7 @@ class Rows(Layout):
         if not self.is_guess:
             return super().load_from(buffers)
         count = length_in(loaded(buffers[0], ()), self.length)
-        return Rows(self.item, count).gather(loaded(each, (count, *each.shape[1:])) for each in buffers[1:])
+        return type(self)(self.item, count).gather(loaded(each, (count, *each.shape[1:])) for each in buffers[1:])
 
     def bounded(self, is_fixed: IsFixed) -> Layout:
         rows = replace(self, item=self.item.bounded(is_fixed))
@@ -116,7 +107,7 @@ class Rows(Layout):
         if self.is_guess or other.is_guess:
             return replace(self if self.is_guess else other, item=join(self.item, other.item))
         ragged = self.ragged or other.ragged or self.length != other.length
-        rows = Rows(join(self.item, other.item), sizes.maximum(self.length, other.length), ragged)
+        rows = type(self)(join(self.item, other.item), sizes.maximum(self.length, other.length), ragged)
         if ragged or not (count := len(self.places or other.places)):
             return rows
         ours, theirs = (each.places or (each.item,) * count for each in (self, other))

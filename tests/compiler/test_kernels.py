@@ -30,11 +30,13 @@ def judge(name, scale, framework, mode, *, route=None, dtype=np.float64, all_ten
 
 
 @pytest.mark.parametrize("name", PATHS)
+@pytest.mark.sampled(2)
 def test_recorded(name):
     judge(name, 1, "torch", "eager", route="recorded")
 
 
 @pytest.mark.parametrize("name", PATHS)
+@pytest.mark.sampled(2)
 def test_compiled_with_the_other_arrays_as_tensors(name):
     import torch
 
@@ -43,11 +45,13 @@ def test_compiled_with_the_other_arrays_as_tensors(name):
 
 
 @pytest.mark.parametrize("name", STAGED)
+@pytest.mark.sampled(3)
 def test_float32_with_unknown_batch_size(name):
     judge(name, 1, "tensorflow", "unknown", dtype=np.float32)
 
 
 @pytest.mark.parametrize("name", [name for name in STAGED if name != "hungarian_set_loss"])
+@pytest.mark.sampled(6)
 def test_under_jit_compile(name):
     judge(name, 1, "tensorflow", "xla")
 

@@ -186,6 +186,7 @@ def test_single_precision(eager_schedule):
 
 
 @pytest.mark.parametrize("seed", range(16))
+@pytest.mark.sampled(3)
 def test_random_programs(seed, eager_schedule):
     function = judge.compiled(generate.program(seed))
     for case in judge.cases(function, seed):

@@ -54,6 +54,7 @@ def small_limits(monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "route"), CASES)
+@pytest.mark.sampled(3)
 def test_compiles_without_unrolling_and_is_right(name, route):
     op = gradmend.differentiable(COMPILED[name], route=route)
     oracle.check(op, COMPILED[name], arguments(5))

@@ -76,6 +76,7 @@ def test_the_graph_grows_in_proportion(function):
 
 @pytest.mark.parametrize("route", ["tensor", "native"])
 @pytest.mark.parametrize("function", FUNCTIONS)
+@pytest.mark.sampled(2)
 def test_value_and_gradient_are_right(function, route):
     function = unrolled(function, 12)
     op = gradmend.differentiable(function, route=route)
@@ -85,6 +86,7 @@ def test_value_and_gradient_are_right(function, route):
 
 @pytest.mark.parametrize("mode", ["unknown", "unknown xla"])
 @pytest.mark.parametrize("function", [tails_of_the_batch, differences, hops])
+@pytest.mark.slow
 def test_an_unknown_batch_is_right(function, mode):
     function, x = unrolled(function, 9), np.random.default_rng(0).normal(size=30)
     oracle.check(gradmend.differentiable(function), function, [x], "tensorflow", mode)

@@ -105,3 +105,45 @@ def test_without_the_option_nothing_is_loaded(tmp_path):
         "import sys\ndef test_it():\n    assert 'gradmend.diagnose' not in sys.modules"
     )
     assert run_pytest(tmp_path, "test_it.py")[0].returncode == 0
+
+
+KERAS_SUITE = """\
+import gradmend
+import keras
+import numpy as np
+import pytest
+
+X = np.random.default_rng(0).normal(size=(8, 3)).astype("float32")
+
+def model(middle):
+    layers = keras.layers
+    made = keras.Sequential([keras.Input((3,)), layers.Dense(3), layers.Lambda(middle), layers.Dense(1)])
+    made.compile("sgd", "mse")
+    return made
+
+def test_cut():
+    model(lambda x: keras.ops.round(x)).fit(X, X[:, :1], verbose=0)
+
+def test_healthy():
+    model(keras.ops.tanh).fit(X, X[:, :1], verbose=0)
+
+def test_trainable():
+    gradmend.assert_trainable(model(keras.ops.tanh), X, X[:, :1])
+
+def test_expects_a_cut():
+    with pytest.raises(AssertionError):
+        gradmend.assert_trainable(model(lambda x: keras.ops.round(x)), X, X[:, :1])
+
+def test_cut_after_an_inner_check():
+    gradmend.assert_trainable(model(keras.ops.tanh), X, X[:, :1])
+    test_cut()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["tensorflow", "torch", "jax"])
+def test_a_tests_own_checks_keep_their_verdicts(tmp_path, monkeypatch, backend):
+    monkeypatch.setenv("KERAS_BACKEND", backend)
+    (tmp_path / "test_keras.py").write_text(KERAS_SUITE)
+    done, failed = run_pytest(tmp_path, "--gradmend", "test_keras.py")
+    assert failed == {"cut", "cut_after_an_inner_check"}, done.stdout

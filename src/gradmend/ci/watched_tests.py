@@ -1,15 +1,35 @@
 """Watches each test, from its fixtures to the end of its body, and fails it unless the verdict is an all-clear."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import pytest
 
 from gradmend.ci import entries, github, sarif
 from gradmend.diagnose import ignoring, settings
+from gradmend.diagnose.flow import Cut, Stack
+from gradmend.diagnose.recorder import Request
 from gradmend.diagnose.session import Session
 
 _SESSION = pytest.StashKey[Session]()
+
+
+class _TestSession(Session):
+    """Looks away during the test's own `watch()` or `assert_trainable`, whose verdict the test may expect."""
+
+    def check(self, request: Request) -> bool:
+        return Session.current is self and super().check(request)
+
+    def blame(self, cut: Cut, names: Sequence[str] = ()) -> None:
+        if Session.current is self:
+            super().blame(cut, names)
+
+    def wants_rule(self, stack: Stack) -> bool:
+        return Session.current is self and super().wants_rule(stack)
+
+    def unjudged(self, reason: str) -> None:
+        if Session.current is self:
+            super().unjudged(reason)
 
 
 class WatchedTests:
@@ -31,7 +51,7 @@ class WatchedTests:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         if item.get_closest_marker("no_gradmend") is None:
             ignore = self._settings.ignore.union(*map(_ignored_by, item.iter_markers("gradmend")))
-            item.stash[_SESSION] = Session(ignore=ignore, echo=False)
+            item.stash[_SESSION] = _TestSession(ignore=ignore, echo=False)
             item.stash[_SESSION].start()
         return (yield)
 

@@ -94,6 +94,7 @@ class Watch:
         """A kernel has no exit to wait for, so each cell that took gradients, or failed, gets its verdict."""
         error = getattr(result, "error_in_exec", None)
         if self._session is not None and (error is not None or not _is_idle(self._session.report)):
+            self._session.is_cut_short = True  # The optimizer may step in the next cell.
             self._conclude(error, keep_if_idle=True)
             self._start()
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from gradmend._usercode import is_notebook
 from gradmend.mend import messages
 from gradmend.mend.loop import Mender, Outcome
 from gradmend.mend.project import Project
@@ -65,7 +66,10 @@ def _conclude(project: Project, outcome: Outcome, mender: Mender, write: bool) -
     messages.notes(mender.notes())
     messages.left_over(outcome, remaining)
     if mended.blocking:
-        messages.say("This patch mends only part of the script, so --write does not apply it; `git apply` will.")
+        way_out = (
+            "copy it into the cells to keep it" if any(is_notebook(file.path) for file in texts) else "`git apply` will"
+        )
+        messages.say(f"This patch mends only part of the script, so --write does not apply it; {way_out}.")
         return NOT_MENDED
     if write:
         write_all(texts)

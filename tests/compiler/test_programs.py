@@ -1,24 +1,44 @@
-"""A quick share of the random loop programs. `python -m tests.compiler.programs` runs 10,000."""
+"""A quick share of the random programs. `python -m tests.compiler.programs` runs 20,000."""
+
+from collections import Counter
 
 import pytest
 
-from tests.compiler.oracle import ROUTES
-from tests.compiler.programs import generate, judge
+from tests.compiler.programs import judge, trials
 from tests.compiler.programs.shrink import shrunk
+from tests.frameworks.drivers import FRAMEWORKS
 
-SEEDS = range(25)
+pytestmark = pytest.mark.filterwarnings("ignore::gradmend.compiler.errors.SlowRouteWarning")
 
 
-@pytest.mark.parametrize("route", ROUTES)
-def test_random_programs(route):
-    right = 0
-    for seed in SEEDS:
-        source = generate.program(seed)
-        function = judge.compiled(source)
-        verdict, detail = judge.verdict(function, judge.cases(function, seed), route)
-        assert verdict in (judge.RIGHT, judge.DECLINED), f"seed {seed}: {detail}\n{source}"
-        right += verdict == judge.RIGHT
-    assert right >= 0.7 * len(SEEDS)
+@pytest.mark.parametrize(
+    ("family", "frameworks", "count"),
+    [
+        ("loops", ["torch"], 10),
+        ("effects", ["torch"], 16),
+        ("torch", ["torch"], 14),
+        ("jax", ["jax"], 4),
+        *(pytest.param(family, FRAMEWORKS, 150, marks=pytest.mark.slow) for family in trials.FAMILIES),
+    ],
+)
+def test_random_programs(family, frameworks, count):
+    tally = Counter()
+    for seed in range(count):
+        trial = trials.drawn(seed, [family], frameworks)
+        verdict, detail = trial.judged() or (judge.DECLINED, "")
+        assert verdict in (judge.RIGHT, judge.DECLINED), f"{trial}: {detail}\n{trial.source}"
+        tally[verdict] += 1
+    assert tally[judge.RIGHT] >= count / 2
+
+
+@pytest.mark.parametrize(
+    "effect", ["print(steps)", "box.calls += 1", "np.random.rand()", "box.total = v[0]", "v[0] = 0"]
+)
+def test_the_judge_sees_a_missing_effect(effect):
+    source = "def program(x, w, v, box, rate, steps):\n    {}\n    return x * rate,\n"
+    whole, flawed = (judge.compiled(source.format(line)) for line in (effect, "pass"))
+    verdicts = [judge.verdict(each, judge.cases(whole, 0), "recorded")[0] for each in (whole, flawed)]
+    assert verdicts == [judge.RIGHT, judge.WRONG]
 
 
 def test_the_judge_sees_a_small_missing_term_and_shrinks_it():

@@ -1,30 +1,38 @@
-"""Runs random loop programs on each route: `python -m tests.compiler.programs --count 10000`."""
+"""Judges random programs: `python -m tests.compiler.programs --count 20000`."""
 
 import argparse
 import faulthandler
 import gc
+import itertools
 import os
 import signal
 import sys
 import tempfile
+import time
 import warnings
 from collections import Counter
 
 from tests.compiler.cpu.harness import force_schedule
 from tests.compiler.oracle import ROUTES
-from tests.compiler.programs import generate, judge
+from tests.compiler.programs import judge, transforms, trials
 from tests.compiler.programs.shrink import shrunk
+from tests.frameworks.drivers import FRAMEWORKS
 
 PATIENCE = 60
+MODES = ["eager", "staged", "xla", "unknown", "unknown xla", *transforms.MODES]
 
 
 def options():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=10_000, help="programs to judge")
+    parser.add_argument("--count", type=int, default=20_000, help="programs to judge")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this much CPU time")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--routes", nargs="+", default=ROUTES, choices=[*ROUTES, "auto"])
-    parser.add_argument("--framework", default="torch", choices=["torch", "tensorflow", "jax"])
-    parser.add_argument("--mode", default="eager", choices=["eager", "staged", "xla", "unknown", "unknown xla"])
+    parser.add_argument("--seeds", type=int, nargs="+", help="only these")
+    parser.add_argument("--families", nargs="+", default=trials.FAMILIES, choices=trials.FAMILIES)
+    parser.add_argument("--frameworks", nargs="+", default=FRAMEWORKS, choices=FRAMEWORKS)
+    parser.add_argument("--route", choices=[*ROUTES, "auto"], help="in place of the one that the seed draws")
+    parser.add_argument("--mode", choices=MODES, help="in place of the one that the seed draws")
+    parser.add_argument("--inputs", type=int, default=1, help="inputs for each program, with other batch sizes")
     parser.add_argument("--large", action="store_true", help="use sizes from 17 to 67, which is slow")
     parser.add_argument("--forced", action="store_true", help="give even tiny loops lanes, tiles and threads")
     parser.add_argument("--shrink", type=int, default=5, metavar="N", help="shrink the first N failures")
@@ -36,48 +44,40 @@ def time_out(*_):
     raise judge.TooSlow("it took too long")
 
 
-def smallest(source, seed, large, wanted, *how):
+def smallest(trial, chosen, wanted):
     def still_fails(variant):
         try:
             # Shrinking can make a `while` loop endless.
-            signal.setitimer(signal.ITIMER_VIRTUAL, 10 if large else 1)
-            function = judge.compiled(variant)
-            tried = judge.cases(function, seed, large)
+            signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE if chosen.large else 3)
+            verdict, detail = trial.judged(variant, chosen.large, chosen.inputs) or (None, "")
         except (Exception, judge.TooSlow):
             return False
-        signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE)
-        verdict, detail = judge.verdict(function, tried, *how)
         return verdict == wanted[0] and (verdict == judge.WRONG or detail[:20] == wanted[1][:20])
 
-    return shrunk(source, still_fails)
+    return shrunk(trial.source, still_fails)
 
 
 def main():
-    chosen, tally, judged, failures = options(), Counter(), 0, 0
-    seed = chosen.first - 1
+    chosen, tally, failures = options(), Counter(), 0
     if chosen.forced:
         force_schedule()
-    while judged < chosen.count:
-        seed += 1
-        source = generate.program(seed)
-        function = judge.compiled(source)
+    for seed in chosen.seeds or itertools.count(chosen.first):
+        if tally.total() == chosen.count or time.process_time() > chosen.seconds:
+            break
+        trial = trials.drawn(seed, chosen.families, chosen.frameworks)
+        trial = trial._replace(route=chosen.route or trial.route, mode=chosen.mode or trial.mode)
         signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE)
-        if not (tried := judge.cases(function, seed, chosen.large)):
+        if (outcome := trial.judged(None, chosen.large, chosen.inputs)) is None:
             continue
-        judged += 1
-        for route in chosen.routes:
-            signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE)
-            how = (route, chosen.framework, chosen.mode)
-            verdict, detail = judge.verdict(function, tried, *how)
-            tally[route, verdict] += 1
-            if verdict in (judge.WRONG, judge.FAILED) or (verdict == judge.DECLINED and chosen.declined):
-                print(f"seed {seed}, {route}: {verdict}: {detail}", flush=True)
-                failures += verdict != judge.DECLINED
-                if verdict != judge.DECLINED and failures <= chosen.shrink:
-                    print(smallest(source, seed, chosen.large, (verdict, detail), *how), flush=True)
-        if judged % 100 == 0 or judged == chosen.count:
-            counts = ", ".join(f"{route} {verdict} {count}" for (route, verdict), count in sorted(tally.items()))
-            print(f"{judged} programs, to seed {seed}: {counts}", flush=True)
+        verdict, detail = outcome
+        tally[trial.family, verdict] += 1
+        if verdict in (judge.WRONG, judge.FAILED) or (verdict == judge.DECLINED and chosen.declined):
+            print(f"{trial}: {verdict}: {detail}", flush=True)
+            failures += verdict != judge.DECLINED
+            if verdict != judge.DECLINED and failures <= chosen.shrink:
+                print(smallest(trial, chosen, outcome), flush=True)
+    counts = ", ".join(f"{family} {verdict} {count}" for (family, verdict), count in sorted(tally.items()))
+    print(f"{tally.total()} programs, to seed {seed}, in {time.process_time():.0f} s of CPU time: {counts}")
     return 1 if failures else 0
 
 

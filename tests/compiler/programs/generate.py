@@ -42,6 +42,8 @@ def nudge(values, place, by):
 
 
 class Writer:
+    signature = "x, w, v"
+
     def __init__(self, seed):
         self.rng = random.Random(seed)
         self.kinds = self.rng.sample(KINDS, self.rng.choice([1, 2, 2, 3, 3, 4, 6]))
@@ -291,7 +293,8 @@ class Writer:
                 kinds = [kind for kind in self.kinds if may_nest or kind not in NESTING]
                 getattr(self, self.pick(*kinds))()
 
-    def program(self):
+    def begin(self):
+        """Sets the variables up, and gives the results."""
         results = [*self.written, *self.rng.sample(self.scalars, self.rng.randint(0, len(self.scalars)))]
         self.emit("(n, m), k = x.shape, w.shape[1]")
         for name in self.written:
@@ -313,9 +316,13 @@ class Writer:
         if "splice" in self.kinds:
             self.emit("queue = [v[0], v[-1]]")
             results.append("sum(place * item for place, item in enumerate(queue)) + v[0]")
+        return results
+
+    def program(self):
+        results = self.begin()
         self.statements()
         self.emit(f"return {', '.join(f'{name} + 0.0' if name in self.scalars else name for name in results)},")
-        return "\n".join(["def program(x, w, v):", *self.lines, ""])
+        return "\n".join([f"def program({self.signature}):", *self.lines, ""])
 
 
 def program(seed):

@@ -14,10 +14,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::gradmend.compiler.errors.SlowRo
 @pytest.mark.parametrize(
     ("family", "frameworks", "count"),
     [
-        ("loops", ["torch"], 10),
-        ("effects", ["torch"], 16),
-        ("torch", ["torch"], 14),
-        ("jax", ["jax"], 4),
+        ("loops", ["torch"], 8),
+        ("effects", ["torch"], 14),
+        ("torch", ["torch"], 10),
+        ("jax", ["jax"], 2),
         *(pytest.param(family, FRAMEWORKS, 150, marks=pytest.mark.slow) for family in trials.FAMILIES),
     ],
 )

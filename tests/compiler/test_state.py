@@ -277,3 +277,28 @@ def test_an_op_is_pickled_and_shows_its_signature():
         assert slopes(op, X)[0] == pytest.approx(np.sum(X**power))
     assert inspect.isfunction(ops[1])
     assert inspect.getfullargspec(ops[1]).args == ["x", "power"]
+
+
+@pytest.mark.parametrize("way", ["torch.func", "dual tensors", "tensorflow"])
+def test_what_is_stored_keeps_its_tangent(way):
+    box = SimpleNamespace()
+
+    @gradmend.differentiable
+    def noted(x):
+        box.square = x * x
+        return x
+
+    def stored(x):
+        noted(x)
+        return box.square
+
+    if way == "torch.func":
+        _, tangent = torch.func.jvp(stored, (torch.tensor(X),), (torch.tensor(X),))
+    elif way == "dual tensors":
+        with (dual := torch.autograd.forward_ad).dual_level():
+            tangent = dual.unpack_dual(stored(dual.make_dual(torch.tensor(X), torch.tensor(X)))).tangent
+    else:
+        tf = imported("tensorflow")
+        with tf.autodiff.ForwardAccumulator(x := tf.constant(X), tf.constant(X)) as accumulator:
+            tangent = accumulator.jvp(stored(x))
+    np.testing.assert_allclose(tangent, 2 * X * X)

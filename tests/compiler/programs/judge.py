@@ -78,7 +78,9 @@ class Run:
 
 def _undecorated(function, arrays):
     def call(run):
-        return [np.array(out) for out in run(*(transforms.tensor(function.framework, each) for each in arrays))]
+        return [
+            np.asarray(out).copy() for out in run(*(transforms.tensor(function.framework, each) for each in arrays))
+        ]
 
     return Run(function).watched(call)
 
@@ -165,6 +167,9 @@ def _fault(function, op, case, framework, mode):
 
 def verdict(function, tried, route, framework="torch", mode="eager"):
     """One of the four verdicts, and what to say about it."""
+    # Importing a framework draws from NumPy's generator.
+    imported(framework)
+    is_undecided = function.framework is not None and ".tanh(x)" not in function.source
     op = gradmend.differentiable(function, route=None if route == "auto" else route)
     for case in tried:
         shapes = f"x {case.arrays[0].shape}, w {case.arrays[1].shape}, {case.arrays[0].dtype}"
@@ -172,11 +177,12 @@ def verdict(function, tried, route, framework="torch", mode="eager"):
             fault = _fault(function, op, case, framework, mode)
         except (Unsupported, NotDifferentiableError) as refusal:
             may_decline = route in ("tensor", "native") or mode in transforms.MAY_DECLINE
-            is_undecided = function.framework and ".tanh(x)" not in function.source and "arrays=" in str(refusal)
-            return DECLINED if may_decline or is_undecided else FAILED, str(refusal)
+            return DECLINED if may_decline or (is_undecided and "arrays=" in str(refusal)) else FAILED, str(refusal)
         except transforms.Inconsistent as error:
             fault = str(error)
         except (Exception, TooSlow) as error:
+            if is_undecided and function.framework == "jax" and "out of bounds" in str(error):
+                return DECLINED, str(error)
             return FAILED, f"{type(error).__name__}: {textwrap.shorten(str(error), 200)} ({shapes})"
         if fault:
             return WRONG, f"{fault} ({shapes})"

@@ -64,4 +64,6 @@ def drawn(seed, families=FAMILIES, frameworks=("torch", "jax", "tensorflow")):
     (route,) = rng.choices(
         ["auto", "native", "tensor", "recorded"], [2, 1, 3, 0 if mode in ("forward", "second") else 2]
     )
+    # A staged graph that is kept off the host skips its prints.
+    route = "auto" if route == "tensor" and mode != "eager" and "print" in source else route
     return Trial(seed, family, source, dtype, route, framework, mode)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import record
+from tensorflow.python.eager import forwardprop_util, record
 
 from gradmend import frameworks
 
@@ -16,7 +16,9 @@ def _is_variable(tensor: Any) -> bool:
 def carries_gradient(tensor: Any) -> bool:
     if _is_variable(tensor) or not tf.executing_eagerly():
         return bool(record.could_possibly_record()) or not tf.executing_eagerly()
-    return not tf.is_symbolic_tensor(tensor) and bool(record.should_record_backprop([tensor]))
+    if tf.is_symbolic_tensor(tensor):
+        return False
+    return bool(record.should_record_backprop([tensor]) or forwardprop_util.pack_tangents([tensor]).tangents)
 
 
 def detached(tensor: Any) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from gradmend import frameworks
 
@@ -13,7 +14,11 @@ def _tensor(value: Any) -> Any:
 
 
 def carries_gradient(tensor: Any) -> bool:
-    return bool(_tensor(tensor).requires_grad and torch.is_grad_enabled())
+    value = _tensor(tensor)
+    # A transform's wrapper hides whether the tensor inside requires grad, and forward mode needs none to.
+    if torch._C._functorch.is_functorch_wrapped_tensor(value) or forward_ad.unpack_dual(value).tangent is not None:
+        return True
+    return bool(value.requires_grad and torch.is_grad_enabled())
 
 
 def detached(tensor: Any) -> Any:

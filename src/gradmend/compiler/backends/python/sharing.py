@@ -64,7 +64,9 @@ def pair(array: Any, base: Any) -> None:
 
 def spoil_twins(array: Any) -> None:
     problem = "an array is changed in place whose memory another one shares, as after `flatten`, `expand` or "
-    error = NotDifferentiableError(f"{user_line()}: {problem}`diagonal`. gradmend cannot follow that. Change a copy.")
+    error = NotDifferentiableError(
+        f"{user_line()}: {problem}`diagonal`. Change a copy, or for `flatten` pass `arrays=`."
+    )
     inputs = [each._block for _, each, _ in getattr(engine(), "tensors", {}).values() if each.shape]
     for twin in set(array._block.twins or ()) - {array._block}:
         if twin in inputs:

@@ -1,7 +1,10 @@
 import pytest
 
 import gradmend
+from gradmend.compiler.backends.cpu import program
 from gradmend.compiler.errors import NotDifferentiableError, Unsupported
+from gradmend.compiler.frontend.tracing import driver
+from gradmend.compiler.ir.verifier import verify
 from tests.compiler.oracle import ROUTES
 
 
@@ -28,3 +31,16 @@ def mend(route):
         return call
 
     return mended
+
+
+@pytest.fixture(autouse=True)
+def verified_graphs(monkeypatch):
+    def verifying(function):
+        def checked(graph):
+            verify(graph)
+            return function(graph)
+
+        return checked
+
+    monkeypatch.setattr(driver, "seal", verifying(driver.seal))
+    monkeypatch.setattr(program, "Interface", verifying(program.Interface))

@@ -37,6 +37,11 @@ class Findings:
         for name in names if tentative else ():
             self._tentative.setdefault(name, []).append((key, cut, total))
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing was found, not even something that the user has asked to ignore."""
+        return not self._found and not self._ignore
+
     def withdraw(self, name: str) -> None:
         """A source that seemed starved has had a gradient after all."""
         for key, cut, total in self._tentative.pop(name, ()):

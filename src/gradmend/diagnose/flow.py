@@ -1,6 +1,6 @@
 """The framework-neutral picture of one step: values, the edges between them, and the cuts on those edges."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -115,6 +115,8 @@ class Node:
     gradient: float | None = None
     """In a measured flow: the largest magnitude in the loss's gradient with respect to this value."""
     shape: Shape | None = None
+    siblings: Sequence["Node"] = ()
+    """All the results of its op, if there are several."""
     coarse: bool = False
     """For a constant: whether it takes only a few distinct values, as a mask or a label does."""
 

@@ -67,6 +67,8 @@ def _relative_change(before: NDArray[np.float64], after: NDArray[np.float64]) ->
 class History:
     def __init__(self, request: Request, optimizer: Optimizer | None) -> None:
         self.stack, self.optimizer = request.stack, optimizer
+        self.is_users = request.direct and request.optimizer is None
+        """Whether the user's own line takes the gradient, and so is the one to hand it on."""
         self.steps = 0
         self.points: list[Point] = []
         """Every checked step at first. The later ones are thinned out."""

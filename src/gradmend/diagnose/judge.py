@@ -71,6 +71,11 @@ class Judge:
     def sources(self) -> int:
         return len(self._tracks) + self._retired
 
+    @property
+    def stalled(self) -> int:
+        """Steps in which nothing had a gradient, for no reason that was found."""
+        return self._trends.stalled() if self._findings.is_empty else 0
+
     def steps_at(self, stack: Stack) -> int:
         return self._sites[stack].steps if stack in self._sites else 0
 

@@ -61,8 +61,7 @@ class _Step:
                     seen.add(cut)
                     yield edge, cut, node
 
-    def _verdict(self, cut: Cut, origin: Node, after: Node, kind: str) -> Verdict:
-        behind = ancestors([origin], uncut=True)
+    def _verdict(self, cut: Cut, behind: set[Node], after: Node, kind: str) -> Verdict:
         return _marked(
             Verdict(cut, [i for i, node in self._sources.items() if node in behind], after.place.layer), kind
         )
@@ -74,11 +73,12 @@ class _Step:
         alive = [term for term in terms if term in self._live]
         for term in dead[:_MOST_CUTS] if alive else ():
             behind = self._behind_in_step(term)
-            if any(node in behind for node in summed if node in self._live) and self._is_stopped(behind):
+            if any(node in summed and node in self._live for node in _linear_in(term)):
                 continue  # a baseline, or a hard value that borrows the slope of a soft one
             starts = {index: node for index, node in self._sources.items() if node in behind}
             verdicts = Routes([term]).verdicts(starts, [node for node in self._flow.nodes if node in behind])
-            verdicts = [verdict for verdict in verdicts if verdict.cut.certain and verdict.cut.doubt <= 1]
+            on_the_way = {edge.cut for node in behind for edge in node.inputs if edge.cut and edge.cut.certain}
+            verdicts = [verdict for verdict in verdicts if verdict.cut in on_the_way and verdict.cut.doubt <= 1]
             accidents = [v for v in verdicts if v.cut.cause not in _DELIBERATE and not v.cut.may_be_meant]
             if not accidents and self._serves_live_terms({verdict.cut for verdict in verdicts}, alive):
                 continue
@@ -97,9 +97,6 @@ class _Step:
                     pending.append(edge.origin)
         return found
 
-    def _is_stopped(self, nodes: set[Node]) -> bool:
-        return any(edge.cut and edge.cut.cause != "discrete-op" for node in nodes for edge in node.inputs)
-
     def _serves_live_terms(self, found: set[Cut], alive: list[Node]) -> bool:
         """The entropy of a detached target is constant because the target is."""
         return any(edge.cut in found for node in ancestors(alive) for edge in node.inputs)
@@ -113,7 +110,7 @@ class _Step:
             is_same_pass = any(node in self._useful and self._is_activation(node) for node in behind)
             joins = self._joins(entry) if is_same_pass else ()
             if any(self._is_forward_use(cut, edge.origin, behind, *join) for join in joins):
-                yield self._verdict(cut, edge.origin, entry, "round-trip")
+                yield self._verdict(cut, behind, entry, "round-trip")
 
     def _is_activation(self, node: Node) -> bool:
         return node in self._live and leaf(node).role is not Role.VARIABLE and bool(node.inputs)
@@ -151,7 +148,7 @@ class _Step:
 
     def draws(self) -> Iterator[Verdict]:
         """A draw that could have been reparameterised, and that the loss uses with no score function to make up."""
-        for edge, cut, _ in self._cut_edges(("discrete-op",)):
+        for _, cut, _ in self._cut_edges(("discrete-op",)):
             if not cut.facts.get("reparameterisable"):
                 continue
             edges = [(each.origin, node) for node in self._flow.nodes for each in node.inputs if each.cut == cut]
@@ -163,7 +160,7 @@ class _Step:
                 continue
             scores = descendants(self._flow, self._densities(drawn, behind), uncut=True)
             if self._is_pathwise(draw, scores) and not any(_weighs_score(node, scores, drawn) for node in scores):
-                yield self._verdict(cut, edge.origin, edges[0][1], "draw")
+                yield self._verdict(cut, behind, edges[0][1], "draw")
 
     def _densities(self, drawn: set[Node], behind: set[Node]) -> Iterator[Node]:
         """The ops that compare a draw with the parameters that it was drawn from, as a log-probability does."""
@@ -181,6 +178,17 @@ class _Step:
             if node not in scores and any(edge.origin in reached and edge.cut is None for edge in node.inputs):
                 reached.add(node)
         return not reached.isdisjoint(self._summed)
+
+
+def _linear_in(term: Node) -> Iterator[Node]:
+    """The values that `term` would be linear in, if nothing were cut."""
+    pending, seen = [term], {term}
+    while pending:
+        yield (node := pending.pop())
+        if node.role in (Role.ADD, Role.MOVE, Role.REDUCE, Role.SCALE, Role.CONSTANT) and not _is_layer(node):
+            fresh = {edge.origin for edge in node.inputs if edge.cut is None or edge.cut.cause != "discrete-op"} - seen
+            seen |= fresh
+            pending += fresh
 
 
 def _likeliest(verdicts: list[Verdict]) -> list[Verdict]:

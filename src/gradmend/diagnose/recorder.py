@@ -83,6 +83,7 @@ class Optimizer:
     """Where a schedule for the rate was made."""
     follows_loss: bool = False
     """Whether the rate is lowered only because the loss has stopped falling."""
+    maximizes: bool = False
     in_place: bool = True
     """Whether it changes the weights itself, rather than return new ones."""
 

@@ -157,6 +157,8 @@ class Session:
                 self._explain(error)
             self._rules.finish()
             self._judge.finish()
+            if steps := self._judge.stalled:
+                self.gap(f"every gradient was zero at each of {steps} steps, and gradmend could not tell why")
             for reason in () if self.report.sources or self.report.rules or self.report.findings else self._unjudged:
                 self.gap(reason)
             self._picture.colour()

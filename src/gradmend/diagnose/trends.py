@@ -42,6 +42,12 @@ class Trends:
             for watcher in watchers:
                 self._report(history, watcher.conclude(history))
 
+    def stalled(self) -> int:
+        """The most steps that any optimizer or line has taken with no gradient at all, and a loss left to lower."""
+        histories = (history for history, _ in self._watched.values() if history.looks > 2 and any(history.losses))
+        weighted = (history for history in histories if all(each.source.key for each in history.motions.values()))
+        return max((each.steps for each in weighted if not any(point.norm for point in each.points)), default=0)
+
     def _report(self, history: History, blame: Blame | None) -> bool:
         if blame is not None:
             self._findings.add(Verdict(blame.cut, []), list(blame.names), len(history.motions))

@@ -41,6 +41,14 @@ def of_gradient(stack: Stack) -> Use:
     """For a gradient that is taken at `stack`, inside a loop of the user's."""
     chains = [source.enclosing(position) for position in stack]
     depth = next((depth for depth, chain in enumerate(chains) if _loop(chain)), None)
+    if depth is None and chains and chains[0] and isinstance(function := _function(chains[0]), ast.FunctionDef):
+        taint = _Taint(chains[0], chains[0][0])  # a library calls it again and again, as Keras does a `train_step`
+        taint.spread(statements := _statements([function], chains[0][0]))
+        is_read = any(
+            taint.holds(part) for each in statements if not taint.is_seed(each) for part in source.header(each)
+        )
+        is_assigned = any(isinstance(each, ast.Assign) and taint.is_seed(each) for each in statements)
+        return Use(Fate.DROPPED if is_assigned and not is_read else Fate.UNKNOWN, stack)
     if depth is None or not all(chains[: depth + 1]) or not isinstance(loop := _loop(chains[depth]), ast.stmt):
         return Use(Fate.UNKNOWN, stack)
     module = chains[0][0]

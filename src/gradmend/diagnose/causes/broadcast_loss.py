@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gradmend.diagnose.causes._cause import Cause
-from gradmend.diagnose.flow import Cut, Flow, Node, Role, Shape, ancestors, descendants
+from gradmend.diagnose.flow import Cut, Flow, Node, Role, Shape, ancestors, descendants, leaf
 from gradmend.diagnose.roles import usual_name
 
 _COMPARING = ("sub", "distance", "mul")
@@ -60,12 +60,14 @@ def _as_given(operand: Node, consumer: Node) -> Node:
 
 def _is_pairwise(node: Node, column: Node, row: Node) -> bool:
     """Whether a value is compared with itself, or is given its extra axis in the very expression that compares it."""
+    if leaf(column) is leaf(row):
+        return True
     if column.role is not Role.MOVE and usual_name(column.op) != "stridedslice":
         return False
     origin = column.inputs[0].origin if column.inputs else column
     is_added = len(origin.shape or ()) < len(column.shape or ())
     lines = [[position[:2] for position in each.place.stack] for each in (node, column)]
-    return is_added and (origin is row or (lines[0] == lines[1] and usual_name(node.op) != "distance"))
+    return is_added and lines[0] == lines[1] and usual_name(node.op) != "distance"
 
 
 def _is_only_averaged(flow: Flow, square: Node, squares: dict[Node, tuple[Node, Node]]) -> bool:
@@ -84,9 +86,7 @@ def _is_only_averaged(flow: Flow, square: Node, squares: dict[Node, tuple[Node, 
 
 
 def _is_full(node: Node, square: Node) -> bool:
-    while node.role is Role.MOVE and node.inputs:
-        node = node.inputs[0].origin
-    return node.shape == square.shape
+    return leaf(node).shape == square.shape
 
 
 CAUSE = Cause(

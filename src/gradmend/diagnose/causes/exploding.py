@@ -14,6 +14,7 @@ _GROWTH = 1e3  # of the loss, over what it was before the climb
 _RUNAWAY = 1e8
 _STEEPER = 10.0  # the gradient must grow too
 _SETTLING_STEPS = 16
+_FAR = 0.99  # some weights must have moved by as much as their own size
 
 
 class _Divergence(Watcher):
@@ -58,16 +59,19 @@ def _has_climbed(points: list[Point], growth: float, rises: int) -> bool:
 
 
 def _blame(history: History, certain: bool = True) -> Blame | None:
-    moved = [name for name, motion in history.motions.items() if not motion.is_still]
-    rates = history.rates
-    if not moved or (len(rates) > 4 and all(a < b for a, b in pairwise(rates)) and rates[-1] > 1e3 * rates[1]):
-        return None  # the inputs grew, or this is a search for the highest rate that works
+    optimizer, rates = history.optimizer, history.rates
+    sized = [motion for motion in history.fed if motion.first.any() and len(motion.shape) > 1] or history.fed
+    is_sweep = len(rates) > 4 and all(a < b for a, b in pairwise(rates)) and rates[-1] > 1e3 * rates[1]
+    if all(motion.distance < _FAR for motion in sized) or is_sweep or (optimizer is not None and optimizer.maximizes):
+        return None  # it is the loss itself that changed, or the growth is wanted
     facts: dict[str, Fact] = {"rate": max(rates)} if rates else {}
-    if history.optimizer is not None and history.optimizer.made:
-        stack = history.optimizer.made
+    if optimizer is not None and optimizer.made:
+        stack = optimizer.made
+    elif (use := usage.of_gradient(history.stack)).fate is usage.Fate.UPDATES:
+        stack = (use.rate,) if use.rate else use.stack
     else:
-        use = usage.of_gradient(history.stack)
-        stack, certain = (use.rate,) if use.rate else use.stack, certain and use.rate is not None
+        return None  # nothing shows that the loss is meant to fall
+    moved = [name for name, motion in history.motions.items() if not motion.is_still]
     finite = [loss for loss in history.losses if math.isfinite(loss)]
     what = f"the loss grows from {finite[0]:.3g} to {max(finite):.3g}"
     label = f"a rate of {max(rates):.3g} makes each step overshoot" if rates else ""

@@ -4,7 +4,7 @@ import numpy as np
 
 from gradmend.diagnose import usage
 from gradmend.diagnose.causes._cause import Cause
-from gradmend.diagnose.flow import Cut, Stack
+from gradmend.diagnose.flow import Cut, Fact, Stack
 from gradmend.diagnose.history import Blame, History, Motion, Watcher
 from gradmend.diagnose.recorder import Optimizer
 from gradmend.diagnose.usage import Fate, Use
@@ -22,7 +22,7 @@ class _Stillness(Watcher):
             return None
         optimizer, rates = history.optimizer, history.rates
         cut = None
-        if optimizer is None or not optimizer.in_place:
+        if optimizer is None or not optimizer.in_place or history.is_users:
             use = usage.of_gradient(history.stack)
             cut = _dropped(history, use)
             if optimizer is None and use.rate is not None and use.rate_value is not None:
@@ -105,6 +105,14 @@ def _is_still(history: History) -> bool:
     return all(motion.is_still for motion in history.motions.values())
 
 
+def stepped_late(stack: Stack, backward: Stack, passes: int) -> Cut:
+    """For a step that comes after many gradients, each of which was cleared before the next."""
+    what, label = f"only the last of {passes} gradients is applied", "this comes after the others were cleared"
+    advice = "move step() into the loop, after backward(); to accumulate, call zero_grad() only after step()"
+    facts: dict[str, Fact] = {"kind": "late-step", **{"backward": position for position in backward[:1]}}
+    return Cut(_NAME, "step", stack, what, label, advice, facts=facts)
+
+
 def never_stepped(stack: Stack, optimizer: Stack) -> Cut:
     """For an optimizer whose parameters got gradients at `stack`."""
     what, advice = "the optimizer never steps", "call optimizer.step() after the backward pass"
@@ -149,6 +157,6 @@ for step in range(30):
     (net(x) - y).square().mean().backward()
     optimizer.step()
 """,
-    headline="{what}, so training leaves {whom} unchanged",
+    headline="{what}, so {whom} cannot learn",
     watcher=_Stillness,
 )

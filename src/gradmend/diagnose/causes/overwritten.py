@@ -37,6 +37,7 @@ hidden = hidden + 1.0
 hidden.sum().backward()
 """,
     headline="{what} changes a value that the backward pass still needs",
+    leads_to=("flat-region",),
 )
 
 

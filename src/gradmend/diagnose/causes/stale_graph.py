@@ -42,6 +42,7 @@ for value in torch.ones(3, 1, 1):
     state.sum().backward()
 """,
     headline="{what} belongs to a graph that an earlier backward pass has freed",
+    leads_to=("flat-region",),
 )
 
 
@@ -56,22 +57,23 @@ class Pass(NamedTuple):
 
 def locate(failed: Pass, earlier: Sequence[Pass], running: Node | None, times: dict[Node, int]) -> Cut:
     """`running` is the op whose saved values were gone, and `earlier` holds the passes that freed their graphs."""
-    freeing = next((each for each in earlier if running in ancestors(each.losses, uncut=True)), None)
+    freeing = next((each for each in earlier if running in _graph(each.losses)), None)
     if freeing is None or running is None:
         return Cut(CAUSE.name, "backward", failed.stack, "part of this loss", "", certain=False)
     facts: dict[str, Fact] = {"first": freeing.stack[0], "backward": failed.stack[0]} if freeing.stack else {}
-    freed = ancestors(freeing.losses, uncut=True)
+    freed = _graph(freeing.losses)
     if any(loss in freed for loss in failed.losses):
         advice = "call backward() once, or compute the loss again before the second call"
         label = "this loss has been differentiated already"
         return Cut(CAUSE.name, "backward", failed.stack, "this loss", label, advice, facts=facts | {"kind": "repeated"})
     fresh = sorted(ancestors(failed.losses, uncut=True) - freed, key=times.__getitem__)
-    pairs = ((edge.origin, node) for node in fresh for edge in node.inputs if edge.cut is None and edge.origin in freed)
-    old, user = next(pair for pair in pairs if running in ancestors([pair[0]], uncut=True))
+    pairs = [(edge.origin, node) for node in fresh for edge in node.inputs if edge.cut is None and edge.origin in freed]
+    old, user = next((pair for pair in pairs if pair[0].inputs and running in _graph([pair[0]])), pairs[0])
     facts |= {name: node.place.stack[0] for name, node in (("made", old), ("used", user)) if node.place.stack}
     behind = ancestors([old], uncut=True)
     if freeing.updated and freeing.updated.isdisjoint(behind) and freeing.stack != failed.stack:
-        first = min((node for node in freed if any(e.origin is old for e in node.inputs)), key=times.__getitem__)
+        readers = (node for node in freed if any(edge.origin is old for edge in node.inputs))
+        first = min(readers, key=times.__getitem__, default=old)
         advice = "detach() it here: this loss is not meant to train what made the value"
         label = "this loss frees the graph that a later one needs"
         stack = _level_with(first.place.stack, freeing.stack)
@@ -89,6 +91,11 @@ def locate(failed: Pass, earlier: Sequence[Pass], running: Node | None, times: d
         advice = "compute it inside the loop; if nothing behind it should train, detach() it"
     stack = old.place.stack if _stores(old.place.stack) else _level_with(old.place.stack, failed.stack)
     return Cut(CAUSE.name, old.op, stack, label=label, help=advice, facts=facts | {"kind": kind})
+
+
+def _graph(losses: Sequence[Node]) -> set[Node]:
+    """What a backward pass goes through. An op with several results is freed whole, whichever of them was used."""
+    return {result for node in ancestors(losses, uncut=True) for result in node.siblings or [node]}
 
 
 def _level_with(stack: Stack, backward: Stack) -> Stack:

@@ -102,7 +102,7 @@ class Checker:
 
     def _since_cleared(self, mark: Mark, pairs: Pairs) -> Mark:
         """Losses from before `zero_grad` are no part of the step."""
-        cleared = [self._listener.wiped.get(tensor) for tensor, _ in pairs]
+        cleared = [self._listener.cleared(tensor) for tensor, _ in pairs]
         times = [losses for _, tape, losses in filter(None, cleared) if tape is mark.tape and losses > mark.losses]
         is_before_last = mark.tape is not None and times and min(times) < len(mark.tape.losses)
         return replace(mark, losses=min(times)) if is_before_last else mark
@@ -110,14 +110,21 @@ class Checker:
     def _were_cleared(self, site: Site, pairs: Pairs, reached: list[Any]) -> bool:
         """Whether every gradient was thrown away after the last backward pass. Once is a skipped batch."""
         tape, fed = self._listener.tape, set(map(id, reached))
-        cleared = [self._listener.wiped.get(tensor) for tensor, _ in pairs if id(tensor) in fed]
+        cleared = [self._listener.cleared(tensor) for tensor, _ in pairs if id(tensor) in fed]
         if not cleared or not all(entry is not None and entry[1:] == (tape, len(tape.losses)) for entry in cleared):
+            return False
+        if any(values.norms([gradient for _, gradient in pairs])):  # they have been filled again by hand
             return False
         site.idle += 1
         if site.idle == 3 and not site.fed:
             what, label = "clearing the gradients", "this runs between backward() and step()"
             cut = Cut(
-                "state-write", "zero_grad", cleared[0][0], what, label, "keep the order zero_grad(), backward(), step()"
+                "state-write",
+                "zero_grad",
+                cleared[-1][0],
+                what,
+                label,
+                "keep the order zero_grad(), backward(), step()",
             )
             self._session.blame(cut, [found.name for found in self._names.sources([tensor for tensor, _ in pairs])])
             site.excused |= fed

@@ -11,8 +11,9 @@ import torch
 from torch import overrides
 from torch.utils import _device
 
+from gradmend._usercode import is_user_file
 from gradmend.diagnose import stacks
-from gradmend.diagnose.flow import Place
+from gradmend.diagnose.flow import Place, Stack
 from gradmend.diagnose.keras_models import Labels
 from gradmend.diagnose.session import Guard
 from gradmend.frameworks.torch.recording import ops, values
@@ -57,10 +58,12 @@ class Listener(overrides.TorchFunctionMode):
         self.updating = False
         """Whether an optimizer is at work, whose writes are no cuts."""
         self.calls = 0
-        self.frozen, self.wiped = Labels(), Labels()
+        self.frozen, self._wiped = Labels(), Labels()
         """Where a tensor's `requires_grad` was cleared; where, on which tape and after which loss its `grad` was."""
         self.read = Labels()
         """The tensors whose gradient has been read."""
+        self._zeroed: dict[int | None, tuple[Stack, Tape, int]] = {}
+        """The same as `_wiped` for `zero_()`, by memory."""
         self._thread = 0
         self._stacked_in: set[int] = set()
 
@@ -78,6 +81,7 @@ class Listener(overrides.TorchFunctionMode):
         if not self.is_here and not self.paused and self._stack():
             self.tape = Tape()
             self.slopes = Slopes(self.tape, self._guard)
+            self._zeroed = {}
             self.is_on, self.calls, self._thread = True, 0, get_ident()
 
     def stop(self) -> None:
@@ -128,6 +132,12 @@ class Listener(overrides.TorchFunctionMode):
             if not self.is_here and sys._getframe(1).f_code is overrides.handle_torch_function.__code__:
                 self._stay_off()
 
+    def cleared(self, tensor: torch.Tensor) -> tuple[Stack, Tape, int] | None:
+        """Where, on which tape and after how many of its losses the tensor's gradient was last cleared."""
+        zeroed = None if tensor.grad is None else self._zeroed.get(values.memory(tensor.grad) or 0)
+        wiped: tuple[Stack, Tape, int] | None = self._wiped.get(tensor)
+        return zeroed if wiped is None or (zeroed and (wiped[1] is not self.tape or zeroed[2] > wiped[2])) else wiped
+
     def count(self, calls: int) -> None:
         self.calls += calls
         self.is_on &= self.calls < _MOST_CALLS
@@ -156,8 +166,12 @@ class Listener(overrides.TorchFunctionMode):
                     tape.note_write(ops.plain_name(name), before[0].blame, target)
         result = function(*args, **kwargs)
         with self._guard, torch._C.DisableTorchFunction():
+            if name in ("zero_", "_foreach_zero_") and tape.losses:
+                moment = stacks.here().stack, tape, len(tape.losses)
+                self._zeroed.update((values.memory(tensor), moment) for tensor in inputs)
             if name in ops.EXITS and inputs:
-                tape.leave(name, inputs[0])
+                if name != "__bool__" or is_user_file(sys._getframe(2).f_code.co_filename):  # a library's own checks
+                    tape.leave(name, inputs[0])
             elif name == "requires_grad_" and inputs:
                 self._note_flag(inputs[0])
             elif before is not None and tape is self.tape:
@@ -188,11 +202,14 @@ class Listener(overrides.TorchFunctionMode):
                 if ops.plain_name(name) == "pow" and any(type(n) in (int, float) and n == 2 for n in args[1:])
                 else name
             )
+            nodes = []
             for output in values.tensors_in(result):
                 if "out" in kwargs or not any(output is tensor for tensor in inputs):
-                    self.tape.op(name, place, origins, output, numbers)
+                    nodes.append(self.tape.op(name, place, origins, output, numbers))
                 if name in ops.ALIASES:
                     self.tape.note_alias(output, inputs[0])
+            for node in nodes if len(nodes) > 1 else ():
+                node.siblings = nodes
 
     def _record_each(self, name: str, before: tuple[Place, Any], inputs: list[Any], args: Any, result: Any) -> None:
         """An op on lists of tensors, element by element."""
@@ -218,7 +235,7 @@ class Listener(overrides.TorchFunctionMode):
                 elif access == "__get__":
                     self._on_gradient_read(args[0])
                 elif args[1] is None:
-                    self.wiped.put(args[0], (stacks.here().stack, self.tape, len(self.tape.losses)))
+                    self._wiped.put(args[0], (stacks.here().stack, self.tape, len(self.tape.losses)))
         return result
 
     def _note_flag(self, tensor: torch.Tensor) -> None:

@@ -107,8 +107,9 @@ class TorchRecorder:
             self._session.begin(stack)
         watching: AbstractContextManager[None] = nullcontext()
         piles = self._checker.piles
-        if self._listener.is_on or piles.held:
+        if self._listener.is_on or piles.held or self._unstepped.waiting:
             with self._own_work():
+                self._unstepped.before_backward()
                 piles.before_backward()
                 watching = schedule.watching(values.tensors_in(roots), accumulates)
         result = self._run(watching, partial(original, roots, *args, **kwargs), roots, None if accumulates else args[3])
@@ -302,7 +303,7 @@ def _described(optimizer: torch.optim.Optimizer, made: Stack) -> Optimizer:
         rates = [group.get("lr") for group in getattr(reference(), "param_groups", ()) if group["params"]]
         return max(map(float, rates)) if rates and all(each is not None for each in rates) else None
 
-    return Optimizer(made, rate)
+    return Optimizer(made, rate, maximizes=any(group.get("maximize") for group in optimizer.param_groups))
 
 
 def _silence(reference: Callable[[], Listener | None]) -> None:

@@ -1,5 +1,6 @@
 """Follows what becomes of `.grad`: whether it is cleared between updates, and whether an optimizer ever applies it."""
 
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ from gradmend.frameworks.torch.recording.names import Names
 _LEAST_PASSES = 3
 _MOST_PASSES = 200  # more than anyone accumulates, so enough even if the script is cut short
 _MOST_UNSTEPPED = 16
+_SKIPPED = "the gradients are not finite, and a GradScaler skips such steps: run in float32 to find the op"
 
 
 @dataclass
@@ -87,6 +89,9 @@ class _Idle:
     parameters: list[torch.Tensor]
     made: Stack
     passes: int = 0
+    fresh_starts: int = 0
+    """The passes before which the gradients of the one before had been thrown away."""
+    has_overflowed: bool = False
     lines: set[Stack] = field(default_factory=set)
     fingerprints: list[int | None] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
@@ -105,17 +110,29 @@ class Unstepped:
 
     def stepped(self, optimizer: Any) -> None:
         """An optimizer that was replaced, or that wraps another, has its parameters in common with this one."""
-        held = set(map(id, strays.parameters(optimizer)))
+        held, idle = set(map(id, strays.parameters(optimizer))), self.waiting[id(optimizer)]
+        is_wasted = idle.fresh_starts >= _LEAST_PASSES and len(idle.lines) == 1 and not idle.has_overflowed
+        if is_wasted and self._is_unexplained(idle):
+            self._session.blame(not_updated.stepped_late(stacks.here().stack, *idle.lines, idle.passes), idle.names)
         self.waiting = {key: idle for key, idle in self.waiting.items() if held.isdisjoint(map(id, idle.parameters))}
         self.waiting.pop(id(optimizer), None)
+
+    def before_backward(self) -> None:
+        for idle in self.waiting.values():
+            if 0 < idle.passes < _MOST_PASSES:
+                idle.fresh_starts += all(parameter.grad is None for parameter in idle.parameters)
 
     def after_backward(self, reached: Callable[[], set[int]]) -> None:
         for idle in self.waiting.values():
             if idle.passes >= _MOST_PASSES or all(parameter.grad is None for parameter in idle.parameters):
                 continue
             idle.passes += 1
-            if idle.passes <= 2 * _LEAST_PASSES and not reached().isdisjoint(map(id, idle.parameters)):
-                idle.lines.add(stacks.here().stack)
+            stack = stacks.here().stack
+            if stack not in idle.lines and not reached().isdisjoint(map(id, idle.parameters)):
+                idle.lines.add(stack)
+            if idle.fresh_starts and idle.passes <= _LEAST_PASSES:
+                norms = values.norms([parameter.grad for parameter in idle.parameters])
+                idle.has_overflowed |= not all(math.isfinite(norm or 0.0) for norm in norms)
             if idle.passes == _LEAST_PASSES - 1:
                 idle.fingerprints = list(map(values.fingerprint, idle.parameters))
                 idle.names = [source.name for source in self._names.sources(idle.parameters)]
@@ -124,11 +141,15 @@ class Unstepped:
         for idle in self.waiting.values():
             if idle.passes < (_MOST_PASSES if self._session.is_cut_short else _LEAST_PASSES) or not idle.lines:
                 continue
-            standings = {self._names.standing(weakref.ref(parameter)) for parameter in idle.parameters}
-            is_studied = standings == {Standing.EVALUATING} or any(
-                usage.of_gradient(line).fate is usage.Fate.KEPT for line in idle.lines
-            )
-            if not is_studied and idle.fingerprints == list(map(values.fingerprint, idle.parameters)):
+            if self._is_unexplained(idle):
                 stack = next(iter(idle.lines)) if len(idle.lines) == 1 else idle.made
                 cut = not_updated.never_stepped(stack, idle.made)
-                self._session.blame(replace(cut, help=libraries.stepping_advice(stack) or cut.help), idle.names)
+                advice = _SKIPPED if idle.has_overflowed else libraries.stepping_advice(stack) or cut.help
+                self._session.blame(replace(cut, help=advice), idle.names)
+
+    def _is_unexplained(self, idle: _Idle) -> bool:
+        """Whether the weights have not moved, and the gradients are not taken for their own sake."""
+        standings = {self._names.standing(weakref.ref(parameter)) for parameter in idle.parameters}
+        is_studied = any(usage.of_gradient(line).fate is usage.Fate.KEPT for line in idle.lines)
+        is_still = idle.fingerprints == list(map(values.fingerprint, idle.parameters))
+        return is_still and not is_studied and standings != {Standing.EVALUATING}

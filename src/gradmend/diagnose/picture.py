@@ -12,6 +12,7 @@ from gradmend.diagnose.search import Routes, box_of
 
 _MOST_POINTS = 256
 _MOST_BOXES = 2000
+_SETTLED_STEPS = 8  # before this, no finding about updates is made
 
 
 class Picture:
@@ -84,6 +85,8 @@ class Picture:
             if name in self._home and (motion.first.any() or len(self._home[name].variables) == 1):
                 box = self._home[name].name
                 speeds[box] = max(motion.speed, speeds.get(box, 0.0))
+        if history.looked_at == history.steps >= _SETTLED_STEPS:
+            self._report.has_seen_updates |= any(each.source.key and not each.is_still for each in history.fed)
         for name, speed in speeds.items():
             if len(self._boxes[name].updates) < _MOST_POINTS:
                 self._boxes[name].updates.append((step, speed))

@@ -96,6 +96,8 @@ class Report:
     """In the order of execution."""
     losses: list[tuple[int, float]] = field(default_factory=list)
     """(step, loss) at the first line that takes gradients, thinned like the norms."""
+    has_seen_updates: bool = False
+    """Whether some weights were seen to change."""
     rules: int = 0
     """How many hand-written gradients were compared with finite differences."""
     gaps: list[str] = field(default_factory=list)

@@ -74,8 +74,15 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def what_was_checked(report: Report) -> str:
+    parts = [f"{_count(report.sources, 'gradient')} over {_count(report.steps, 'step')}"]
+    parts += ["that the weights move"] if report.has_seen_updates else []
+    parts += [_count(report.rules, "hand-written rule")] if report.rules else []
+    return ", and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
+
+
 def summary(report: Report) -> list[Line]:
-    checked = f"{_count(report.sources, 'gradient')} over {_count(report.steps, 'step')}"
+    checked = what_was_checked(report)
     notes = f", {_count(len(report.notes), 'note')}" if report.notes else ""
     if report.findings:
         places = ", ".join(
@@ -86,8 +93,10 @@ def summary(report: Report) -> list[Line]:
         words, style = f"no all-clear: {'; '.join(report.gaps)}", "bold yellow"
     elif report.error and report.sources:
         words, style = f"no all-clear: the script raised {report.error}; checked {checked}{notes}", "bold yellow"
-    elif report.sources:
+    elif report.sources or report.rules:
         words, style = f"no lost gradient; checked {checked}{notes}", "bold green"
+    elif report.error:
+        words, style = f"no all-clear: the script raised {report.error} before any gradient{notes}", "bold yellow"
     else:
         words, style = f"no gradient was taken, so there was nothing to check{notes}", "bold yellow"
     return [[("gradmend: ", style), (words, "")]]

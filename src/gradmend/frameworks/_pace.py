@@ -6,6 +6,9 @@ from dataclasses import replace
 from gradmend.diagnose.recorder import Request
 from gradmend.diagnose.session import Session
 
+FIRST_STEPS = 16  # the most that are recorded op by op unasked, so that an early NaN is traced to its op
+_LEAST_RECORDED = 3
+_CHEAP_OPS, _DEAR_OPS = 500, 30_000
 _EVERY_STEP_UNTIL = 128
 _STRIDE = 31  # a prime, so that the samples do not keep time with tasks that take turns
 _SAMPLES_A_STRIDE, _WIDEST = 4, 8  # the gap between samples grows while nothing changes
@@ -28,6 +31,10 @@ class Pace:
 
     def is_due(self) -> bool:
         return self._left > 0 or self._skipped >= self._gap or self._session.step_limit is not None
+
+    def wants_recording(self, ops: int) -> bool:
+        """Whether the next step is worth recording unasked, when `ops` have been recorded so far."""
+        return self.checks < (FIRST_STEPS if ops < _CHEAP_OPS else _LEAST_RECORDED if ops < _DEAR_OPS else 2)
 
     def skip(self) -> None:
         self._skipped += 1

@@ -109,7 +109,8 @@ def stepped_late(stack: Stack, backward: Stack, passes: int) -> Cut:
     """For a step that comes after many gradients, each of which was cleared before the next."""
     what, label = f"only the last of {passes} gradients is applied", "this comes after the others were cleared"
     advice = "move step() into the loop, after backward(); to accumulate, call zero_grad() only after step()"
-    facts: dict[str, Fact] = {"kind": "late-step", **{"backward": position for position in backward[:1]}}
+    facts: dict[str, Fact] = {"kind": "late-step"}
+    facts.update(("backward", position) for position in backward[:1])
     return Cut(_NAME, "step", stack, what, label, advice, facts=facts)
 
 

@@ -2,14 +2,15 @@
 
 import math
 from collections import Counter
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from gradmend.diagnose.causes._cause import Cause
-from gradmend.diagnose.flow import Cut, Flow, Node, Role, leaf
+from gradmend.diagnose.flow import Cut, Flow, Node, Role, ancestors, leaf
 from gradmend.diagnose.history import Blame, History, Watcher
 from gradmend.diagnose.recorder import Request
 
 _FAINT = 1e-5  # of the largest gradient, or of the loss
+_WEAK = 0.03
 _STILL = 1e-3  # of the weights' size, and of how far the others move
 _PATIENCE = 100
 _SATURATING = (Role.SATURATE, Role.SOFTMAX)
@@ -22,10 +23,12 @@ class _Fading(Watcher):
         self._suspect: Blame | None = None
 
     def see(self, history: History, request: Request) -> Blame | None:
-        faint = _faint(history, request)
+        faint = _matrices_below(history, request, _FAINT) if len(history.points) <= 2 or self._suspect else []
         if len(history.points) <= 2 and faint and self._suspect is None and (flow := request.measure()):
             node = min(filter(None, (flow.sources[index] for index in faint)), key=_gradient, default=None)
-            if node is not None and (cut := _where_it_fades(flow, node)) is not None:
+            strong = {flow.sources[index] for index in _matrices_below(history, request, math.inf)}
+            strong -= {flow.sources[index] for index in _matrices_below(history, request, _WEAK)}
+            if node is not None and (cut := _where_it_fades(flow, node, strong)) is not None:
                 self._suspect = Blame(cut, [request.sources[index].name for index in faint])
         elif self._suspect and not faint:
             self._suspect = None
@@ -44,11 +47,11 @@ def _matrices(history: History) -> int:
     return sum(len(motion.shape) > 1 for motion in history.fed)
 
 
-def _faint(history: History, request: Request) -> list[int]:
+def _matrices_below(history: History, request: Request, share: float) -> list[int]:
     """Biases are left out: before a normalisation or a softmax, theirs is only rounding noise."""
     scale = max(abs(request.loss or 0.0) / 100, *(norm or 0.0 for norm in request.norms))
     pairs = enumerate(zip(request.sources, request.norms, strict=True))
-    faint = ((index, source) for index, (source, norm) in pairs if source.key and norm and norm < _FAINT * scale)
+    faint = ((index, source) for index, (source, norm) in pairs if source.key and norm and norm < share * scale)
     motions = history.motions if math.isfinite(scale) else {}
     return [index for index, source in faint if source.name in motions and len(motions[source.name].shape) > 1]
 
@@ -57,7 +60,17 @@ def _gradient(node: Node) -> float:
     return node.gradient or 0.0
 
 
-def _where_it_fades(flow: Flow, source: Node) -> Cut | None:
+def _has_bypass(flow: Flow, node: Node, strong: set[Node | None]) -> bool:
+    """Whether anything before `node` has another way to the loss, or a sound gradient."""
+    before = ancestors([node], uncut=True)
+    if not before.isdisjoint(strong):
+        return True
+    computed = {each for each in before - {node} if leaf(each).inputs and each.shape}
+    after = ancestors(flow.losses, uncut=True) - before
+    return any(edge.origin in computed and edge.cut is None for each in after for edge in each.inputs)
+
+
+def _where_it_fades(flow: Flow, source: Node, strong: set[Node | None]) -> Cut | None:
     """Follows the strongest gradient from `source` to the loss, and adds up the decades lost at each line."""
     onward: dict[Node, Node] = {}
     for node in flow.nodes:
@@ -75,6 +88,9 @@ def _where_it_fades(flow: Flow, source: Node) -> Cut | None:
     worst = max(lost, key=lost.__getitem__)
     if lost[worst] > total / 2 and worst.role not in _SATURATING:
         return None  # one small factor, such as a layer scale or the weight of a term, is a choice
+    halfway = next(node for node, sofar in zip(lost, accumulate(lost.values()), strict=True) if sofar > total / 2)
+    if _has_bypass(flow, halfway, strong):
+        return None  # a side branch, such as the queries of attention, may well start faint
     by_line: Counter[object] = Counter()
     guilty = [node for node in lost if node.role in _SATURATING and lost[node] > 0]
     guilty = guilty if sum(map(lost.__getitem__, guilty)) > total / 3 else list(lost)

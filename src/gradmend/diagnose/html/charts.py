@@ -1,4 +1,4 @@
-"""Gradient norms, on a logarithmic scale."""
+"""Losses, gradient norms and update sizes over the steps."""
 
 import math
 from collections.abc import Callable, Container, Iterable, Sequence
@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from gradmend.diagnose.html.markup import Markup, tag
 from gradmend.diagnose.report import Box
 
+Series = Sequence[tuple[int, float]]
 _WIDTH, _HEIGHT = 160, 24
 _FLOOR = _HEIGHT - 5
 
@@ -18,22 +19,34 @@ def latest(box: Box) -> str:
     return "NaN" if math.isnan(norm) else f"{norm:.3g}"
 
 
-def history(box: Box, steps: range) -> Markup:
-    """One box's norm over the steps, scaled to its own range. A dot is a zero and a bar is NaN or infinity."""
-    height = _log_scale(norm for _, norm in box.norms)
+def history(series: Series, steps: range) -> Markup:
+    """Sizes over the steps, on a log scale of their own range. A dot is a zero and a bar is NaN or infinity."""
+    return _chart(series, steps, _log_scale(size for _, size in series), marks_zeros=True)
+
+
+def loss(series: Series) -> Markup:
+    """On a log scale, unless the loss goes below zero."""
+    steps, finite = range(series[0][0], series[-1][0] + 1), [value for _, value in series if math.isfinite(value)]
+    if min(finite, default=0.0) >= 0:
+        return history(series, steps)
+    low, span = min(finite), max(finite) - min(finite) or 1.0
+    return _chart(series, steps, lambda value: (value - low) / span, marks_zeros=False)
+
+
+def _chart(series: Series, steps: range, height: Callable[[float], float], marks_zeros: bool) -> Markup:
     line, zeros, faults = [], [], []
-    for step, norm in box.norms:
+    for step, norm in series:
         x = f"{3 + (_WIDTH - 6) * (step - steps.start) / max(len(steps) - 1, 1):.0f}"
         if not math.isfinite(norm):
             faults.append(f"M{x} 4V{_FLOOR}")
-        elif norm == 0:
+        elif norm == 0 and marks_zeros:
             zeros.append(f"M{x} {_FLOOR}h0")
         else:
             line.append(f"{x} {_FLOOR - 2 - (_FLOOR - 5) * height(norm):.1f}")
     paths = {"line": f"M{' '.join(line)}h0" if line else "", "zeros": "".join(zeros), "faults": "".join(faults)}
     return tag(
         "svg",
-        tag("title", _extent(box)),
+        tag("title", _extent(series)),
         (tag("path", d=path, class_=kind) for kind, path in paths.items() if path),
         class_="history",
         viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
@@ -65,6 +78,6 @@ def _log_scale(norms: Iterable[float]) -> Callable[[float], float]:
     return lambda norm: 0.5 + (math.log10(norm) - middle) / span
 
 
-def _extent(box: Box) -> str:
-    finite = [norm for _, norm in box.norms if math.isfinite(norm)]
+def _extent(series: Series) -> str:
+    finite = [norm for _, norm in series if math.isfinite(norm)]
     return f"from {min(finite):.3g} to {max(finite):.3g}" if finite else "never finite"

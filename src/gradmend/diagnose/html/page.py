@@ -5,9 +5,9 @@ from importlib.resources import files
 
 from gradmend.diagnose.flow import Position
 from gradmend.diagnose.html.markup import Content, Markup, count, tag
-from gradmend.diagnose.html.picture import picture
+from gradmend.diagnose.html.picture import loss, picture
 from gradmend.diagnose.report import Finding, Report
-from gradmend.diagnose.text import cell_name
+from gradmend.diagnose.text import cell_name, what_was_checked
 
 _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">'
@@ -17,7 +17,7 @@ _HEAD = Markup(
 
 def render(report: Report) -> str:
     style = Markup(files(__package__).joinpath("page.css").read_text(encoding="utf-8"))
-    checked = f"{count(report.sources, 'gradient')} checked over {count(report.steps, 'step')}"
+    checked = f"checked {what_was_checked(report)}"
     body = tag(
         "body",
         tag("h1", _verdict(report)),
@@ -25,6 +25,7 @@ def render(report: Report) -> str:
         tag("ul", (tag("li", gap) for gap in report.gaps), class_="gaps") if report.gaps else "",
         (_card(finding, "error", f"finding-{number}") for number, finding in enumerate(report.findings)),
         (_card(note, "note", f"note-{number}") for number, note in enumerate(report.notes)),
+        loss(report) if len(report.losses) > 1 else "",
         picture(report) if report.boxes else "",
     )
     head = tag("head", _HEAD, tag("title", f"gradmend: {_verdict(report)}"), tag("style", style))
@@ -33,12 +34,12 @@ def render(report: Report) -> str:
 
 def _verdict(report: Report) -> str:
     if report.findings:
-        return count(len(report.findings), "lost gradient")
+        return count(len(report.findings), "finding")
     if not report.complete:
         return "No all-clear: not everything could be checked"
     if report.error:
         return f"No all-clear: the script raised {report.error}"
-    return "No lost gradient" if report.steps or report.sources else "No gradient was taken"
+    return "No lost gradient" if report.steps or report.sources or report.rules else "No gradient was taken"
 
 
 def _card(finding: Finding, kind: str, anchor: str) -> Markup:

@@ -15,6 +15,13 @@ _CONTEXT = 4  # rows left open around a cut, a change of state and either end
 _SHORTEST_FOLD = 6
 
 
+def loss(report: Report) -> Markup:
+    (first, start), (last, end) = report.losses[0], report.losses[-1]
+    caption = f"{start:.4g} at step {first:,}, and {end:.4g} at step {last:,}."
+    chart = charts.loss(report.losses)
+    return tag("section", tag("h2", "Loss"), tag("div", chart, class_="loss"), tag("p", caption, class_="caption"))
+
+
 def picture(report: Report) -> Markup:
     cuts: dict[str, list[tuple[int, Finding]]] = {}
     for number, finding in enumerate(report.findings):
@@ -44,12 +51,12 @@ class _Table:
         last_lane = max(lane for row in rows for lane in (row.lane, *row.feeds))
         self._spacing = min(_LANE, _WIDEST / max(last_lane, 1))
         self._width = round(2 * _MARGIN + last_lane * self._spacing)
-        steps = [step for row in rows for step, _ in row.box.norms]
+        steps = [step for row in rows for step, _ in (*row.box.norms, *row.box.updates)]
         self._steps = range(min(steps), max(steps) + 1) if steps else range(0)
 
     def markup(self) -> Markup:
-        steps = f"norm, steps {self._steps[0]:,} to {self._steps[-1]:,}" if self._steps else ""
-        titles = (tag("span", title) for title in ("", "layer", steps, "last"))
+        steps = f"gradient, steps {self._steps[0]:,}\N{EN DASH}{self._steps[-1]:,}" if self._steps else ""
+        titles = (tag("span", title) for title in ("", "layer", steps, "update / weight", "last norm"))
         return tag(
             "div",
             tag("div", titles, class_="row titles"),
@@ -102,7 +109,7 @@ class _Table:
             "div",
             self._drawing(self._edges(row), self._marker(row, bool(cuts))),
             name,
-            charts.history(row.box, self._steps) if row.box.norms else tag("span"),
+            (charts.history(each, self._steps) if each else tag("span") for each in (row.box.norms, row.box.updates)),
             tag("span", charts.latest(row.box), class_="norm"),
             id=f"box-{index}",
             class_=f"row {row.box.state}{' cut' if cuts else ''}",

@@ -21,7 +21,8 @@ class TensorFlowRecorder:
         self._log = log = Log(scene)
         self._crashes = Crashes()
         session.hooks.on_removal(log.stop)
-        self._staged = Requests(scene, log, self._crashes).staged
+        self._requests = Requests(scene, log, self._crashes)
+        self._staged = self._requests.staged
         graphs.install(scene)
         variables.install(scene)
         callbacks.install(scene, log)
@@ -35,7 +36,7 @@ class TensorFlowRecorder:
         return self._crashes.explain(error)
 
     def flush(self) -> None:
-        self._staged.flush()
+        self._requests.flush()
 
     def close(self) -> None:
         self._staged.close()

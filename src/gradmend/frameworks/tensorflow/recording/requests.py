@@ -15,10 +15,11 @@ import gradmend
 from gradmend import frameworks
 from gradmend._usercode import is_user_file
 from gradmend.diagnose import keras_models, stacks
-from gradmend.diagnose.flow import Cut, Fact, Place
+from gradmend.diagnose.flow import Cut, Fact, Place, Stack
 from gradmend.diagnose.hooks import Hooks
 from gradmend.diagnose.keras_models import Labels
 from gradmend.diagnose.search import Routes
+from gradmend.frameworks._pace import Pace
 from gradmend.frameworks.tensorflow.recording import callbacks, crashes, flows, graphs, kinds, norms, rules, variables
 from gradmend.frameworks.tensorflow.recording.ask import Ask
 from gradmend.frameworks.tensorflow.recording.log import Log
@@ -41,6 +42,7 @@ class Requests:
         self._rules = rules.Rules(scene, log, known_crashes)
         self.staged, self._sessions = Staged(scene, log), Sessions(scene, log)
         self._tapes = Labels()
+        self._paces: dict[Stack, Pace] = {}
         self._last_sound: dict[int, Any] = {}
         wrap = self._session.hooks.wrap
         wrap(f"{_TAPE}._push_tape", self._on_push, "tapes")
@@ -106,6 +108,13 @@ class Requests:
 
     def _serve(self, compute: Callable[[], Any], tape: Any, given: dict[str, Any], jacobian: bool = False) -> Any:
         ask, frame = None, _caller()
+        if (pace := self._resting_pace(tape)) is not None:
+            pace.skip()
+            self._thread.asking = True
+            try:
+                return compute()
+            finally:
+                self._thread.asking = False
         with self._session.guard:
             ask = self._ask(frame, tape, given, jacobian)
         if ask is None:
@@ -140,6 +149,19 @@ class Requests:
             ask.gradients = [variables.tensor_of(gradient) for gradient in tf.nest.flatten(result)]
             self._answered(ask, tape, self._rules.faults != faults)
         return result
+
+    def _resting_pace(self, tape: Any) -> Pace | None:
+        """That of an eager tape whose step is not due for a check."""
+        state = None if tape is None or self._log.on or self._thread.asking else self._tapes.get(tape)
+        if state is None or state.graph is not None or tape._tape is None or tape._persistent:
+            return None
+        pace = self._paces.get(state.place.stack)
+        return None if pace is None or pace.is_due() else pace
+
+    def flush(self) -> None:
+        for pace in self._paces.values():
+            pace.flush()
+        self.staged.flush()
 
     def _ask(self, frame: Any, tape: Any, given: dict[str, Any], jacobian: bool) -> Ask | None:
         file = frame.f_code.co_filename
@@ -202,7 +224,9 @@ class Requests:
         loss = None if ask.has_no_loss or ask.jacobian or len(ask.losses) != 1 else norms.mean(ask.losses[0])
         weights = partial(ask.weights, self._scene)
         self._rules.check()
-        if self._session.check(ask.request(found, flow, measure=measure, failed=faulty, loss=loss, weights=weights)):
+        site = ask.place.stack if tape._persistent or ask.tape is None else ask.tape.place.stack
+        pace = self._paces.get(site) or self._paces.setdefault(site, Pace(self._session))
+        if pace.check(ask.request(found, flow, measure=measure, failed=faulty, loss=loss, weights=weights)):
             if spoiled and not self._last_sound:  # the update is about to spread the NaN to the weights
                 with aside(self._scene):
                     handles = (tensor for tensor in ask.tensors if tensor.dtype == tf.resource)

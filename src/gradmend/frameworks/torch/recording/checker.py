@@ -12,10 +12,11 @@ from gradmend.diagnose import stacks
 from gradmend.diagnose.flow import Cut, Stack
 from gradmend.diagnose.recorder import Request
 from gradmend.diagnose.session import Session
+from gradmend.frameworks._pace import FIRST_STEPS
 from gradmend.frameworks.torch.recording import libraries, sites, values
 from gradmend.frameworks.torch.recording.listener import Listener
 from gradmend.frameworks.torch.recording.names import Names
-from gradmend.frameworks.torch.recording.schedule import FIRST_STEPS, Schedule
+from gradmend.frameworks.torch.recording.schedule import Schedule
 from gradmend.frameworks.torch.recording.sites import Mark, Site, Step
 from gradmend.frameworks.torch.recording.strays import Strays
 from gradmend.frameworks.torch.recording.updates import Piles

@@ -16,8 +16,6 @@ from gradmend.frameworks.torch.recording.compiled import Compiled
 from gradmend.frameworks.torch.recording.listener import Listener
 from gradmend.frameworks.torch.recording.sites import Mark, Site, Step
 
-FIRST_STEPS = 16  # recorded in full, so that an early NaN is traced to its op
-_LONG_TAPE = 30_000  # nodes: past this, only a step that the judge asks for is recorded
 _LONGEST_TAPE = 300_000
 _FORGOTTEN_AFTER = 64  # requests, for a site that wanted a recording and never came back
 _MOST_SITES = 64  # a script may make an optimizer for every example
@@ -54,8 +52,10 @@ class Schedule:
         return site
 
     def is_due(self, owner: Any) -> bool:
+        return self.takes_turn(self.site(owner))
+
+    def takes_turn(self, site: Site) -> bool:
         """Whether to check this step. If not, it is counted."""
-        site = self.site(owner)
         is_due = site.pace.is_due() or site in self._wanting
         if not is_due:
             site.pace.skip()
@@ -88,8 +88,8 @@ class Schedule:
         return Step(tape, listener.slopes, losses, mark.time) if losses else None
 
     def after_check(self, site: Site, is_wanted: bool) -> None:
-        is_short = site.pace.checks < 2 or len(self._listener.tape) < _LONG_TAPE
-        self.want(site, is_wanted or (site.pace.checks < FIRST_STEPS and is_short and len(self._paces) < _MOST_SITES))
+        is_early = site.pace.wants_recording(self._listener.slopes.watched)
+        self.want(site, is_wanted or (is_early and len(self._paces) < _MOST_SITES))
 
     def want(self, site: Site, is_wanted: bool, keep_mark: bool = False) -> None:
         """Say whether `site` wants its coming step recorded."""

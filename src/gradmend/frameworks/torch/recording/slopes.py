@@ -20,6 +20,8 @@ class Slopes:
     def __init__(self, tape: Tape, guard: Guard) -> None:
         self._tape, self._guard = tape, guard
         self._peaks: dict[Node | tuple[Node, Node], torch.Tensor] = {}
+        self.watched = 0
+        """How many of autograd's functions have been hooked, which is what recording costs."""
         self.running: Node | None = None
         self.function: Any = None
         """The op whose derivative was last begun, and autograd's function for it until the pass has ended well."""
@@ -49,6 +51,7 @@ class Slopes:
                 self._tape.peaks[results[0]] = values.peak(function.variable)
                 self._peaks.pop(results[0], None)
                 continue
+            self.watched += 1
             owners = list(results.values()) or owners
             inputs = [
                 earlier and self._tape.made_by(earlier).get(number) for earlier, number in function.next_functions

@@ -143,7 +143,7 @@ class Tape:
         if not read:
             return self._constant(output, place)
         edges = [Edge(origin, self._cut(op, place, origin, live, output)) for origin, live in read]
-        for number in numbers if self._exits else ():
+        for number in numbers if self._exits and roles.role(op) is not Role.MOVE else ():
             constant = Node("constant", place, role=Role.CONSTANT, digest=host.digest(number), zero=not np.any(number))
             constant.shape, constant.coarse = np.shape(number), host.is_coarse(number)
             edges.append(Edge(self._add(constant, None)))

@@ -61,7 +61,7 @@ def grad_fn(tensor: torch.Tensor) -> Any:
 
 def _numbers(tensor: torch.Tensor) -> torch.Tensor | None:
     """The stored numbers that this process holds, as a plain tensor."""
-    if hasattr(tensor, "_local_tensor"):
+    if type(tensor) not in _PLAIN and hasattr(tensor, "_local_tensor"):
         tensor = tensor._local_tensor
     if type(tensor) not in _PLAIN or tensor.is_meta or tensor.is_nested or not is_float(tensor):
         return None

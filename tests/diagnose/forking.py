@@ -53,12 +53,24 @@ class Server:
         self._process.communicate()
 
 
+def sections(path: Path) -> dict[str, str]:
+    """The scripts of a file that holds a prelude, and then one script under each `### name`."""
+    prelude, *parts = re.split(r"^### (\w+)\n", path.read_text(), flags=re.MULTILINE)
+    return {name: prelude + body for name, body in zip(parts[::2], parts[1::2], strict=True)}
+
+
 def mistake(text: str, result: Result) -> str | None:
-    """What is wrong with a report, given the script's marks: `# <- cause` may be reported, `# <- cause!` must be."""
+    """What is wrong with a report, given the script's marks: `# <- cause` may be reported, `# <- cause!` must be.
+
+    No finding or note may name a line that is marked `# <- innocent`.
+    """
     if not result.report.get("complete") or "gradmend: warning" in result.stderr:
         return "the checks did not run to the end"
     marks = {number: mark for number, line in enumerate(text.splitlines(), 1) if (mark := MARK.search(line))}
-    found = result.found()
+    innocent = {number for number, mark in marks.items() if mark[1] == "innocent"}
+    marks, found = {number: mark for number, mark in marks.items() if number not in innocent}, result.found()
+    if blamed := [entry for entry in (*found, *result.found("notes")) if entry[0] in innocent]:
+        return f"an innocent line is blamed: {blamed}"
     if not marks:
         return f"false alarm: {found}" if found else f"exit status {result.status}" if result.status else None
     hits = [(line, cause) for line, cause in found if line in marks and cause in marks[line][1].split("|")]

@@ -1,14 +1,16 @@
 """`gradmend run` on whole TensorFlow scripts. They share one file so that they share one import of TensorFlow."""
 
+import re
 import textwrap
 from pathlib import Path
 
 import pytest
 
 from gradmend.diagnose import causes
-from tests.diagnose.forking import Server, mistake
+from tests.diagnose.forking import Server, mistake, sections
 
 CASES = sorted((Path(__file__).parents[1] / "cases" / "tensorflow").rglob("*.py"))
+LEARNING = sections(Path(__file__).parents[1] / "cases" / "tensorflow" / "learning.txt")
 
 LOOP = """\
 import tensorflow as tf
@@ -62,7 +64,22 @@ def run(server, tmp_path):
     return lambda text, *options, **more: server.run(tmp_path, textwrap.dedent(text), *options, **more)
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.stem)
+def is_quick(case):
+    """The short scripts that need no second Keras, and do not trace a whole `fit`."""
+    return case.stem.startswith("core") or (
+        case.parent.name == "minimal" and not re.search(r"\.fit\(|tf_keras", case.read_text())
+    )
+
+
+@pytest.mark.parametrize("name", LEARNING)
+def test_learning(server, tmp_path, name):
+    result = server.run(tmp_path, LEARNING[name])
+    assert mistake(LEARNING[name], result) is None, result.stderr
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, id=case.stem, marks=() if is_quick(case) else pytest.mark.slow) for case in CASES]
+)
 def test_case(case, request, tmp_path):
     text = case.read_text()
     result = request.getfixturevalue("legacy_server" if "legacy" in case.stem else "server").run(tmp_path, text)

@@ -110,6 +110,15 @@ def test_norms_that_are_not_numbers_are_drawn_as_faults():
     assert "NaN" in parsed.text
 
 
+@pytest.mark.parametrize("losses", [[3.0, 1.0, 0.0], [1.0, -2.0, -5.0], [1.0, math.inf, math.nan]])
+def test_the_loss_and_each_layer_s_updates_are_drawn(losses):
+    box = Box("dense", "healthy", ["dense/kernel"], [], [(1, 1.0), (3, 0.5)], [(2, 1e-3), (3, 2e-3)])
+    page = render(Report(steps=3, sources=1, boxes=[box], losses=list(enumerate(losses, 1))))
+    assert page.count('class="history"') == 3
+    assert "from 0.001 to 0.002" in page and f"{losses[0]:.4g} at step 1" in page
+    assert not re.search(r' d="[^"]*(nan|inf)', page)
+
+
 @pytest.mark.parametrize(
     ("report", "headline"),
     [

@@ -130,7 +130,8 @@ def scalar(tensor: torch.Tensor) -> float | None:
 
 def memory(tensor: torch.Tensor) -> int | None:
     """The same for a tensor and all its views."""
-    return None if _numbers(tensor) is None else tensor.untyped_storage().data_ptr()
+    numbers = _numbers(tensor)
+    return None if numbers is None else numbers.untyped_storage().data_ptr()
 
 
 def is_level(tensor: torch.Tensor) -> bool:

@@ -152,7 +152,14 @@ def test_a_cause_can_be_ignored(run):
     assert (result.status, result.found()) == (0, [])
 
 
-@pytest.mark.parametrize("options", ["", "jit_compile=True", "run_eagerly=True", "steps_per_execution=3"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        "",
+        "run_eagerly=True",
+        *(pytest.param(each, marks=pytest.mark.slow) for each in ("jit_compile=True", "steps_per_execution=3")),
+    ],
+)
 def test_watching_leaves_the_weights_bit_identical(run, options):
     text = FIT.format(options=options)
     text = text.replace("noise, ", "") if "jit" in options else text  # XLA seeds its own random ops at random

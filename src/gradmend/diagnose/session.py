@@ -128,6 +128,11 @@ class Session:
         with self._lock, self.guard:
             self._findings.note(cut)
 
+    @property
+    def has_found(self) -> bool:
+        """Whether there is a finding, or would be one but for what the user ignores."""
+        return not self._findings.is_empty
+
     def wants_rule(self, stack: Stack) -> bool:
         """Whether the hand-written gradient that is defined there is still to be checked."""
         return self._rules.wants(stack)

@@ -64,7 +64,8 @@ def of_gradient(stack: Stack) -> Use:
     is_read_later |= any(taint.holds(node) for node in _after(loop, _function(chains[depth])))
     if is_read_later or any(map(taint.is_kept_by, readers)):
         return Use(Fate.KEPT, stack)
-    if not names.isdisjoint(_MEASURING):
+    is_ignored = not taint.is_attribute and any(isinstance(each, ast.Expr) and taint.is_seed(each) for each in readers)
+    if is_ignored or not names.isdisjoint(_MEASURING):
         return Use(Fate.UNKNOWN, stack)
     is_printed = any(isinstance(statement, ast.Expr) and not taint.is_seed(statement) for statement in readers)
     return Use(Fate.PRINTED if is_printed else Fate.DROPPED, stack)

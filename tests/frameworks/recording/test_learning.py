@@ -71,6 +71,7 @@ def test_an_all_clear_says_what_was_checked(run):
     "script",
     [
         "torch.func.grad(lambda w: (x @ w).round().sum())(torch.ones(4))",
+        "steps = iter(range(140))\ntrain(weights(net), lambda: error() * (1 if next(steps) < 139 else np.nan), 140)",
         "optimizer = SGD(net.parameters())\noptimizer.step()",
         "for p in net.parameters():\n    p.register_hook(torch.zeros_like)\ntrain(weights(net), error, 10)",
     ],

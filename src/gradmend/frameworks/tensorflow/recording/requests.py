@@ -109,12 +109,7 @@ class Requests:
     def _serve(self, compute: Callable[[], Any], tape: Any, given: dict[str, Any], jacobian: bool = False) -> Any:
         ask, frame = None, _caller()
         if (pace := self._resting_pace(tape)) is not None:
-            pace.skip()
-            self._thread.asking = True
-            try:
-                return compute()
-            finally:
-                self._thread.asking = False
+            return self._serve_quickly(compute, pace, partial(self._ask, frame, tape, given, jacobian, True), tape)
         with self._session.guard:
             ask = self._ask(frame, tape, given, jacobian)
         if ask is None:
@@ -150,6 +145,24 @@ class Requests:
             self._answered(ask, tape, self._rules.faults != faults)
         return result
 
+    def _serve_quickly(
+        self, compute: Callable[[], Any], pace: Pace, ask_of: Callable[[], Ask | None], tape: Any
+    ) -> Any:
+        """Between checks only a NaN is looked for: its origin can be found only before it reaches the weights."""
+        self._thread.asking = True
+        try:
+            result = compute()
+        finally:
+            self._thread.asking = False
+        with self._session.guard:
+            gradients = result if type(result) is list else tf.nest.flatten(result)
+            if all(math.isfinite(norm or 0.0) for norm in norms.of_eager(gradients)) or (ask := ask_of()) is None:
+                pace.skip()
+            else:
+                ask.gradients = [variables.tensor_of(gradient) for gradient in tf.nest.flatten(result)]
+                self._answered(ask, tape, False)
+        return result
+
     def _resting_pace(self, tape: Any) -> Pace | None:
         """That of an eager tape whose step is not due for a check."""
         state = None if tape is None or self._log.on or self._thread.asking else self._tapes.get(tape)
@@ -163,13 +176,15 @@ class Requests:
             pace.flush()
         self.staged.flush()
 
-    def _ask(self, frame: Any, tape: Any, given: dict[str, Any], jacobian: bool) -> Ask | None:
+    def _ask(self, frame: Any, tape: Any, given: dict[str, Any], jacobian: bool, is_spent: bool = False) -> Ask | None:
         file = frame.f_code.co_filename
         is_internal = file.startswith((_TENSORFLOW, _GRADMEND)) and not file.endswith(_TRAINERS)
         state = None if tape is None else self._tapes.get(tape)
         if self._thread.asking or self._thread.quiet or is_internal or _is_other_replica():
             return None
-        if (tape is not None and (state is None or tape._tape is None)) or given.get("target") is None:
+        if (tape is not None and (state is None or (tape._tape is None and not is_spent))) or given.get(
+            "target"
+        ) is None:
             return None
         graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
         losses = [variables.tensor_of(loss) for loss in tf.nest.flatten(given["target"])]

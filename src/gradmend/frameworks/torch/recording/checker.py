@@ -112,7 +112,8 @@ class Checker:
         """Whether every gradient was thrown away after the last backward pass. Once is a skipped batch."""
         tape, fed = self._listener.tape, set(map(id, reached))
         cleared = [self._listener.cleared(tensor) for tensor, _ in pairs if id(tensor) in fed]
-        if not cleared or not all(entry is not None and entry[1:] == (tape, len(tape.losses)) for entry in cleared):
+        lines = [entry[0] for entry in cleared if entry is not None and entry[1:] == (tape, len(tape.losses))]
+        if not cleared or len(lines) < len(cleared):
             return False
         if any(values.norms([gradient for _, gradient in pairs])):  # they have been filled again by hand
             return False
@@ -122,7 +123,7 @@ class Checker:
             cut = Cut(
                 "state-write",
                 "zero_grad",
-                cleared[-1][0],
+                lines[0],
                 what,
                 label,
                 "keep the order zero_grad(), backward(), step()",

@@ -1,5 +1,6 @@
 """Hooks the optimizers of `torch.optim`: where they and their schedules are made, and each of their steps."""
 
+import math
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -155,6 +156,9 @@ class Stepping:
         if self._checker.held_back is not None and not self._schedule.has_checked:
             self._session.check(self._checker.held_back)
         self._unstepped.settle()
+        weights = [each for optimizer in self._checker.strays.optimizers for each in strays.parameters(optimizer)]
+        if any(math.isnan(norm or 0.0) for norm in values.norms(weights)) and not self._session.has_found:
+            self._session.gap("some weights became NaN after the last step that was checked")
         if len(self._idle_closures) == _IDLE_CLOSURES and not self._schedule.requests:
             self._session.blame(libraries.no_backward(self._idle_closures[-1]))
         elif self._has_stepped:

@@ -113,7 +113,7 @@ class Unstepped:
         held, idle = set(map(id, strays.parameters(optimizer))), self.waiting[id(optimizer)]
         is_wasted = idle.fresh_starts >= _LEAST_PASSES and len(idle.lines) == 1 and not idle.has_overflowed
         if is_wasted and self._is_unexplained(idle):
-            self._session.blame(not_updated.stepped_late(stacks.here().stack, *idle.lines, idle.passes), idle.names)
+            self._session.blame(not_updated.stepped_late(stacks.here().stack, min(idle.lines), idle.passes), idle.names)
         self.waiting = {key: idle for key, idle in self.waiting.items() if held.isdisjoint(map(id, idle.parameters))}
         self.waiting.pop(id(optimizer), None)
 

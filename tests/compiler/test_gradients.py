@@ -78,6 +78,31 @@ def test_they_compose():
     assert_allclose(product, optimize.rosen_hess_prod(X, X))
 
 
+def test_an_inner_gradient_of_many_elements_is_taken_in_reverse():
+    x = np.random.default_rng(0).uniform(0, 1, 100_000)
+    product = gradmend.grad(lambda x, v: gradmend.grad(rosenbrock)(x) @ v)(x, x[::-1])
+    assert_allclose(product, optimize.rosen_hess_prod(x, x[::-1]), atol=1e-9)
+    assert_allclose(gradmend.jacobian(gradmend.grad(rosenbrock))(x[:70]), optimize.rosen_hess(x[:70]))
+
+
+def test_forces_in_a_time_loop_from_an_energy():
+    def simulate(stiffness, x, force):
+        x = x.copy()
+        for step in range(30):
+            x -= 0.01 * force(x, stiffness, step)
+        return (x**2).sum()
+
+    def by_energy(x, stiffness, step):
+        return gradmend.grad(lambda y: stiffness * (step * y**4).sum() / 40 + (x * y).sum())(x)
+
+    def by_hand(x, stiffness, step):
+        return stiffness * step * x**3 / 10 + x
+
+    x = np.linspace(-1, 1, 80)
+    above, below = (simulate(0.5 + step, x, by_hand) for step in (1e-6, -1e-6))
+    assert_allclose(gradmend.grad(simulate)(0.5, x, by_energy), (above - below) / 2e-6, rtol=1e-6)
+
+
 def test_an_inner_derivative_keeps_its_variable_apart():
     assert gradmend.grad(lambda x: x * gradmend.grad(lambda y: x + y)(x))(3.0) == 1
 

@@ -7,6 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradmend.compiler import trees
+from gradmend.compiler.backends.cpu import Program
+from gradmend.compiler.backends.cpu.bound import BoundProgram
+from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.library import asarray
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
@@ -14,11 +17,16 @@ from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import up_to_date
 from gradmend.compiler.frontend.tracing.values import present
 from gradmend.compiler.gradients.problem import Problem, Solution, is_numeric, numbers_in
-from gradmend.compiler.ir.graph import Op, Span, Value
-from gradmend.compiler.ir.sizes import Dim, Shape, product
+from gradmend.compiler.ir.graph import Op, Span, Value, free_values
+from gradmend.compiler.ir.sizes import Dim, Shape, at_most, product, symbol
 from gradmend.compiler.ir.types import CASTS
+from gradmend.compiler.routing.segments import Segment, part_of, wiring
 from gradmend.compiler.transforms.forward import add_tangents
-from gradmend.compiler.transforms.writer import Writer
+from gradmend.compiler.transforms.simplify import simplify, written_in
+from gradmend.compiler.transforms.writer import Copier, Writer
+
+# Up to this many, forward mode costs less than a call out of machine code.
+_MOST_DIRECTIONS = 64
 
 
 def plain(tree: Any) -> Any:
@@ -68,10 +76,40 @@ def solve(problem: Problem, args: Sequence[Any], kwargs: dict[str, Any]) -> Solu
 
 
 def _nested(emit: Writer, sources: Sequence[Value], outputs: Sequence[Value], order: int) -> list[list[Any]]:
-    blocks = _jacobian(emit, sources, outputs)
+    blocks = _gradient(emit, sources, outputs) or _jacobian(emit, sources, outputs)
     if order == 1:
         return blocks
     return list(trees.refilled(blocks, is_numeric, _nested(emit, sources, numbers_in(blocks), order - 1)))
+
+
+def _gradient(emit: Writer, sources: Sequence[Value], outputs: Sequence[Value]) -> list[list[Value]] | None:
+    """By a call to machine code that reverses `emit.block`, where one number depends on many."""
+    b, block, total = builder(), emit.block, sum(product(x.shape) for x in sources)
+    if (
+        [(y.shape, y.kind) for y in outputs] != [((), "float")]
+        or at_most(total, _MOST_DIRECTIONS)
+        or not b.can_call_host
+    ):
+        return None
+    free = list(dict.fromkeys([*sources, *free_values([*block, Op("return", tuple(outputs), (), {})])]))
+    if not written_in(block).isdisjoint(free):
+        return None
+    constants = {x: op for x in free if (op := b.definitions.get(x)) and op.name == "const"}
+    part, loads = part_of(block, free, constants)
+    part.outputs = list(outputs)
+    operands, arguments = wiring(part)
+    own = Copier().graph(part)
+    # The bounds that tracing has for a size may speak of values that the part does not have.
+    for size, original in zip(own.sizes, part.sizes, strict=True):
+        size.low, size.high = 0 if at_most(0, symbol(original)) else None, None
+    simplify(own)
+    try:
+        gradient = BoundProgram.of(Program(own), arguments).repeatable().adjoint(range(len(sources)))
+    except Unsupported:
+        return None
+    emit.block += loads
+    types, one = tuple((x.shape, x.dtype) for x in sources), emit.number(1, outputs[0].dtype)
+    return [list(emit.op("call", *operands, one, routine=Segment(gradient), types=types))]
 
 
 def _jacobian(emit: Writer, sources: Sequence[Value], outputs: Sequence[Value]) -> list[list[Value]]:

@@ -1,6 +1,9 @@
 """Cuts a stretch out of a graph, to run on the host while the rest stays in the framework."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from gradmend.compiler.backends.cpu import Program
 from gradmend.compiler.backends.cpu.bound import BoundProgram, Extent, Source
@@ -29,13 +32,31 @@ class Segment(Routine):
         self._bound, self.is_ordered = bound, bound.is_ordered
 
     def __call__(self, operands: Arrays) -> tuple[Arrays, Pullback]:
-        return self._bound(operands)
+        results, pullback = self._bound(operands)
+        if self._bound.has_pullback:
+            return results, pullback
+        floats = [place for place, operand in enumerate(operands) if operand.dtype.kind == "f"]
+
+        def of_gradients(cotangents: Arrays) -> list[np.ndarray | None]:
+            found, _ = self._bound.adjoint(floats)([*operands, *cotangents])
+            return list(map(dict(zip(floats, found, strict=True)).get, range(len(operands))))
+
+        return results, of_gradients
+
+    def tangents(
+        self, emit: Any, operands: Sequence[Value], results: Sequence[Value], tangents: Sequence[Value | None]
+    ) -> Sequence[Value | None]:
+        given = {place: tangent for place, tangent in enumerate(tangents) if tangent is not None}
+        routine = Segment(self._bound.repeatable().tangent(list(given)))
+        types = tuple((y.shape, y.dtype) for y in results if y.kind == "float")
+        found = iter(emit.op("call", *operands, *given.values(), routine=routine, types=types))
+        return [next(found) if y.kind == "float" else None for y in results]
 
     def for_frameworks(self) -> BoundProgram:
         return self._bound
 
 
-def _wiring(part: Graph) -> tuple[tuple[Value, ...], list[Source]]:
+def wiring(part: Graph) -> tuple[tuple[Value, ...], list[Source]]:
     """The call's operands, and the source of each of the program's arguments. Shapes give most sizes."""
     extents = {dim: Extent(n, axis) for n, x in enumerate(part.inputs) for axis, dim in enumerate(x.shape)}
     operands = (*part.inputs, *(size for size in part.sizes if symbol(size) not in extents))
@@ -43,18 +64,14 @@ def _wiring(part: Graph) -> tuple[tuple[Value, ...], list[Source]]:
     return operands, [*sizes, *range(len(part.inputs))]
 
 
-def outlined(graph: Graph, nodes: Block, compile_: Callable[[Graph], Program]) -> Block:
-    """What replaces a stretch of one of the graph's blocks: one `call`, with the loads and stores around it."""
-    active, inside = varied(graph.body, set(graph.inputs) - graph.constant), set(walk(nodes))
-    constants = {op.result: op for op in ops_in(graph.body) if op.name == "const"}
-    free = free_values(nodes)
+def part_of(nodes: Block, free: Sequence[Value], constants: Mapping[Value, Op]) -> tuple[Graph, Block]:
+    """`nodes` as a graph with no outputs yet, and the loads that give it the contents of the `free` buffers."""
     part = Graph(body=[constants[value] for value in free if value in constants])
     arrays = [
         value for value in free if value not in constants and (value.shape or value.kind != "int" or value.is_buffer)
     ]
     in_shapes = [size for value in arrays for dim in value.shape for size in values_in(dim)]
     part.sizes = list(dict.fromkeys([*(v for v in free if v not in constants and v not in arrays), *in_shapes]))
-
     before: Block = []
     for value in arrays:
         given = value
@@ -62,8 +79,18 @@ def outlined(graph: Graph, nodes: Block, compile_: Callable[[Graph], Program]) -
             before.append(snapshot := _snapshot(value))
             part.body.append(_filled(value, given := snapshot.result))
         part.inputs.append(given)
-        part.constant |= set() if value in active else {given}
     part.body += nodes
+    return part, before
+
+
+def outlined(graph: Graph, nodes: Block, compile_: Callable[[Graph], Program]) -> Block:
+    """What replaces a stretch of one of the graph's blocks: one `call`, with the loads and stores around it."""
+    active, inside = varied(graph.body, set(graph.inputs) - graph.constant), set(walk(nodes))
+    free = free_values(nodes)
+    part, before = part_of(nodes, free, {op.result: op for op in ops_in(graph.body) if op.name == "const"})
+    contents = {op.result: op.operands[0] for op in ops_in(before)}
+    arrays = [contents.get(value, value) for value in part.inputs]
+    part.constant = {given for given, value in zip(part.inputs, arrays, strict=True) if value not in active}
 
     later = {*graph.outputs, *(value for node in walk(graph.body) if node not in inside for value in reads(node))}
     # The next iteration of a loop around the stretch may read what it writes.
@@ -78,7 +105,7 @@ def outlined(graph: Graph, nodes: Block, compile_: Callable[[Graph], Program]) -
         part.outputs.append(snapshot.result)
         store = Op("store", (value, snapshot.result), (), snapshot.params)
         after.append(_filled(value, snapshot.result) if value in made else store)
-    operands, arguments = _wiring(part)
+    operands, arguments = wiring(part)
     routine = Segment(BoundProgram.of(compile_(part), arguments))
     params = {"routine": routine, "types": tuple((x.shape, x.dtype) for x in part.outputs)}
     call = Op("call", operands, tuple(part.outputs), params, nodes[0].site)

@@ -80,7 +80,8 @@ def _gradients_of(op: HostOp) -> list[Spec]:
 def _like(operands: Tensors, specs: Sequence[Spec]) -> list[Any]:
     """Abstract values that vary over a mesh as the last operand does."""
     model = operands[-1] if operands else jax.core.ShapedArray((), np.float32)
-    return [model.update(shape=spec.shape, dtype=_dtype(spec), weak_type=False, sharding=None) for spec in specs]
+    whole = jax.sharding.NamedSharding(model.sharding.mesh, jax.sharding.PartitionSpec())
+    return [model.update(shape=spec.shape, dtype=_dtype(spec), weak_type=False, sharding=whole) for spec in specs]
 
 
 def _forward_pass(op: HostOp, has_64_bits: bool, *inputs: np.ndarray) -> list[np.ndarray]:
@@ -227,11 +228,15 @@ def _call_vmap(operands: Tensors, axes: Axes, *, op: HostOp) -> tuple[list[Any],
 
 
 def _linear_vmap(operands: Tensors, axes: Axes, *, op: HostOp, varied: tuple[int, ...]) -> tuple[list[Any], Axes]:
-    size = _size(operands, axes)
-    if not _mapped(axes[1:]):
-        return _run_linear(*operands, op=op, varied=varied), [None] * len(floats_in(op.outputs))
-    batched, rows = _batched(op.tangent(varied), operands[1:], axes[1:], size)
-    results = list(_call.bind(*rows, op=batched))
+    size, places = _size(operands, axes), [*range(len(op.inputs)), *varied]
+    # An input has rows if its tangent has, so that the result can still be transposed.
+    batched, with_rows = op.batched(sorted({places[n] for n in _mapped(axes[1:])}) or places[:1], size)
+    rows = [_in_rows(x, axis, size) if n in with_rows else x for n, x, axis in zip(places, operands[1:], axes[1:], strict=True)]
+    if batched.depth:
+        ticket = _in_rows(operands[0], axes[0], size)
+    else:
+        ticket, batched = _no_ticket(batched), batched.wrt(varied)
+    results = list(_linear.bind(ticket, *rows, op=batched, varied=varied))
     return results, [0] * len(results)
 
 

@@ -68,6 +68,17 @@ def test_what_has_no_machine_code_is_unsupported():
         tangent([x, x])
 
 
+def test_a_pullback_in_a_cycle_leaves_its_workspace_whole():
+    kernel, inputs = compiled(lambda x: np.cumprod(np.sin(x), 1), *normal((100, 100)))
+    _, (expected,) = run(kernel, inputs)
+    for _ in range(3):
+        cycle = [kernel(inputs)]
+        cycle.append(cycle)
+        del cycle
+        gc.collect()
+        np.testing.assert_array_equal(run(kernel, inputs)[1][0], expected)
+
+
 def test_the_gradient_ignores_later_changes_to_inputs_and_outputs():
     def grown(x):
         out = np.exp(x)

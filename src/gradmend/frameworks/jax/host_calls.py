@@ -231,7 +231,10 @@ def _linear_vmap(operands: Tensors, axes: Axes, *, op: HostOp, varied: tuple[int
     size, places = _size(operands, axes), [*range(len(op.inputs)), *varied]
     # An input has rows if its tangent has, so that the result can still be transposed.
     batched, with_rows = op.batched(sorted({places[n] for n in _mapped(axes[1:])}) or places[:1], size)
-    rows = [_in_rows(x, axis, size) if n in with_rows else x for n, x, axis in zip(places, operands[1:], axes[1:], strict=True)]
+    rows = [
+        _in_rows(x, axis, size) if n in with_rows else x
+        for n, x, axis in zip(places, operands[1:], axes[1:], strict=True)
+    ]
     if batched.depth:
         ticket = _in_rows(operands[0], axes[0], size)
     else:

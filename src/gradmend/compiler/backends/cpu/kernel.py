@@ -5,7 +5,7 @@ import itertools
 import json
 import struct
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -95,7 +95,7 @@ class Kernel:
         return outputs, KernelPullback(self, own, held, addresses, shapes, output_shapes, residuals)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class KernelPullback:
     kernel: Kernel
     kept: Workspace
@@ -129,8 +129,8 @@ class KernelPullback:
                 gradients[place] = np.zeros(self.input_shapes[place], kernel.dtypes[place])
         return gradients
 
-    def __del__(self, give_back: Callable[[Workspace], None] = workspace.give_back) -> None:
-        give_back(self.kept)
+    def __post_init__(self) -> None:
+        workspace.give_back_after(self, self.kept)
 
 
 def _plain(array: Any, dtype: np.dtype[Any]) -> np.ndarray:

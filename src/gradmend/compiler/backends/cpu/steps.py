@@ -77,10 +77,8 @@ class Layout:
         self.kernel = kernel = program.kernel_for(self._arguments)
         self._tape, self._scratch = kernel.forward.take(), kernel.backward.take()
         self._own: dict[int, np.ndarray] = {}
-
-    def __del__(self) -> None:
-        for name in vars(self).keys() & {"_tape", "_scratch"}:
-            workspace.give_back(getattr(self, name))
+        workspace.give_back_after(self, self._tape)
+        workspace.give_back_after(self, self._scratch)
 
     def result_shapes(self) -> list[tuple[int, ...]]:
         results = self.bound.results

@@ -143,6 +143,11 @@ def give_back(workspace: Workspace) -> None:
         count, total = count - 1, total - size
 
 
+def give_back_after(user: object, workspace: Workspace) -> None:
+    """A `__del__` of the user's would not do: in a cycle, the collector frees the workspace's memory along with it."""
+    weakref.finalize(user, give_back, workspace).atexit = False
+
+
 def drop_all(owner: object) -> None:
     for workspace in _idle.copy():
         if workspace.owner is owner:

@@ -8,7 +8,9 @@ from itertools import count
 
 _OPAQUE = re.compile(r"(?<![%@\w.])ptr\b")
 _SIGNATURE = re.compile(r"(?:define|declare)(?: internal| external)? (.+?) (@[\w.]+)\((.*?)\)", re.DOTALL)
-_INSTRUCTION = re.compile(r"\s*(?:(%\S+) = )?(alloca|load|store|getelementptr(?: inbounds)?|atomicrmw \w+|call) +(.*)")
+_INSTRUCTION = re.compile(
+    r"\s*(?:(%\S+) = )?((?:alloca|load|store|getelementptr|atomicrmw \w+|call)(?: volatile| inbounds)?) +(.*)"
+)
 _CALL = re.compile(r"(.+?) ([%@][\w.]+)\((.*)\)([^()]*)")
 _TYPE = re.compile(r"<\d+ x [^>]+>|\S+")
 # The place of the pointer among the operands of each intrinsic that reads or writes a vector.

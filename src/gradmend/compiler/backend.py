@@ -77,9 +77,9 @@ class Backend(Protocol):
         """
 
     def pullback(
-        self, call: Callable[..., list[Any]], inputs: Sequence[np.ndarray]
+        self, call: Callable[..., list[Any]], inputs: Sequence[np.ndarray], beside: Sequence[Any] = ()
     ) -> tuple[list[np.ndarray], Pullback]:
-        """A function of tensors, run now on NumPy values and differentiated by the framework."""
+        """A function of tensors, run now on NumPy values, on the device of those `beside` them, and differentiated."""
 
     def untraced(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, hidden from what rewrites Python code: AutoGraph and `torch.compile`."""

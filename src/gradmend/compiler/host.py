@@ -166,20 +166,29 @@ class HostOp:
         """One that gives gradients has no backward pass. Its own gradients are the outputs of its `adjoint`."""
         return not isinstance(self.function, BoundProgram) or self.function.has_pullback
 
-    def forward(self, inputs: Arrays) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The ticket and the outputs. A function that is not machine code may keep its inputs."""
+    @property
+    def gives_fresh_arrays(self) -> bool:
+        """Whether nothing else sees its outputs and gradients."""
+        return isinstance(self.function, BoundProgram) and self.function.fallback is None
+
+    def forward(self, inputs: Arrays, are_unchanging: bool = False) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The ticket and the outputs. The function may keep its inputs, machine code only if they `are_unchanging`."""
         shape, keeps_tape = inputs[0].shape[: self.depth] if self.depth else (), self.keeps_tape
-        runs = [self._run(row, self.varied if keeps_tape else ()) for row in _rows(inputs, shape)]
+        runs = [self._run(row, self.varied if keeps_tape else (), are_unchanging) for row in _rows(inputs, shape)]
         outputs = _stacked([run[0] for run in runs], shape, self._outputs)
         outputs = outputs if self._outputs is None else conform(outputs, self._outputs)
         if not keeps_tape:
             return np.zeros((*shape, 1), TICKET.dtype), outputs
         return self.residuals.deposit([run[1] for run in runs], shape), outputs
 
-    def _run(self, inputs: Arrays, varied: Sequence[int]) -> tuple[list[np.ndarray], _Residual]:
+    def _run(
+        self, inputs: Arrays, varied: Sequence[int], are_unchanging: bool = False
+    ) -> tuple[list[np.ndarray], _Residual]:
         function = self.function
         try:
-            found, pullback = function(inputs, varied) if isinstance(function, BoundProgram) else function(inputs)
+            found, pullback = (
+                function(inputs, varied, are_unchanging) if isinstance(function, BoundProgram) else function(inputs)
+            )
         except Unsupported as reason:
             if not self._is_derived:
                 raise

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Sequence
 from contextvars import Context
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradmend import frameworks
-from gradmend._usercode import user_line
+from gradmend._usercode import user_line, user_place
 from gradmend.compiler import differences, trees
 from gradmend.compiler.backend import backend_for
 from gradmend.compiler.backends import python as recorded
@@ -17,7 +18,7 @@ from gradmend.compiler.backends.python import hooks
 from gradmend.compiler.backends.python.array import Recorded
 from gradmend.compiler.backends.python.recorder import Recorder, current, is_numeric, plain
 from gradmend.compiler.backends.python.surroundings import bindings, names_in
-from gradmend.compiler.errors import NotDifferentiableError, Unsupported
+from gradmend.compiler.errors import NotDifferentiableError, SlowRouteWarning, Unsupported
 from gradmend.compiler.frontend import library, origins
 from gradmend.compiler.frontend.engine import running_engine
 from gradmend.compiler.frontend.tracing import outlining
@@ -53,7 +54,15 @@ def opaque(fn: Callable[..., Any] | None = None, *, gradient: Any, output_shape:
         outlines[outlining.key_for((args, kwargs))] = outlining.outline_of(result)
         return result
 
+    @functools.cache
+    def warn_once() -> None:
+        message = f"the opaque function `{name}` runs on the host, so each call copies its data there and back"
+        warnings.warn_explicit(message, SlowRouteWarning, *(user_place() or (__file__, 0)))
+
     def alone(*args: Any, **kwargs: Any) -> Any:
+        owners = ((frameworks.owner(leaf), leaf) for leaf in trees.leaves((args, kwargs)))
+        if any(owner and backend_for(owner).on_accelerator([leaf]) for owner, leaf in owners):
+            warn_once()
         try:
             return recorded.run(under_recorder, args, kwargs, output_shape=output_shape, reads_only_arguments=True)
         except Unsupported as barrier:

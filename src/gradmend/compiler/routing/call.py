@@ -224,6 +224,7 @@ class Call:
         if self.framework is None:
             return setting
         barrier, on_accelerator = self.backend.host_barrier(self.tensors), self.backend.on_accelerator(self.tensors)
+        setting = setting._replace(is_fused=self.framework == "jax" and self.is_staging)
         return setting._replace(barrier=barrier, on_accelerator=on_accelerator, has_64_bits=self.backend.has_64_bits())
 
     def _plan(self, captured: Captured, setting: Setting) -> Plan | None:

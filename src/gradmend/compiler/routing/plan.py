@@ -15,12 +15,13 @@ from gradmend.compiler.ir.ops.calls import routine_of, routines_in
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.text import seal, show
 from gradmend.compiler.ir.types import FLOAT64
+from gradmend.compiler.routing.costs import CostModel
 from gradmend.compiler.routing.memory import Recent
 from gradmend.compiler.routing.segments import outlined
 from gradmend.compiler.routing.work import Meter
 
 TENSOR, NATIVE, RECORDED = "tensor", "native", "recorded"
-# Above this many operations, a matrix product is worth a trip back to the framework's own.
+# Above this many operations, a factorisation or a product in loops is worth a trip back to the framework.
 _HEAVY = 2_000_000
 _FUSIBLE = 20_000
 # Ops that a framework loop may run, one after another, before that is worth a warning.
@@ -39,6 +40,8 @@ class Setting(NamedTuple):
     needs_fallback: bool = False
     # False for JAX as it is by default.
     has_64_bits: bool = True
+    # The framework will join elementwise ops by itself.
+    is_fused: bool = False
 
     @property
     def is_free(self) -> bool:
@@ -85,6 +88,7 @@ class Planner:
     def __init__(self, graph: Graph, setting: Setting, kernels: Recent) -> None:
         self.graph, self.setting, self.kernels = graph, setting, kernels
         self.meter = Meter(dict(zip(graph.sizes, setting.extents, strict=True)))
+        self.costs = CostModel(graph, self.meter, setting.is_fused)
         self.choices: dict[Node, Choice] = {}
 
     def plan(self) -> Plan:
@@ -101,14 +105,21 @@ class Planner:
         self.choices = {}
         for node in nests:
             self._choose(node)
-        if setting.is_free and (swollen := self.meter.swollen(graph)) and _compiles(swollen):
-            reason = "it is far larger than the inputs and results, and machine code need not store it"
-            self.choices[swollen] = Choice(swollen.site, "array", NATIVE, reason)
+        for joins, group in itertools.groupby(graph.body, self._may_join) if setting.is_free else ():
+            if joins:
+                self._choose_for_arrays(list(group))
         if all(choice.route == TENSOR for choice in self.choices.values()):
             return Plan(self._listed(Choice(None, "function", TENSOR, "it is array code")), None, graph)
         if all(map(self._may_join, graph.body)):
             return self._whole(_ALONGSIDE)
         return self._in_segments()
+
+    def _choose_for_arrays(self, nodes: Block) -> None:
+        is_native = any(self.choices[node].route == NATIVE for node in nodes if node in self.choices)
+        if not is_native and self.costs.repays_compiling(nodes):
+            dearest = max((node for node in nodes if isinstance(node, Op)), key=self.costs.in_framework)
+            reason = "its arrays are large, and machine code passes over them once for many ops"
+            self.choices[dearest] = Choice(dearest.site, "array", NATIVE, reason)
 
     def _choose(self, node: Node) -> None:
         setting, routines = self.setting, routines_in([node])
@@ -167,6 +178,8 @@ class Planner:
             return True
         if not self.setting.has_64_bits and any(x.dtype == FLOAT64 for op in ops_in([node]) for x in op.results):
             return _compiles(node)
+        if isinstance(node, Op) and node.name == "contract":
+            return _compiles(node) and not self.costs.repays_leaving(node)
         is_product = _is_library_op(node) if isinstance(node, Op) else choice and choice.is_product
         return _compiles(node) and not (is_product and self.meter.work(node) > _HEAVY)
 

@@ -11,11 +11,9 @@ import numpy as np
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Graph, Loop, Node, Op, Value, blocks_of, ops_in
 from gradmend.compiler.ir.ops.calls import is_ordered
-from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.sizes import Dim
 
 _TYPICAL_SIZE = 32
-_SWELLING, _SWOLLEN = 8, 500_000
 
 
 def roughly(size: int | None) -> int:
@@ -51,11 +49,8 @@ class Meter:
         """About how many ops `node` runs, if its outermost loop runs one iteration after another."""
         return sum(1 for _ in ops_in([node])) * self._volume([node.count] if isinstance(node, Loop) else [])
 
-    def swollen(self, graph: Graph) -> Op | None:
-        """Arithmetic on an array that broadcasting has made far larger than what goes in and comes out."""
-        edges = sum(self._volume(value.shape) for value in (*graph.inputs, *graph.outputs))
-        arithmetic = (op for op in graph.body if isinstance(op, Op) and op.name in ELEMENTWISE)
-        return next((op for op in arithmetic if self.work(op) > max(_SWELLING * edges, _SWOLLEN)), None)
+    def bytes(self, value: Value) -> int:
+        return self._volume(value.shape) * value.dtype.itemsize
 
 
 def calls_host_on_constants(graph: Graph, sources: Sequence[Any]) -> bool:

@@ -82,7 +82,7 @@ class JaxBackend:
         return probed_specs(describe, inputs)
 
     def pullback(
-        self, call: Callable[..., list[Any]], inputs: Sequence[np.ndarray]
+        self, call: Callable[..., list[Any]], inputs: Sequence[np.ndarray], beside: Sequence[Any] = ()
     ) -> tuple[list[np.ndarray], Pullback]:
         with jax.core.eval_context():
             results, vjp = jax.vjp(lambda *tensors: [_portable(self.read(each)) for each in call(*tensors)], *inputs)

@@ -95,7 +95,7 @@ class TensorFlowBackend:
         return [self.spec(result) for result in traced.get_concrete_function(*signature).structured_outputs]
 
     def pullback(
-        self, call: Callable[..., list[Any]], inputs: Sequence[np.ndarray]
+        self, call: Callable[..., list[Any]], inputs: Sequence[np.ndarray], beside: Sequence[Any] = ()
     ) -> tuple[list[np.ndarray], Pullback]:
         with _recording_eagerly():
             tensors = [tf.constant(array) for array in inputs]

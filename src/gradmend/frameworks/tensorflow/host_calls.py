@@ -132,7 +132,7 @@ def _staged(
 
 def _staged_forward(op: HostOp, inputs: Tensors) -> list[Any]:
     def run(*arrays: np.ndarray) -> list[np.ndarray]:
-        ticket, outputs = op.forward(arrays)
+        ticket, outputs = op.forward(arrays, are_unchanging=True)
         return [ticket, *outputs]
 
     return _staged(op, run, inputs, [op.ticket, *op.outputs], is_backward=False)

@@ -110,10 +110,11 @@ class TorchBackend:
         return probed_specs(describe, inputs)
 
     def pullback(
-        self, call: Callable[..., list[Any]], inputs: Sequence[np.ndarray]
+        self, call: Callable[..., list[Any]], inputs: Sequence[np.ndarray], beside: Sequence[Any] = ()
     ) -> tuple[list[np.ndarray], Pullback]:
+        device = device_of(list(map(self.read, beside)))
         with torch._C._DisableFuncTorch(), torch.inference_mode(False), torch.enable_grad():
-            tensors = [to_tensor(array, "cpu").requires_grad_(array.dtype.kind == "f") for array in inputs]
+            tensors = [to_tensor(array, device).requires_grad_(array.dtype.kind == "f") for array in inputs]
             results = [self.read(result) for result in call(*(tensor.clone() for tensor in tensors))]
             arrays = [to_array(result).copy() for result in results]
 

@@ -29,6 +29,10 @@ def to_tensor(array: np.ndarray, device: Any) -> Any:
     return torch.from_numpy(np.array(array, order="C")).to(device)
 
 
+def _result(op: HostOp, array: np.ndarray, device: Any) -> Any:
+    return torch.from_numpy(array).to(device) if op.gives_fresh_arrays else to_tensor(array, device)
+
+
 def device_of(tensors: Tensors) -> Any:
     return next((tensor.device for tensor in tensors if tensor.device.type != "cpu"), torch.device("cpu"))
 
@@ -78,11 +82,12 @@ class _Forward(torch.autograd.Function):
 
     @staticmethod
     def forward(op: HostOp, *tensors: Any) -> tuple[Any, ...]:
-        ticket, outputs = op.forward(list(map(to_array, tensors)))
+        # PyTorch refuses the backward pass if a saved input has been changed.
+        ticket, outputs = op.forward(list(map(to_array, tensors)), are_unchanging=True)
         if not op.has_static_shapes:
             op.fix_shapes(outputs)
         device = device_of(tensors)
-        return torch.from_numpy(ticket), *(to_tensor(output, device) for output in outputs)
+        return torch.from_numpy(ticket), *(_result(op, output, device) for output in outputs)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
@@ -126,7 +131,7 @@ class _Backward(torch.autograd.Function):
         gradients = op.backward(
             serials, () if all(map(op.residuals.claim, serials.flat)) else list(map(to_array, inputs)), cotangents
         )
-        return tuple(to_tensor(each, inputs[place].device) for each, place in zip(gradients, op.varied, strict=True))
+        return tuple(_result(op, each, inputs[place].device) for each, place in zip(gradients, op.varied, strict=True))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:

@@ -21,6 +21,8 @@ from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.journal import journaling
 
 Arrays = Sequence[np.ndarray]
+# A smaller operand is copied in no time.
+_LEAST_BORROWED = 2**16
 
 
 class Extent(NamedTuple):
@@ -95,18 +97,22 @@ class BoundProgram:
             return self.program.wrt(self.gradient_places)
         return self.program.wrt(sorted(place_of[n] for n in varied if place_of[n] in active))
 
-    def __call__(self, operands: Arrays, varied: Collection[int] | None = None) -> tuple[Arrays, Pullback]:
+    def __call__(
+        self, operands: Arrays, varied: Collection[int] | None = None, are_unchanging: bool = False
+    ) -> tuple[Arrays, Pullback]:
         """The pullback serves the `varied` operands, if it `has_pullback`."""
+        borrows = are_unchanging and not self.program.checks_indices
+        given = [Unchanging(x) if borrows and x.nbytes >= _LEAST_BORROWED else x for x in operands]
         with nullcontext() if self.fallback is None else journaling() as done:
             try:
-                return self._run(operands, self.place_of if varied is None else varied)
+                return self._run(given if self.has_pullback else operands, self.place_of if varied is None else varied)
             except (Unsupported, ArithmeticError, IndexError, ValueError):
                 if self.fallback is None or done is None:
                     raise
                 done.rewind()
                 return self.fallback(operands)
 
-    def _run(self, operands: Arrays, varied: Collection[int]) -> tuple[Arrays, Pullback]:
+    def _run(self, operands: Sequence[Any], varied: Collection[int]) -> tuple[Arrays, Pullback]:
         outputs, pullback = self.differentiated(varied)(self.arguments_for(operands))
         count, zero = len(outputs), np.zeros(())
 

@@ -29,6 +29,11 @@ def is_literal(constant: np.ndarray) -> bool:
     return abs(number) == np.inf or (abs(number) <= 16 and (2 * number).is_integer())
 
 
+def is_finite(constant: np.ndarray) -> bool:
+    """In either precision."""
+    return bool((np.abs(constant) <= np.finfo(np.float32).max).all())
+
+
 class Unchanging:
     """An input that nothing will write to again, so that a kernel converts it once and never copies it."""
 
@@ -45,7 +50,9 @@ class Unchanging:
 
 class _Outline(Printer):
     def parameter(self, value: Any) -> str:
-        return "data" if isinstance(value, np.ndarray) and not is_literal(value) else super().parameter(value)
+        if isinstance(value, np.ndarray) and not is_literal(value):
+            return "finite data" if is_finite(value) else "data"
+        return super().parameter(value)
 
 
 class Interface:

@@ -77,10 +77,12 @@ class Kernel:
     def __call__(self, inputs: Sequence[Any]) -> tuple[list[np.ndarray], "KernelPullback"]:
         own, reads, arrays, held = self.forward.take(), self.reads, [], []
         for place, (array, dtype) in enumerate(zip(inputs, self.dtypes, strict=True)):
-            # The caller may change its arrays before it asks for the gradient.
-            is_unchanging = type(array) is Unchanging
-            arrays.append(array.as_dtype(dtype) if is_unchanging else own.copy(place, array, dtype))
-            held.append(array if is_unchanging else arrays[-1])
+            if type(array) is Unchanging:
+                arrays.append(array.as_dtype(dtype))
+            else:
+                # The caller may change its arrays before it asks for the gradient.
+                arrays.append(own.copy(place, array, dtype) if place in reads else _plain(array, dtype))
+            held += [arrays[-1]] * (place in reads)
         shapes = tuple([array.shape for array in arrays])
         output_shapes = self.interface.output_shapes(arrays)
         first = self.interface.first_output

@@ -12,6 +12,7 @@ from gradmend.compiler.backends.loops.checks import hoist_checks
 from gradmend.compiler.backends.loops.counters import solve_counters
 from gradmend.compiler.backends.loops.fills import privatise, without_needless_fills
 from gradmend.compiler.backends.loops.fusion import fuse
+from gradmend.compiler.backends.loops.interchange import interchange
 from gradmend.compiler.backends.loops.reverse.replays import with_exact_replays
 from gradmend.compiler.backends.loops.reverse.sweep import differentiate
 from gradmend.compiler.backends.loops.scalarise import scalarise
@@ -25,6 +26,8 @@ from gradmend.compiler.backends.loops.winners import separate_winners
 _THRIFTS = (1, 20, 400)
 # The least that they come to in LLVM IR.
 _LINES_A_LOOP, _LINES_A_STATEMENT = 15, 2
+# Joining loops shows more fills to be needless.
+_FUSING = (without_needless_fills, fuse, without_needless_fills)
 
 
 def _with_cleared_gradients(backward: Block, first_gradient: int) -> Block:
@@ -58,12 +61,12 @@ def passes(interface: Interface) -> tuple[Block, Block]:
     results = {interface.first_output + n: interface.first_cotangent + n for n in range(len(interface.graph.outputs))}
     forward, backward = differentiate(with_exact_replays(block), sources, results)
     backward = simplify(_with_cleared_gradients(backward, interface.first_gradient), unroll=True)
-    backward = _through(backward, find_updates, promote)
+    backward = _through(backward, find_updates, interchange, promote)
     needed = {s.memory.kept for s in backward if isinstance(s, Alloc)}
     for statement in forward:
         if isinstance(statement, Alloc) and statement.memory.kept not in needed:
             statement.memory.kept = None
-    forward, backward = (_through(block, without_needless_fills, fuse) for block in (simplify(forward), backward))
+    forward, backward = (_through(block, *_FUSING) for block in (simplify(forward), backward))
     return forward, backward
 
 

@@ -11,10 +11,12 @@ import numpy as np
 
 from gradmend.compiler.backend import Pullback
 from gradmend.compiler.backends.cpu.availability import obstacle
+from gradmend.compiler.backends.cpu.fourier import with_short_ffts_inlined
 from gradmend.compiler.backends.cpu.interface import Interface
+from gradmend.compiler.backends.cpu.products import with_large_products_called
 from gradmend.compiler.backends.loops import scalarise
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.ir.graph import Graph, Op, ops_in
+from gradmend.compiler.ir.graph import Graph, Op, ops_in, reads
 from gradmend.compiler.ir.ops.calls import routines_in
 from gradmend.compiler.transforms.batching import vmap
 from gradmend.compiler.transforms.checkpoints import Checkpointer, LongRun
@@ -44,7 +46,7 @@ class Program:
         for op in ops_in(graph.body):
             if not supports(op):
                 raise Unsupported(f"there is no machine code for `{op.name}`", op.site)
-        self.graph, self.interface = graph, Interface(graph)
+        self.graph, self.interface = graph, Interface(with_large_products_called(with_short_ffts_inlined(graph)))
         self.is_ordered = any(routine.is_ordered for routine in routines_in(graph.body))
         self._derived: dict[Hashable, Program] = {}
         # A call with effects cannot start again to take checkpoints.
@@ -91,6 +93,16 @@ class Program:
         """For each float output, the place of its tangent among the outputs of `jvp`."""
         floats = (place for place, value in enumerate(self.graph.outputs) if value.kind == "float")
         return {output: place for place, output in enumerate(floats, len(self.graph.outputs))}
+
+    @cached_property
+    def checks_indices(self) -> bool:
+        """Whether data may decide an address. The backward pass trusts the forward pass's checks."""
+        of_data = set(self.graph.inputs)
+        for op in ops_in(self.graph.body):
+            if op.name == "alloc" or not of_data.isdisjoint(reads(op)):
+                of_data.update(op.results)
+        checks = (op.params for op in self.interface.requirements if op.operands[0] in of_data)
+        return any(check["assumed"] or check["error"] is IndexError for check in checks)
 
     def repeatable(self) -> Program:
         """Without its prints, for a further run on the same inputs. Raises `Unsupported` if it has other effects."""

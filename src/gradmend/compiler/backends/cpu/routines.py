@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -29,15 +30,18 @@ def _stable_order(keys: np.ndarray) -> np.ndarray:
     return order if (ranked[..., :-1] < ranked[..., 1:]).all() else np.argsort(keys, kind="stable")
 
 
-def _pulled_back(name: str, *arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+def _pulled_back(name: str, *arrays: Sequence[np.ndarray], **params: Any) -> Sequence[np.ndarray]:
     with np.errstate(all="ignore"):
-        return PULLBACKS[name](*arrays)
+        return PULLBACKS[name](*arrays, **params)
 
 
-_LIBRARY = {
-    name: Pure(name, STRUCTURAL[name].numpy, partial(_pulled_back, name))
-    for name in (*_INLINED, "eigh", "svd", "qr", "fft")
-} | {"argsort": Pure("argsort", _stable_order)}
+def library_routine(name: str, **params: Any) -> Routine:
+    """A primitive as NumPy computes it."""
+    return Pure(name, STRUCTURAL[name].numpy, partial(_pulled_back, name), **params)
+
+
+_LIBRARY = {name: library_routine(name) for name in (*_INLINED, "eigh", "svd", "qr", "fft")}
+_LIBRARY["argsort"] = Pure("argsort", _stable_order)
 
 
 def routine_for(op: Op) -> Routine | None:

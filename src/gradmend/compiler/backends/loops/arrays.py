@@ -5,14 +5,30 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from gradmend.compiler.backends.cpu.failures import EMPTY_REDUCTION
 from gradmend.compiler.backends.loops.builder import Builder
-from gradmend.compiler.backends.loops.statements import If, Memory, Position, Scalar, literal, typed
+from gradmend.compiler.backends.loops.estimates import guess, volume
+from gradmend.compiler.backends.loops.statements import (
+    If,
+    Load,
+    Memory,
+    Position,
+    Scalar,
+    literal,
+    loop_index,
+    typed,
+    values_of,
+    walk,
+)
 from gradmend.compiler.ir.graph import Index, Span
-from gradmend.compiler.ir.sizes import Dim, Shape, floor_divide, product, remainder
+from gradmend.compiler.ir.sizes import Dim, Shape, floor_divide, product, remainder, symbol
 from gradmend.compiler.ir.types import BOOL, INT, DType
+
+# A sum of this many terms adds whole rows of this length to its totals. Shorter ones keep their totals in registers.
+_LEAST_STREAMED, _SHORTEST_ROW = 2**14, 64
 
 
 @dataclass(frozen=True)
@@ -205,11 +221,42 @@ def _folded(b: Builder, shape: Shape, dtype: DType, element: Callable[[Position]
     return b.load(total)
 
 
+def _row_order(b: Builder, shape: Shape, kept: int, term: Callable[[Position], Any]) -> list[int] | None:
+    """The order in memory of the axes of a large array that a sum reads once, if it would walk down its columns."""
+    axes = {loop_index(size): axis for axis, size in enumerate(shape) if size != 1}
+    indices = {axis: symbol(index) for index, axis in axes.items()}
+    with b.aside() as block:
+        term(tuple(indices.get(axis, 0) for axis in range(len(shape))))
+    loads = (s for s in walk(block) if isinstance(s, Load))
+    orders = ([axes[value] for place in load.at for value in values_of(place) if value in axes] for load in loads)
+    whole = [order for order in orders if sorted(order) == sorted(indices)]
+    if not whole or not all(order[-1] < kept and guess(shape[order[-1]]) >= _SHORTEST_ROW for order in whole):
+        return None
+    return whole[0] if max(whole[0]) >= kept else None
+
+
+def _summed(b: Builder, outer: Shape, inner: Shape, dtype: DType, term: Callable[[Position, Position], Any]) -> Lazy:
+    """For each position of `outer`, the sum over `inner`."""
+    shape, kept = outer + inner, len(outer)
+    is_large = dtype != BOOL and outer and volume(shape) >= _LEAST_STREAMED
+    order = _row_order(b, shape, kept, lambda at: term(at[:kept], at[kept:])) if is_large else None
+    if order is None:
+        return _each(b, outer, dtype, lambda at: _folded(b, inner, dtype, partial(term, at), "sum"))
+    totals = b.alloc(Memory(dtype, outer))
+    b.clear(totals)
+    with b.loops(tuple(shape[axis] for axis in order)) as places:
+        at = tuple(places[order.index(axis)] if axis in order else 0 for axis in range(len(shape)))
+        b.store(totals, at[:kept], term(at[:kept], at[kept:]), add=True)
+    return held_in(b, totals)
+
+
 def _reduce(b: Builder, x: Lazy, how: str, axes: tuple[int, ...]) -> Lazy:
     if x.source and len(axes) == len(x.shape):
         axes, x = tuple(range(len(x.source.shape))), x.source
     axes = tuple(sorted(axes))
     inner = tuple(x.shape[axis] for axis in axes)
+    if how == "sum":
+        return _summed(b, _without(x.shape, axes), inner, x.dtype, lambda at, within: x.at(_merged(at, within, axes)))
 
     def element(outer: Position) -> Any:
         return _folded(b, inner, x.dtype, lambda at: x.at(_merged(outer, at, axes)), how)
@@ -250,10 +297,7 @@ def _contract(b: Builder, left: Lazy, right: Lazy, spec: str) -> Lazy:
         factors = (x.at(tuple(places[c] for c in name)) for x, name in zip(operands, given.split(","), strict=True))
         return b.op("multiply", *factors)
 
-    def element(outer: Position) -> Any:
-        return _folded(b, tuple(sizes[c] for c in summed), left.dtype, lambda inner: term(outer, inner), "sum")
-
-    return _each(b, tuple(sizes[letter] for letter in wanted), left.dtype, element)
+    return _summed(b, tuple(sizes[c] for c in wanted), tuple(sizes[c] for c in summed), left.dtype, term)
 
 
 ARRAY_RULES: dict[str, Callable[..., Lazy]] = {

@@ -24,6 +24,7 @@ from gradmend.compiler.backends.loops.statements import (
 )
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
+from gradmend.compiler.ir.types import CASTS
 
 Holder: TypeAlias = "Value | Memory"
 Edge: TypeAlias = "tuple[Holder, Holder]"
@@ -67,6 +68,16 @@ def reached(edges: Iterable[Edge], seeds: Iterable[Holder]) -> set[Holder]:
     while pending:
         found.add(current := pending.pop())
         pending += following.pop(current, [])
+    return found
+
+
+def finite_values(block: Block) -> set[Value]:
+    """The constants that are known to be finite."""
+    found: set[Value] = set()
+    for s in walk(block):
+        is_cast = isinstance(s, Let) and s.op in CASTS.values() and s.args[0] in found
+        if isinstance(s, (Let, Load)) and (is_cast or (isinstance(s, Load) and s.memory.is_finite)):
+            found.add(s.out)
     return found
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
+from gradmend.compiler.backends.loops.estimates import trips, volume
 from gradmend.compiler.backends.loops.overlap import shared_sums
+from gradmend.compiler.backends.loops.schedule.searches import searches_in
 from gradmend.compiler.backends.loops.statements import (
     Alloc,
     Block,
@@ -27,9 +29,12 @@ from gradmend.compiler.backends.loops.statements import (
     with_blocks,
     written_in,
 )
+from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Dim, symbol
 
-_FARTHEST, _LONGEST = 16, 150
+_FARTHEST, _LONGEST = 24, 150
+# A smaller array stays in the caches from one loop to the next.
+_LEAST_STREAMED = 2**15
 # A processor follows only so many streams through memory at once.
 _MOST_ARRAYS = 14
 
@@ -51,11 +56,15 @@ def _interfere(first: Statement, second: Statement) -> bool:
     return bool(written_in([first]) & _used_in(second) or written_in([second]) & _used_in(first))
 
 
+def _sizes(s: Statement) -> list[Value]:
+    return values_of(*s.memory.shape) if isinstance(s, Alloc) else values_of(s.count) if isinstance(s, For) else []
+
+
 def _joined(first: For, second: For) -> For | None:
     # A check covers a whole array before anything relies on it, so nothing may catch up with one.
     if any(isinstance(s, Check) for s in walk(first.body)):
         return None
-    if any(not s.memory.is_cell if isinstance(s, Alloc) else isinstance(s, (Grow, Call)) for s in walk(second.body)):
+    if second.running or any(isinstance(s, (Grow, Call)) or second.index in _sizes(s) for s in walk(second.body)):
         return None
     joined = replace(first, body=[*first.body, *reindexed(second.body, second.index, symbol(first.index))])
     is_short = sum(1 for _ in walk(joined.body)) <= _LONGEST
@@ -65,19 +74,52 @@ def _joined(first: For, second: For) -> For | None:
     return None if shared_sums(joined) is None else replace(joined, body=_fused(joined.body))
 
 
+def _streamed_in(loop: For) -> set[Memory]:
+    """The arrays that a long nest of vector loops passes over once, a slice for each iteration."""
+    loops = [s for s in walk([loop]) if isinstance(s, For)]
+    if len(loops) == 1 or any(loop.index in _sizes(s) for s in walk(loop.body)):
+        return set()
+    sliced = {s.memory for s in walk(loop.body) if isinstance(s, (Load, Store)) and symbol(loop.index) in s.at[:-1]}
+    steps = _steps(loop)
+    streamed = {memory for memory in sliced if volume(memory.shape) >= max(steps / 2, _LEAST_STREAMED)}
+    innermost = (each for each in loops if not has_loop(each.body))
+    return (
+        streamed
+        if streamed and all(shared_sums(each) is not None or searches_in(each) for each in innermost)
+        else set()
+    )
+
+
+def _steps(loop: For) -> float:
+    return trips(loop) * max((_steps(s) for s in loop.body if isinstance(s, For)), default=1)
+
+
+def _suit(first: For, second: For) -> bool:
+    """Whether they pass over the same elements, or over the same rows of a large array."""
+    if first.count != second.count or _used_in(first).isdisjoint(_used_in(second)):
+        return False
+    if (counts := _counts(second)) and _counts(first) == counts and _interfere(first, second):
+        return True
+    return not _streamed_in(second).isdisjoint(_streamed_in(first))
+
+
+def _absorbed(earlier: Block, loop: For) -> For | None:
+    """`loop` with the nearest of the `earlier` loops that suits it, which is taken from them."""
+    for place in range(len(earlier) - 1, max(len(earlier) - 1 - _FARTHEST, -1), -1):
+        first, between = earlier[place], earlier[place + 1 :]
+        if isinstance(first, For) and _suit(first, loop):
+            if any(_interfere(first, other) for other in between) or not (joined := _joined(first, loop)):
+                return None
+            del earlier[place]
+            return joined
+    return None
+
+
 def _fused(block: Block) -> Block:
     result: Block = []
     for statement in block:
-        counts = _counts(statement) if isinstance(statement, For) else None
-        for place in range(len(result) - 1, max(len(result) - 1 - _FARTHEST, -1), -1) if counts else ():
-            first, between = result[place], result[place + 1 :]
-            if not isinstance(first, For) or _counts(first) != counts or not _interfere(first, statement):
-                continue
-            assert isinstance(statement, For)
-            if not any(_interfere(first, other) for other in between) and (joined := _joined(first, statement)):
-                del result[place]
-                statement = joined
-            break
+        while isinstance(statement, For) and (joined := _absorbed(result, statement)):
+            statement = joined
         result.append(statement)
     return result
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from gradmend.compiler.backends.cpu.failures import NEGATIVE_POWER, OUT_OF_MEMORY
-from gradmend.compiler.backends.cpu.interface import Interface, is_literal
+from gradmend.compiler.backends.cpu.interface import Interface, is_finite, is_literal
 from gradmend.compiler.backends.cpu.routines import routine_for
 from gradmend.compiler.backends.loops.algorithms import ALGORITHMS
 from gradmend.compiler.backends.loops.arrays import (
@@ -130,8 +130,9 @@ class _Scalariser:
         for place, value in sorted(enumerate(interface.given), key=lambda pair: bool(pair[1].shape)):
             self._receive(value, place)
         for place, op in enumerate(interface.arrays, len(interface.given)):
-            self._receive(op.result, place)
+            self._receive(op.result, place).is_finite = is_finite(op.params["value"])
         numbers = self.b.alloc(Memory(FLOAT64, (len(interface.numbers),), interface.first_output - 1))
+        numbers.is_finite = all(is_finite(op.params["value"]) for op in interface.numbers)
         for place, op in enumerate(interface.numbers):
             self._define(
                 op.result, uniform(self.b.op(CASTS[op.result.dtype], self.b.load(numbers, (place,))), op.result.dtype)
@@ -146,13 +147,14 @@ class _Scalariser:
                 self.b.fill(memory, self.arrays[out].at)
         return self.b.block
 
-    def _receive(self, value: Value, place: int) -> None:
+    def _receive(self, value: Value, place: int) -> Memory:
         memory = self.b.alloc(Memory(value.dtype, self._sized(value.shape), place))
         if value.shape:
             self._define(value, held_in(self.b, memory))
         else:
             low = 0 if value in self.interface.graph.sizes and value.low is not None and at_most(0, value.low) else None
             self._define(value, uniform(self.b.load(memory, (), low), value.dtype))
+        return memory
 
     def _define(self, value: Value, array: Lazy) -> None:
         self.arrays[value] = array

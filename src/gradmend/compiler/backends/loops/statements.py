@@ -50,6 +50,8 @@ class Memory:
     narrow: bool = False
     # No more of its updates may become adding stores, because a replay has to round as the forward pass did.
     keeps_order: bool = False
+    # It holds constants, none of which is infinite or NaN.
+    is_finite: bool = False
 
     @property
     def kind(self) -> Kind:

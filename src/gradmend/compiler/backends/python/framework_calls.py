@@ -120,6 +120,9 @@ class _Call:
         self.arguments = [leaf for leaf in trees.leaves(given) if _is_traced(leaf)]
         self.weights = [recorder.tensor(weight) for weight in weights]
         self.weight_dtypes = [backend.spec(weight).dtype for weight in weights]
+        # A layer's buffers are where its weights are. Any other call runs where the function's tensors came from.
+        met = (entry[0] for entry in recorder.tensors.values())
+        self.beside = weights or [each for each in met if backend_for(frameworks.owner(each) or "") is backend]
 
     def run(self, function: Callable[..., Any]) -> Any:
         returned = []
@@ -133,7 +136,7 @@ class _Call:
         dtypes = self.weight_dtypes + [argument.dtype for argument in self.arguments]
         inputs = [np.array(operand._values(), dtype) for operand, dtype in zip(operands, dtypes, strict=True)]
         # In a context of its own, an op of gradmend's that the call reaches works as it does outside.
-        values, pullback = Context().run(self.backend.pullback, of_tensors, inputs)
+        values, pullback = Context().run(self.backend.pullback, of_tensors, inputs, self.beside)
         if any(argument._differentiated for argument in self.arguments):
             self._check_nothing_escapes(returned[-1], values)
         results = self.recorder.custom(operands, values, pullback)

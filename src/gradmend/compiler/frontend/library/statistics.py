@@ -9,7 +9,7 @@ from gradmend.compiler.frontend.library import reductions
 from gradmend.compiler.frontend.library.arithmetic import clip, equal, isnan, multiply
 from gradmend.compiler.frontend.library.axes import as_dim, flattened, rank_of, some_axes, with_axis
 from gradmend.compiler.frontend.library.creation import full, linspace, ones, zeros
-from gradmend.compiler.frontend.library.indexing import write
+from gradmend.compiler.frontend.library.indexing import gathered, write
 from gradmend.compiler.frontend.library.joining import concatenate
 from gradmend.compiler.frontend.library.matrices import diagonal
 from gradmend.compiler.frontend.library.precision import in_double
@@ -27,6 +27,7 @@ from gradmend.compiler.frontend.library.values import (
     cast,
     common_dtype,
     copy,
+    detached,
     doubles,
     expanded,
     floats,
@@ -121,15 +122,27 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Traced:
     if rank_of(bins):
         return copy(bins)
     low, high = (reductions.min_(a), reductions.max_(a)) if range is None else range
-    margin = in_precision(0.5 * equal(low, high), common_dtype(floats(a), operand(low), operand(high)))
-    return linspace(low - margin, high + margin, as_dim(bins) + 1)
+    # The edges are computed in the limits' precision, and then rounded to the data's.
+    margin = in_precision(0.5 * equal(low, high), common_dtype(floats(asarray(low)), floats(asarray(high))))
+    edges = linspace(low - margin, high + margin, as_dim(bins) + 1)
+    return in_precision(edges, common_dtype(floats(a), operand(low), operand(high)))
+
+
+def _among_even(edges: Traced, x: Traced) -> Traced:
+    """How many of the evenly spaced `edges` are at most `x`, or none outside them. The guess is off by one at most."""
+    edges, x, bins = detached(edges), detached(x), edges.shape[0] - 1
+    is_inside = (edges[0] <= x) & (x <= edges[-1])
+    share = select(is_inside & (edges[0] < x), (x - edges[0]) / (edges[-1] - edges[0]), 0)
+    guess = clip(as_kind(share * bins, "i"), 0, bins - 1)
+    count = guess + (gathered(edges, 0, guess) <= x) + (gathered(edges, 0, guess + 1) <= x)
+    return select(is_inside, count, 0)
 
 
 @numpy()
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     x, edges = flattened(asarray(a)), histogram_bin_edges(a, bins, range)
     # The last bin includes its right edge. What falls outside goes to a spare bin at either end.
-    places = searchsorted(edges, x, "right") - (x == edges[-1])
+    places = (searchsorted(edges, x, "right") if rank_of(bins) else _among_even(edges, x)) - (x == edges[-1])
     totals = binned(places, None if weights is None else flattened(asarray(weights)), edges.shape[0] + 1)[1:-1]
     if density:
         return totals / doubles(edges[1:] - edges[:-1]) / totals.sum(), edges

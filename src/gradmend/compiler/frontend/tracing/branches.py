@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from gradmend.compiler.frontend.tracing.appending import joined_on, last_piece
 from gradmend.compiler.frontend.tracing.array_layouts import layout_of
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
@@ -18,7 +20,7 @@ from gradmend.compiler.frontend.tracing.layouts import Layout, Mismatch, join
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.regions import Construct, Region
 from gradmend.compiler.frontend.tracing.values import UNBOUND, Deferred, Expired, is_same, is_scalar, peeked, resolved
-from gradmend.compiler.ir.graph import Branch, Op
+from gradmend.compiler.ir.graph import Branch, Op, Value
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 
 # A bool, or a traced one.
@@ -152,16 +154,23 @@ class _Merger:
         values = self._in_each_arm(value_of, entries)
         if {type(each) for each in values} in ({Chain}, {Chain, Listed}):
             builder().facts.ask_for_chains([each.key for each in values])
-        cell = Cell(join(*self._in_each_arm(layout_of, values)))
-        self._in_each_arm(cell.store, values)
+        place, stored = self._appended(values) or (None, values)
+        cell = Cell(join(*self._in_each_arm(layout_of, stored)))
+        self._in_each_arm(cell.store, stored)
         originals = [each for found in self._in_each_arm(lambda v: list(storages_in(v)), values) for each in found]
 
         def load() -> Any:
-            value = cell.load()
+            value = cell.load() if place is None else joined_on(*place, cell.load())
             pair(value, originals)
             return value
 
         return load
+
+    def _appended(self, values: list[Any]) -> tuple[tuple[Value, int], list[StagedArray]] | None:
+        """Where both arms append to one array, only the pieces are merged, so a loop sees that it grows evenly."""
+        first, second = self._in_each_arm(partial(last_piece, outer=builder().region), values)
+        is_alike = first and second and first[0] == second[0] and first[1].shape == second[1].shape
+        return (first[0], [first[1], second[1]]) if is_alike else None
 
     def _can_speculate(self) -> bool:
         """Whether both arms are a few scalar operations that are safe to run either way."""

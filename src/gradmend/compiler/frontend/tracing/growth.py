@@ -2,34 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
 from typing import Any
 
 from gradmend.compiler.frontend.library.values import cast
+from gradmend.compiler.frontend.tracing.appending import appended_to, origin
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
 from gradmend.compiler.frontend.tracing.frames import value_of
 from gradmend.compiler.frontend.tracing.layouts import blank
 from gradmend.compiler.frontend.tracing.open_loop import LoopVariable
-from gradmend.compiler.ir.graph import Span, Value, whole
+from gradmend.compiler.ir.graph import Span, Value
 from gradmend.compiler.ir.sizes import Dim, Shape, values_in
 from gradmend.compiler.ir.types import FLOAT64, held_as
 
 _UNEVEN = "an array does not grow by the same amount in every iteration"
-
-
-def origin(value: Value) -> Value:
-    """The earliest value that is certain to equal `value`."""
-    b, found = builder(), value
-    while (op := b.definitions.get(value)) is not None:
-        is_whole_load = op.name == "load" and op.params["index"] == whole(op.operands[0].shape)
-        is_plain_copy = op.name == "alloc" and value not in b.changed_buffers and op.operands[0].shape == value.shape
-        if not (is_whole_load or is_plain_copy or op.name == "reshape"):
-            break
-        value = op.operands[0]
-        found = value if value.shape == found.shape and not value.is_buffer else found
-    return found
 
 
 def _appended(start: Any, end: Any) -> tuple[int, Value] | None:
@@ -42,23 +29,6 @@ def _appended(start: Any, end: Any) -> tuple[int, Value] | None:
         widened = (op for op in builder().definitions.values() if op.name == "to_float64")
         heads = {op.result for op in widened if origin(op.operands[0]) in heads}
     return appended_to(heads, end)
-
-
-def appended_to(heads: Container[Value], end: StagedArray) -> tuple[int, Value] | None:
-    b, value = builder(), origin(end.read())
-    pieces: list[Value] = []
-    axes = set()
-    while value not in heads:
-        op = b.definitions.get(value)
-        if op is None or op.name != "concatenate":
-            return None
-        pieces[:0] = op.operands[1:]
-        axes.add(op.params["axis"])
-        value = origin(op.operands[0])
-    if len(axes) != 1:
-        return None
-    (axis,) = axes
-    return axis, b.emit("concatenate", *pieces, axis=axis) if len(pieces) > 1 else pieces[0]
 
 
 def noticed(variable: LoopVariable, start: Any, end: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from gradmend.compiler.frontend.library import asarray
 from gradmend.compiler.frontend.library.axes import replaced
-from gradmend.compiler.frontend.tracing import growth
+from gradmend.compiler.frontend.tracing import appending
 from gradmend.compiler.frontend.tracing.array_layouts import Number, Ragged, layout_of
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
@@ -65,7 +65,7 @@ class Pile(Cell):
     def load(self) -> Any:
         array = super().load()
         self._freeze(array)
-        self._since_store.add(growth.origin(array.read()))
+        self._since_store.add(appending.origin(array.read()))
         return array
 
     def _piece(self, value: Any) -> Value | None:
@@ -73,7 +73,7 @@ class Pile(Cell):
         b, layout = builder(), layout_of(value)
         if not (isinstance(value, StagedArray) and isinstance(layout, Number)) or self.axis >= len(layout.shape):
             return None
-        found = growth.appended_to({each for each in self._since_store if b.homes[each] is b.region}, value)
+        found = appending.appended_to({each for each in self._since_store if b.homes[each] is b.region}, value)
         is_like = Ragged(layout, self.axis).with_room(0, False).longest == self.like
         return found[1] if found is not None and found[0] == self.axis and is_like else None
 

@@ -134,7 +134,7 @@ _ON_INTEGERS: dict[str, Rule] = _ANY_KIND | {
 
 _INTRINSICS = {"absolute": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "rint": "rint"}
 LIBM = {name: name for name in ("tan", "sinh", "cosh", "erf", "erfc")} | {
-    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    **{f"arc{name}": f"a{name}" for name in ("sinh", "cosh", "tanh")},
     "gammaln": "lgamma",
 }
 
@@ -150,7 +150,7 @@ _ON_FLOATS: dict[str, Rule] = _ANY_KIND | {
     "stop_gradient": lambda x: x,
     "straight_through": lambda hard, soft: hard,
     # The backward pass's own two: `g * partial`, but zero where `g` is; and `g * sign(x)`.
-    "scale": lambda g, partial: g.differs(0).pick(_product(g, partial), 0),
+    "scale": lambda g, partial: _product(g, g.differs(0).pick(partial, 0)),
     "times_sign": _times_sign,
     # A step of a sum whose terms may be taken in any order.
     "accumulate": accumulate,
@@ -159,6 +159,7 @@ _ON_FLOATS: dict[str, Rule] = _ANY_KIND | {
 # Each of these is long, so it becomes a function, which LLVM inlines where that pays.
 LONG: dict[str, Rule] = {
     **{name: getattr(elementary, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "power")},
+    **{name: getattr(elementary, name) for name in ("arcsin", "arccos", "arctan", "arctan2")},
     **{name: getattr(special, name) for name in ("digamma", "trigamma", "ndtri")},
     **{name: from_libm(symbol) for name, symbol in LIBM.items()},
     "floor_divide": lambda a, b: _float_divmod(a, b)[0],

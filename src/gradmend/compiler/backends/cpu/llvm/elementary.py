@@ -8,6 +8,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from numpy.polynomial import Chebyshev, Polynomial
+
 from gradmend.compiler.backends.cpu.llvm.assembly import Reg
 
 _INFINITY, _NAN = math.inf, math.nan
@@ -23,11 +25,12 @@ class _Format(NamedTuple):
     exp_terms: int
     log_terms: int
     sine_terms: int
+    arctan_terms: int
 
 
 _FORMATS = {
-    "float": _Format("i32", 23, 127, 0x3F3504F3, (45426 / 65536, 1.4286068203094173e-06), 6, 4, 4),
-    "double": _Format("i64", 52, 1023, 0x3FE6A09E667F3BCD, (0.6931471803691238, 1.9082149292705877e-10), 12, 10, 8),
+    "float": _Format("i32", 23, 127, 0x3F3504F3, (45426 / 65536, 1.4286068203094173e-06), 5, 3, 4, 5),
+    "double": _Format("i64", 52, 1023, 0x3FE6A09E667F3BCD, (0.6931471803691238, 1.9082149292705877e-10), 10, 7, 8, 11),
 }
 # pi / 2 in parts of 33 bits, and the argument up to which their multiples are exact.
 _HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
@@ -74,17 +77,32 @@ def _nearest(x: Reg, factor: float) -> tuple[Reg, Reg]:
     return shifted - shift, shifted.cast("bitcast", form.bits) - shift.cast("bitcast", form.bits)
 
 
+def _economised(series: Sequence[float], low: float, high: float, terms: int) -> list[float]:
+    """Chebyshev's economisation: fewer terms, as good between `low` and `high`."""
+    chebyshev = Polynomial(series).convert((low, high), Chebyshev)
+    return list(chebyshev.truncate(terms).convert(kind=Polynomial).coef)
+
+
+def _unsigned_shift(bits: Reg, places: int) -> Reg:
+    """AVX2 has no signed shift of 64 bits."""
+    return bits.code.binary("lshr", bits, places)
+
+
 def _exp_parts(x: Reg) -> tuple[Reg, Reg, Reg]:
     """`(p, s, t)` with `exp(x) == (1 + p) * s * t`. Two powers of two reach the ends of the range."""
     form = _FORMATS[x.element]
     limit = (form.bias + form.fraction + 3) * math.log(2)
     x = (x < -limit).pick(-limit, x)
     x = (x > limit).pick(limit, x)
-    whole, power = _nearest(x, 1 / math.log(2))
+    # Its last bits are the nearest power of two, with the biases of both factors.
+    shift = 1.5 * 2**form.fraction + 2 * form.bias
+    shifted = _fused(x, 1 / math.log(2), shift)
+    whole, power = shifted - shift, shifted.cast("bitcast", form.bits)
     rest = _fused(whole, -form.ln2[1], _fused(whole, -form.ln2[0], x))
-    series = polynomial(rest, [1 / math.factorial(n + 2) for n in range(form.exp_terms)])
-    half = power >> 1
-    s, t = (((part + form.bias) << form.fraction).cast("bitcast", x.element) for part in (half, power - half))
+    taylor = [1 / math.factorial(n + 2) for n in range(16)]
+    series = polynomial(rest, _economised(taylor, -0.35, 0.35, form.exp_terms))
+    half = _unsigned_shift(power, 1)
+    s, t = ((part << form.fraction).cast("bitcast", x.element) for part in (half, power - half))
     return _fused(rest * rest, series, rest), s, t
 
 
@@ -103,14 +121,16 @@ def log(x: Reg) -> Reg:
     form = _FORMATS[x.element]
     tiny = x < 2.0 ** (1 - form.bias)
     bits = tiny.pick(x * 2.0**form.fraction, x).cast("bitcast", form.bits)
-    power = (bits - form.root_half) >> form.fraction
-    f = (bits - (power << form.fraction)).cast("bitcast", x.element) - 1
-    whole = power.cast("trunc", "i32").cast("sitofp", x.element)
-    whole = tiny.pick(whole - form.fraction, whole)
+    # The exponent steps up where the fraction passes the root of a half.
+    moved = bits + ((form.bias << form.fraction) - form.root_half)
+    f = ((moved & (1 << form.fraction) - 1) + form.root_half).cast("bitcast", x.element) - 1
+    carrier = x.code.const(2.0**form.fraction, x.element).cast("bitcast", form.bits)
+    biased = (_unsigned_shift(moved, form.fraction) | carrier).cast("bitcast", x.element) - 2.0**form.fraction
+    whole = biased - tiny.pick(x.code.const(form.bias + form.fraction, x.element), form.bias)
     # log(1 + f) = 2 artanh(s)
     s = f / (f + 2)
     z = s * s
-    series = polynomial(z, [2 / (2 * n + 3) for n in range(form.log_terms)])
+    series = polynomial(z, _economised([2 / (2 * n + 3) for n in range(14)], 0, 0.0295, form.log_terms))
     result = _fused(s, _fused(z, series, -f), _fused(whole, form.ln2[1], f))
     special = x.equals(0).pick(-_INFINITY, (x < 0).pick(_NAN, x))
     return ((x > 0) & (x < _INFINITY)).pick(_fused(whole, form.ln2[0], result), special)
@@ -151,6 +171,34 @@ def sin(x: Reg) -> Reg:
 
 def cos(x: Reg) -> Reg:
     return _sine(x, 1, "cos")
+
+
+def arctan2(y: Reg, x: Reg) -> Reg:
+    y, x = y.code.alike(y, x)
+    form, rise, run = _FORMATS[x.element], y.apply("fabs"), x.apply("fabs")
+    is_steep = run < rise
+    low, high = is_steep.pick(run, rise), is_steep.pick(rise, run)
+    # Equal sizes include two zeros and two infinities.
+    slope = low.equals(high).pick((high > 0).cast("uitofp", x.element), low / high)
+    is_turned = slope > math.sqrt(2) - 1
+    t = is_turned.pick((slope - 1) / (slope + 1), slope)
+    taylor = [(-1) ** (n + 1) / (2 * n + 3) for n in range(24)]
+    angle = _fused(t * t * t, polynomial(t * t, _economised(taylor, 0, 0.1716, form.arctan_terms)), t)
+    angle = is_turned.pick(angle + math.pi / 4, angle)
+    angle = is_steep.pick(math.pi / 2 - angle, angle)
+    return (x.cast("bitcast", form.bits) < 0).pick(math.pi - angle, angle).apply("copysign", y)
+
+
+def arctan(x: Reg) -> Reg:
+    return arctan2(x, x.code.const(1, x.element))
+
+
+def arcsin(x: Reg) -> Reg:
+    return arctan2(x, ((1 - x) * (1 + x)).apply("sqrt"))
+
+
+def arccos(x: Reg) -> Reg:
+    return arctan2(((1 - x) * (1 + x)).apply("sqrt"), x)
 
 
 def power(base: Reg, exponent: Reg) -> Reg:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from gradmend.compiler.backends.loops.builder import Builder
@@ -41,7 +41,7 @@ class _Primitives:
         return lambda *terms: _Term(self, self._b.op(name, *map(_plain, terms)))
 
 
-def pulled_back(b: Builder, let: Let, operand: int, cotangent: Scalar) -> Any:
+def pulled_back(b: Builder, let: Let, operand: int, cotangent: Scalar, finite: Container[Scalar]) -> Any:
     """The share of `cotangent` that goes to one operand. A zero cotangent gives zero, whatever the partial."""
     if let.op in CASTS.values():
         return b.op(CASTS[dtype_of(let.args[0])], cotangent)
@@ -51,4 +51,6 @@ def pulled_back(b: Builder, let: Let, operand: int, cotangent: Scalar) -> Any:
     rule = primitive.partials[operand]
     assert rule is not None
     partial = typed(_plain(rule(m, *(_Term(m, scalar) for scalar in (let.out, *let.args)))), let.out.dtype)
-    return b.op("where", partial, cotangent, 0.0) if primitive.selects else b.op("scale", cotangent, partial)
+    if primitive.selects:
+        return b.op("where", partial, cotangent, 0.0)
+    return b.op("multiply" if partial in finite else "scale", cotangent, partial)

@@ -11,7 +11,9 @@ from dataclasses import replace
 from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.estimates import trips
 from gradmend.compiler.backends.loops.flow import decisive_sums, may_decide_otherwise, own_edges, reached
+from gradmend.compiler.backends.loops.overlap import shared_sums
 from gradmend.compiler.backends.loops.reverse.tape import Path, Tape
+from gradmend.compiler.backends.loops.schedule.costs import in_simple_steps
 from gradmend.compiler.backends.loops.statements import (
     Block,
     Call,
@@ -31,6 +33,7 @@ from gradmend.compiler.backends.loops.statements import (
 _LEAST_SPARED, _MOST_LEFT = 2_000_000, 0.4
 # Writing an element to a long tape and reading it back takes as long as this many statements in vector lanes.
 _STEPS_AN_ELEMENT = 40
+_SMALL_ITEM, _FEWEST_ITEMS = 2**16, 8
 
 
 def _loads(block: Block, path: Path) -> Iterator[tuple[Load, Path]]:
@@ -48,8 +51,19 @@ def checkpoints(path: Path, can_reload: Callable[[Load], bool]) -> dict[Load, Pa
     return {load: way for load, way in _loads(body, path) if load.memory not in inside and not can_reload(load)}
 
 
-def _steps(block: Block) -> float:
-    return sum(1 + (trips(s) if isinstance(s, For) else 1) * sum(map(_steps, blocks_of(s))) for s in block)
+def _steps(block: Block, weight: Callable[[Statement], float] = lambda _: 1) -> float:
+    inner = ((trips(s) if isinstance(s, For) else 1) * _steps(each, weight) for s in block for each in blocks_of(s))
+    return sum(map(weight, block)) + sum(inner)
+
+
+def is_costly_batch(loop: For, tape: Tape) -> bool:
+    """Whether it runs recurrences side by side that compute much, and save so little that any batch can afford it."""
+    saved, inner = tape.volumes[loop], [s for s in walk(loop.body) if isinstance(s, For) and tape.volumes[s]]
+    if loop.is_checkpointed or saved > _SMALL_ITEM * trips(loop) or trips(loop) < _FEWEST_ITEMS:
+        return False
+    if any(s in tape.first_rows for s in walk([loop])) or _steps([loop], in_simple_steps) < _STEPS_AN_ELEMENT * saved:
+        return False
+    return bool(inner) and shared_sums(loop) is not None and all(shared_sums(each) is None for each in inner)
 
 
 def is_worth_replaying(loop: For, points: dict[Load, Path], tape: Tape) -> bool:

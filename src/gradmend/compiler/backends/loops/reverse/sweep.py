@@ -15,10 +15,10 @@ from typing import Any
 
 from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.estimates import trips, volume
-from gradmend.compiler.backends.loops.flow import Holder, gradient_edges, reached
+from gradmend.compiler.backends.loops.flow import Holder, finite_values, gradient_edges, reached
 from gradmend.compiler.backends.loops.overlap import Timeline
 from gradmend.compiler.backends.loops.reverse.partials import pulled_back
-from gradmend.compiler.backends.loops.reverse.replays import as_replay, checkpoints, is_worth_replaying
+from gradmend.compiler.backends.loops.reverse.replays import as_replay, checkpoints, is_costly_batch, is_worth_replaying
 from gradmend.compiler.backends.loops.reverse.tape import Path, Tape
 from gradmend.compiler.backends.loops.statements import (
     Alloc,
@@ -63,8 +63,11 @@ class _Program:
         varied = reached(edges, [memory for memory in arguments if memory.argument in sources])
         useful = reached((edge[::-1] for edge in edges), [memory for memory in arguments if memory.argument in results])
         self.active = varied & useful
+        self.finite = finite_values(self.block)
         self.places = sources | results
         self.replayed: set[For] = set()
+        # Loops that keep their tape, laid out for lanes.
+        self.batches: set[For] = set()
         self._intact: dict[Load, bool] = {}
 
     def _count_trips(self, loop: Statement) -> Block | None:
@@ -105,6 +108,7 @@ class _Shared:
     # For a value, the cell in which nested blocks add up its adjoint.
     adjoints: dict[Holder, Memory] = field(default_factory=dict)
     worth_replaying: set[For] = field(default_factory=set)
+    batches: set[For] = field(default_factory=set)
 
     def adjoint(self, holder: Holder) -> Memory:
         if holder not in self.adjoints:
@@ -120,7 +124,7 @@ class _Sweep:
     def __init__(self, shared: _Shared, block: Block, outer: _Sweep | None = None) -> None:
         self.shared, self.program, self.block = shared, shared.program, block
         self.is_replay = outer is not None
-        self.tape = Tape()
+        self.tape = Tape(self.program.batches)
         own = [s.memory for s in block if isinstance(s, Alloc) and (s.memory.shape or not s.memory.is_local)]
         # Memory that is still there when this sweep turns back. Cells are not kept: they belong in registers.
         self.lasting: set[Memory] = {*own, *(outer.lasting if outer else ())}
@@ -138,7 +142,9 @@ class _Sweep:
 
     def _choose_replays(self, block: Block, path: Path, is_candidate: Callable[[For, Path], bool]) -> None:
         for s in (statement for statement in block if statement not in self.program.replayed):
-            if (
+            if isinstance(s, For) and not (path or self.is_replay) and is_costly_batch(s, self.tape):
+                self.shared.batches.add(s)
+            elif (
                 isinstance(s, For)
                 and is_candidate(s, path)
                 and is_worth_replaying(s, self._checkpoints((*path, s)), self.tape)
@@ -182,7 +188,7 @@ class _Sweep:
                 case Let(out, name, args) if (cotangent := take(out)) is not None:
                     for n, (arg, slope) in enumerate(zip(args, ELEMENTWISE[name].partials, strict=True)):
                         if slope and self.program.is_active(arg):
-                            give(arg, pulled_back(b, statement, n, cotangent))
+                            give(arg, pulled_back(b, statement, n, cotangent, self.program.finite))
                 case Load(out, memory, at) if (cotangent := take(out)) is not None:
                     b.store(self.shared.adjoint(memory), at, cotangent, add=True)
                 case Store(memory, at, value, add) if memory in self.program.active:
@@ -258,8 +264,9 @@ def differentiate(block: Block, sources: dict[int, int], results: dict[int, int]
     while True:
         sweep = _Sweep(_Shared(program), program.block)
         backward = sweep.backward()
-        if not sweep.shared.worth_replaying:
+        if not sweep.shared.worth_replaying and sweep.shared.batches <= program.batches:
             break
+        program.batches |= sweep.shared.batches
         program.replayed |= sweep.shared.worth_replaying
     forward = sweep.tape.recording(program.block)
     made_forward = {s.memory for s in forward if isinstance(s, Alloc) and s.memory.is_local}

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple, TypeAlias
 
 from gradmend.compiler.backends.loops.builder import Builder
@@ -60,7 +60,9 @@ def _first_since_change(memory: Memory, loop: For, parent: Statement) -> Stateme
 
 
 class Tape:
-    def __init__(self) -> None:
+    def __init__(self, batches: Container[Statement] = ()) -> None:
+        # The outermost loops whose axis comes last, because their iterations will run in vector lanes.
+        self._batches = batches
         # By the statement at the top of the sweep that fills them.
         self.memories: dict[Statement, list[Memory]] = defaultdict(list)
         # Where the rows begin that the present run of a statement adds: a loop's iterations, or a snapshot before it.
@@ -118,7 +120,10 @@ class Tape:
                 memory.shape, at = (0, *memory.shape), (first + symbol(loop.index), *at)
                 where.append(Grow(memory, first + rows))
                 break
-            memory.shape, at = (bound, *memory.shape), (symbol(loop.index), *at)
+            if loop in self._batches and not element:
+                memory.shape, at = (*memory.shape, bound), (*at, symbol(loop.index))
+            else:
+                memory.shape, at = (bound, *memory.shape), (symbol(loop.index), *at)
         self._note(memory, element, path)
         return Place(memory, at)
 

@@ -25,16 +25,17 @@ from gradmend.compiler.backends.loops.statements import (
     written_in,
 )
 from gradmend.compiler.ir.graph import Value
+from gradmend.compiler.ir.types import FLOAT64
 
 # The loops around a statement, outermost first.
 Nest: TypeAlias = "tuple[For, ...]"
 
 _SIMPLE, _LOAD, _STORE, _LOOP, _BRANCH, _ACROSS_LANES = 0.4, 0.5, 1.0, 4.0, 2.0, 4.0
 _SLOW = {"divide": 4.0, "sqrt": 5.0, "exp": 9.0, "expm1": 11.0, "log": 12.0, "log1p": 16.0, "tanh": 16.0}
-_SLOW |= {"sin": 18.0, "cos": 18.0, "power": 45.0}
+_SLOW |= {"sin": 18.0, "cos": 18.0, "power": 45.0, "arctan": 20.0, "arctan2": 20.0, "arcsin": 25.0, "arccos": 25.0}
 # These are calls to the C library, or divisions of integers, so each lane pays in full.
 _LANE_BY_LANE = {"tan", "sinh", "cosh", "erf", "erfc", "gammaln", "digamma", "trigamma", "ndtri", "floor_divide"}
-_LANE_BY_LANE |= {"remainder", "arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh"}
+_LANE_BY_LANE |= {"remainder", "arcsinh", "arccosh", "arctanh"}
 _CALL = 30.0
 # A result is ready this many times later than the next operation can start.
 _LATENCY = 6.0
@@ -44,8 +45,19 @@ _PACKING = 2.0
 _CACHE_STRIDE = 512
 
 
+def runs_lane_by_lane(name: str) -> bool:
+    return name in _LANE_BY_LANE
+
+
 def operation(name: str) -> float:
     return _CALL if name in _LANE_BY_LANE else _SLOW.get(name, _SIMPLE)
+
+
+def in_simple_steps(statement: Statement) -> float:
+    """How many simple statements take as long. A long function takes twice as long in double precision."""
+    if not isinstance(statement, Let) or operation(statement.op) == _SIMPLE:
+        return 1
+    return operation(statement.op) / _SIMPLE * (2 if statement.out.dtype == FLOAT64 else 1)
 
 
 def _plain(access: Load | Store) -> float:

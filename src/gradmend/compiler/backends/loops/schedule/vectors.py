@@ -194,7 +194,7 @@ class Vectoriser:
         """The tile for lanes on the last loop of `around`. It tells `costs` what the tile shares."""
         loop, width = around[-1], costs.width
         marks: Marks = {loop: {"lanes": width}}
-        nest = max(_innermost([loop], around[:-1]), key=_steps)
+        nest = max(_innermost([loop], around[:-1]), key=lambda each: _steps(each) * _size(each[-1].body))
         if _size(loop.body) > _LONGEST_ROW or not _suits_a_tile(nest, costs, self.thrift):
             return marks
         # Half of the registers hold what the innermost loop carries.

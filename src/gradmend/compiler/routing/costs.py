@@ -1,0 +1,79 @@
+"""The time that value and gradient of array code take on one core, as a framework's ops and as machine code.
+
+A framework passes over memory for each op, but has the faster matrix product. Machine code touches only what goes
+in, comes out or is summed, but has to be reached through the host. Times are in nanoseconds.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from gradmend.compiler.backends.loops.schedule.costs import runs_lane_by_lane
+from gradmend.compiler.ir.graph import Block, Graph, Op, Value, free_values, reads, walk, whole
+from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
+from gradmend.compiler.routing.work import Meter
+
+_BYTE = 0.1
+# The value and its gradient together, in passes over an op's arrays. Machine code also copies at its edges.
+_PASSES, _EDGE_PASSES = 3, 4
+# The share of those passes that XLA makes.
+_FUSED_SHARE = 0.25
+# For each byte of a product's terms or an elementwise result, and for each call of the C library.
+_LIBRARY_TERM, _OWN_TERM, _ARITHMETIC, _SCALAR_CALL = 0.006, 0.015, 0.015, 15
+_HOST_CALL = 300_000
+# Compiling must be repaid within a few hundred calls.
+_LEAST_GAIN, _LEAST_GAIN_AN_OP = 400_000, 5_000
+_VIEWS = {"const", "size", "iota", "reshape", "transpose", "broadcast", "alloc", "require", "stop_gradient"}
+
+
+class CostModel:
+    def __init__(self, graph: Graph, meter: Meter, is_fused: bool) -> None:
+        """`is_fused` says that the framework joins elementwise ops by itself."""
+        self.graph, self.meter, self.is_fused = graph, meter, is_fused
+
+    def _moving(self, *values: Value, passes: int = _PASSES) -> float:
+        """What is not a float has no gradient."""
+        return _BYTE * sum(self.meter.bytes(x) * (passes if x.kind == "float" else 1) for x in values)
+
+    def _terms(self, op: Op) -> float:
+        return _PASSES * self.meter.work(op) * op.result.dtype.itemsize if op.name == "contract" else 0
+
+    def in_framework(self, op: Op) -> float:
+        if op.name in _VIEWS or op.params.get("index", ()) == (whole(op.operands[0].shape) or None):
+            return 0
+        # The gradient of a slice is as large as its array, and a store copies the array.
+        moving = self._moving(*op.operands, *op.results)
+        if op.name == "contract":
+            return moving + _LIBRARY_TERM * self._terms(op)
+        return moving * (_FUSED_SHARE if self.is_fused else 1)
+
+    def in_machine_code(self, op: Op) -> float:
+        if op.name in ELEMENTWISE:
+            each = _SCALAR_CALL if runs_lane_by_lane(op.name) else _ARITHMETIC * op.result.dtype.itemsize
+            return _PASSES * each * self.meter.work(op)
+        if op.name in _VIEWS or op.name == "load":
+            return 0
+        if op.name in ("reduce", "contract", "store"):
+            stored = op.results or op.operands[1:]
+            return self._moving(*stored) + _OWN_TERM * self._terms(op) + _PASSES * _ARITHMETIC * self.meter.work(op)
+        return self._moving(*op.operands, *op.results)
+
+    def repays_leaving(self, product: Op) -> bool:
+        """Whether machine code should hand this product back to the framework."""
+        lost = (_OWN_TERM - _LIBRARY_TERM) * self._terms(product)
+        return lost > 2 * _HOST_CALL + self._moving(*product.operands, passes=1)
+
+    def repays_compiling(self, nodes: Block) -> bool:
+        """Whether the array code of a stretch of the graph is faster as machine code."""
+        ops = [node for node in nodes if isinstance(node, Op)]
+        uses = Counter(x for op in ops if op.name not in _VIEWS for x in op.operands if x.kind == "float")
+        # A framework adds up the gradients of a value that is used again.
+        adding = 0 if self.is_fused else sum((count - 1) * self._moving(x) for x, count in uses.items())
+        gain = adding + sum(self.in_framework(op) - self.in_machine_code(op) for op in ops)
+        least = _HOST_CALL + _LEAST_GAIN + _LEAST_GAIN_AN_OP * len(ops)
+        return gain > least and gain > least + self._moving(*self._edges(nodes), passes=_EDGE_PASSES)
+
+    def _edges(self, nodes: Block) -> list[Value]:
+        inside = set(walk(nodes))
+        later = {*self.graph.outputs, *(x for node in walk(self.graph.body) if node not in inside for x in reads(node))}
+        return [*free_values(nodes), *(x for op in nodes if isinstance(op, Op) for x in op.results if x in later)]

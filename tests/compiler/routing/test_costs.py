@@ -1,0 +1,75 @@
+"""Which array code becomes machine code, and that its arrays cross over uncopied and unharmed."""
+
+import numpy as np
+import pytest
+import torch
+
+import gradmend
+from tests.compiler import oracle
+from tests.compiler.cpu.harness import normal
+
+
+def softmax(x):
+    grown = np.exp(x - x.max(-1, keepdims=True))
+    return grown / grown.sum(-1, keepdims=True)
+
+
+def layer(x, w):
+    return np.tanh(x @ w)
+
+
+def normal_equations(a, x):
+    return (a @ x) @ a
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "route"),
+    [
+        (softmax, [(32, 100)], "tensor"),
+        (softmax, [(1024, 1000)], "native"),
+        (layer, [(1024, 1000), (1000, 1000)], "tensor"),
+        (normal_equations, [(1024, 1000), (1000,)], "native"),
+    ],
+)
+def test_array_code_is_compiled_where_that_spares_passes_over_large_arrays(function, shapes, route):
+    assert gradmend.differentiable(function).explain(*map(torch.zeros, shapes)).startswith(route)
+
+
+def test_results_outlive_later_calls_and_may_be_changed_in_place():
+    op = gradmend.differentiable(softmax, route="native")
+    arrays = normal(*[(100, 200)] * 4)
+    inputs = [torch.tensor(array, requires_grad=True) for array in arrays]
+    results = [op(x) for x in inputs]
+    for result in results:
+        result.mul_(2).square().sum().backward()
+    for x, result in zip(inputs, results, strict=True):
+        wanted = 2 * torch.softmax(x, -1)
+        torch.testing.assert_close(result, wanted)
+        torch.testing.assert_close(x.grad, torch.autograd.grad(wanted.square().sum(), x)[0])
+
+
+def test_a_large_input_that_changes_before_the_backward_pass_is_refused():
+    x = torch.rand(100, 200, requires_grad=True) * 1
+    result = gradmend.differentiable(softmax, route="native")(x)
+    x += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+def test_indices_are_copied_even_if_they_are_large():
+    places, table = np.zeros(20_000, int), torch.ones(3, requires_grad=True)
+    result = gradmend.differentiable(lambda table, at: table[at], route="native")(table, torch.from_numpy(places))
+    places[:] = 2
+    result.sum().backward()
+    assert table.grad.tolist() == [20_000, 0, 0]
+
+
+def appended_in_either_arm(x):
+    out = np.array([])
+    for value in x:
+        out = np.append(out, 1) if value > 1 else np.append(out, value * value)
+    return out
+
+
+def test_an_array_that_both_arms_append_to_is_compiled():
+    oracle.check(gradmend.differentiable(appended_in_either_arm, route="native"), appended_in_either_arm, normal(40))

@@ -98,3 +98,13 @@ def test_a_batch_of_costly_recurrences_keeps_a_tape_with_the_batch_last():
     assert "[50, v1] kept" in scheduled(smooth_maxima, *normal((3, 50)))[0]
     for rows in (1, 11):
         check(smooth_maxima, *normal((rows, 50)))
+
+
+def test_half_and_negative_powers():
+    def powers(x):
+        return x**1.5, x**-1.5, x**-3, x**-12.0, x**2.5
+
+    check(powers, 1 + np.abs(*normal(9)))
+    edges = np.array([0.0, -2.0, np.inf, np.nan, 1e-20, 1e20])
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(value_and_gradient(powers, edges)[0], powers(edges), rtol=1e-14)

@@ -67,9 +67,12 @@ class CostModel:
         """Whether the array code of a stretch of the graph is faster as machine code."""
         ops = [node for node in nodes if isinstance(node, Op)]
         uses = Counter(x for op in ops if op.name not in _VIEWS for x in op.operands if x.kind == "float")
+        # A loop reads its arrays at least once.
+        looped = [x for node in nodes if not isinstance(node, Op) for x in free_values([node]) if not x.is_buffer]
+        uses.update(x for x in looped if x.kind == "float")
         # A framework adds up the gradients of a value that is used again.
-        adding = 0 if self.is_fused else sum((count - 1) * self._moving(x) for x, count in uses.items())
-        gain = adding + sum(self.in_framework(op) - self.in_machine_code(op) for op in ops)
+        adding = self._moving(*looped) + sum((count - 1) * self._moving(x) for x, count in uses.items())
+        gain = (0 if self.is_fused else adding) + sum(self.in_framework(op) - self.in_machine_code(op) for op in ops)
         least = _HOST_CALL + _LEAST_GAIN + _LEAST_GAIN_AN_OP * len(ops)
         return gain > least and gain > least + self._moving(*self._edges(nodes), passes=_EDGE_PASSES)
 

@@ -117,7 +117,7 @@ class Planner:
     def _choose_for_arrays(self, nodes: Block) -> None:
         is_native = any(self.choices[node].route == NATIVE for node in nodes if node in self.choices)
         if not is_native and self.costs.repays_compiling(nodes):
-            dearest = max((node for node in nodes if isinstance(node, Op)), key=self.costs.in_framework)
+            dearest = max(nodes, key=self.meter.work)
             reason = "its arrays are large, and machine code passes over them once for many ops"
             self.choices[dearest] = Choice(dearest.site, "array", NATIVE, reason)
 

@@ -150,6 +150,12 @@ class Builder:
             return literal(1, dtype_of(base))
         if exponent in (-0.5, -1, -2) and isinstance(exponent, float):
             return self.op("divide", 1.0, self._power(base, -exponent))
+        most = 3.5 if dtype_of(base) == FLOAT32 else 16
+        if isinstance(exponent, float) and abs(exponent) <= most and (2 * exponent).is_integer():
+            if exponent < 0:
+                return self._power(self.op("divide", 1.0, base), -exponent)
+            if not exponent.is_integer():
+                return self.op("multiply", self._power(base, exponent - 0.5), self.op("sqrt", base))
         if exponent not in range(1, 17):
             return None
         if exponent == 1:

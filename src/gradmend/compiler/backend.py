@@ -45,6 +45,11 @@ class Backend(Protocol):
     def cast(self, tensor: Any, dtype: Any) -> Any:
         """To a NumPy dtype, or to the `.dtype` of another tensor."""
 
+    def parts(self, tensor: Any) -> tuple[Any, Any]:
+        """The real and imaginary parts of a complex tensor, as views where the framework has those."""
+
+    def complex(self, real: Any, imag: Any) -> Any: ...
+
     def has_64_bits(self) -> bool:
         """Whether its tensors can be float64 and int64."""
 

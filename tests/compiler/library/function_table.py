@@ -12,6 +12,7 @@ SECTIONS = {
     "NumPy": ("numpy",),
     "Python": ("math", "cmath", "statistics"),
     "SciPy": ("scipy",),
+    "pandas": ("pandas",),
     "TensorFlow and Keras": ("tensorflow", "keras.ops", "keras.activations"),
     "PyTorch": ("torch",),
     "JAX": ("jax",),
@@ -47,6 +48,7 @@ def tables():
         attributes[title] = {*registry.METHODS, *registry.PROPERTIES} - known
         known |= attributes[title]
     import_module("gradmend.compiler.frontend.library.keras")
+    import_module("gradmend.compiler.frontend.library.pandas")
     lines = []
     for title, packages in SECTIONS.items():
         lines += ["", f"## {title}", "", "| In | Functions |", "|---|---|"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -13,11 +13,21 @@ from gradmend.compiler.ir.sizes import Dim
 
 if TYPE_CHECKING:
     from gradmend.compiler.frontend.array import Array
+    from gradmend.compiler.frontend.callback import Callback
     from gradmend.compiler.frontend.reading import Reading
 
 
 class Engine(ABC):
     reading: Reading
+    # False under XLA and in an export.
+    can_call_host = True
+    # The op is to run as machine code on the CPU, where a loop or a routine of SciPy's is cheap.
+    is_on_host = False
+
+    @property
+    def scope(self) -> object:
+        """Stands for the block that is being traced. A change to a Python object is sound only within its own."""
+        return self
 
     def refuse(self, problem: str) -> Exception:
         """What to raise where the function's result cannot be given."""
@@ -54,6 +64,18 @@ class Engine(ABC):
     @abstractmethod
     def detaching(self) -> AbstractContextManager[None]:
         """As `torch.no_grad`: new values have no gradient, and a write changes the values alone."""
+
+    @abstractmethod
+    def callback(self, function: Callable[..., Any], examples: Sequence[Array]) -> Callback:
+        """`function`, of arrays like `examples`, in the form that a solver needs."""
+
+    @abstractmethod
+    def float_inputs(self) -> list[Array]:
+        """All that a gradient may be asked for, of what has been met so far."""
+
+    @abstractmethod
+    def place(self) -> str:
+        """The user's line that is being run."""
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -10,7 +10,7 @@ from gradmend._usercode import is_user_file
 
 _QUERIES = ("executing_eagerly", "get_default_dtype", "floatx", "epsilon", "image_data_format")
 _KERAS = "keras"
-_NEVER_FOLLOWED = ("gradmend", "numpy", "scipy", "builtins", "functools")
+_NEVER_FOLLOWED = ("gradmend", "numpy", "scipy", "builtins", "functools", "numba")
 # They are plain NumPy under `differentiable`.
 _AS_USERS = ("gradmend.layers", "gradmend.surrogates")
 _COMPANIONS = {"jaxlib": "jax", "tf_keras": "tensorflow"}
@@ -73,6 +73,16 @@ def is_users(function: Any, packages: Collection[str] = ()) -> bool:
     if filename.startswith("<"):
         filename = function.__globals__.get("__file__") or filename
     return is_user_file(filename) or package_of(function) in packages or module_of(function).startswith(_AS_USERS)
+
+
+def is_numbas(function: Any) -> bool:
+    """Whether it is what `numba.njit` makes of a function, which is its `py_func`."""
+    return type(function).__name__ == "CPUDispatcher"
+
+
+def numbas_elementwise(function: Any) -> Any:
+    """The Python function of what `numba.vectorize` made. None for anything else."""
+    return function._dispatcher.py_func if type(function).__name__ == "DUFunc" else None
 
 
 def followed_with(function: Any) -> set[str]:

@@ -9,6 +9,8 @@ from gradmend.compiler.frontend import origins
 _PACKAGES = {"numpy", "math", "cmath", "builtins", "itertools", "_operator", "fractions", "statistics"}
 _OF_SCIPY = {"special", "linalg", "signal", "fft", "fftpack", "interpolate", "ndimage", "integrate", "spatial"}
 _OF_SCIPY |= {"stats", "constants", "sparse", "optimize"}
+_OF_PANDAS = {"Series", "DataFrame", "Index", "RangeIndex", "Grouper", "Timedelta", "concat", "merge", "cut", "qcut"}
+_OF_PANDAS |= {"date_range", "period_range", "to_timedelta", "to_numeric", "isna", "isnull", "notna", "notnull"}
 # Parts of those that draw numbers, read files or keep state.
 _IMPURE_MODULES = {"random", "npyio", "datasource", "memmap", "format", "testing", "qmc", "sampling"}
 _IMPURE_MODULES |= {"interpolative", "_matrix_io", "arpack", "_svds", "lobpcg", "_sketches", "onenormest", "ctypeslib"}
@@ -24,6 +26,8 @@ def is_pure(function: Any) -> bool:
     package, _, rest = origins.module_of(function).partition(".")
     name = origins.name_of(function)
     is_ufunc = isinstance(function, np.ufunc)
+    if package == "pandas":
+        return name in _OF_PANDAS
     if not (is_ufunc or package in _PACKAGES or (package == "scipy" and rest.partition(".")[0] in _OF_SCIPY)):
         return False
     if name == "resample" and rest.startswith("signal"):

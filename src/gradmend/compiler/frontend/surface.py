@@ -63,6 +63,7 @@ class Surface:
     # What each element is, if this is a framework's shape.
     listed_sizes: Shape = ()
     __array_priority__ = 1000
+    __pandas_priority__ = 5000
 
     def _known(self) -> np.ndarray | None:
         raise NotImplementedError

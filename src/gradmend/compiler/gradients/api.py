@@ -14,6 +14,7 @@ from gradmend import frameworks
 from gradmend._usercode import user_line
 from gradmend.compiler import trees
 from gradmend.compiler.api import differentiable
+from gradmend.compiler.complex_values import complex_of, joined
 from gradmend.compiler.errors import NotDifferentiableError, Unsupported
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.engine import running_engine
@@ -64,6 +65,11 @@ def _problem(name: str, fn: Function, argnums: Any, has_aux: bool, order: int = 
         raise TypeError(f"{user_line()}: `{name}` needs a function, not {fn!r}. Write `gradmend.{name}(f)(x)`.")
     places = operator.index(argnums) if isinstance(argnums, Integral) else tuple(map(operator.index, argnums))
     return Problem(name, fn, places, has_aux, order, is_scalar)
+
+
+def _complex_blocks(real: Any, imag: Any) -> Any:
+    parts = iter(trees.leaves(imag))
+    return trees.mapped(lambda block: complex_of(block, next(parts)), real)
 
 
 class _Derivative:
@@ -135,6 +141,7 @@ class _Derivative:
 
     def _answer(self, args: Sequence[Any], solution: Solution) -> Any:
         derivative = self.problem.nested(args, solution)
+        derivative, solution = joined((derivative, solution), _complex_blocks)
         if self.with_value:
             return (tuple(solution.result) if self.problem.has_aux else solution.result), derivative
         return (derivative, solution.result[1]) if self.problem.has_aux else derivative

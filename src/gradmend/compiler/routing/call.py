@@ -18,6 +18,7 @@ from gradmend.compiler import state, trees
 from gradmend.compiler.backend import Backend, backend_for
 from gradmend.compiler.backends import framework as tensor
 from gradmend.compiler.backends import python as recorded
+from gradmend.compiler.complex_values import Parts, complex_of, joined, parted
 from gradmend.compiler.errors import (
     CompilerFaultWarning,
     NotDifferentiableError,
@@ -83,6 +84,12 @@ class Call:
         return backend_for(self.framework or "")
 
     def run(self) -> Any:
+        pairs = zip(self.arrays, self.specs, strict=True)
+        if parts := {id(each): Parts(*self.backend.parts(each)) for each, spec in pairs if spec.dtype.kind == "c"}:
+            return Call(self.options, *parted((tuple(self.args), self.kwargs), parts)).run()
+        return joined(self._routed(), complex_of)
+
+    def _routed(self) -> Any:
         with journaling(self.framework is not None and self.backend.is_recomputing()) as done:
             done.is_live = not (done.is_recomputing and self.is_staging)
             if self.options.route == RECORDED:
@@ -175,6 +182,8 @@ class Call:
         is_barred = self.framework is not None and self.backend.host_barrier(self.tensors)
         request.allowance = Allowance(is_patient=bool(self.options.route or is_barred))
         request.can_call_host = not is_barred and not (self.options.route == TENSOR and self.is_staging)
+        is_remote = self.framework is not None and self.backend.on_accelerator(self.tensors)
+        request.is_on_host = not (is_barred or is_remote or self.options.route == TENSOR)
         request.outliner = None if self.options.route == TENSOR else Region
         try:
             captured, facts = self._first_that_works(request, self.memory.facts.get(key))
@@ -225,6 +234,7 @@ class Call:
             return setting
         barrier, on_accelerator = self.backend.host_barrier(self.tensors), self.backend.on_accelerator(self.tensors)
         setting = setting._replace(is_fused=self.framework == "jax" and self.is_staging)
+        setting = setting._replace(has_many_small_ops=captured.has_many_small_ops and not self.is_staging)
         return setting._replace(barrier=barrier, on_accelerator=on_accelerator, has_64_bits=self.backend.has_64_bits())
 
     def _plan(self, captured: Captured, setting: Setting) -> Plan | None:

@@ -23,6 +23,7 @@ from gradmend.compiler.routing.work import Meter
 TENSOR, NATIVE, RECORDED = "tensor", "native", "recorded"
 # Above this many operations, a factorisation or a product in loops is worth a trip back to the framework.
 _HEAVY = 2_000_000
+_MANY_OPS = 12
 _FUSIBLE = 20_000
 # Ops that a framework loop may run, one after another, before that is worth a warning.
 _MANY_STEPS = 20_000
@@ -42,6 +43,8 @@ class Setting(NamedTuple):
     has_64_bits: bool = True
     # The framework will join elementwise ops by itself.
     is_fused: bool = False
+    # It runs eagerly, and calls library functions that are spelt in many primitives.
+    has_many_small_ops: bool = False
 
     @property
     def is_free(self) -> bool:
@@ -105,6 +108,8 @@ class Planner:
         self.choices = {}
         for node in nests:
             self._choose(node)
+        if setting.is_free and setting.has_many_small_ops and self._is_mostly_overhead():
+            return self._whole("a framework would spend more on starting its many ops than on their work")
         for joins, group in itertools.groupby(graph.body, self._may_join) if setting.is_free else ():
             if joins:
                 self._choose_for_arrays(list(group))
@@ -120,6 +125,10 @@ class Planner:
             dearest = max(nodes, key=self.meter.work)
             reason = "its arrays are large, and machine code passes over them once for many ops"
             self.choices[dearest] = Choice(dearest.site, "array", NATIVE, reason)
+
+    def _is_mostly_overhead(self) -> bool:
+        body = self.graph.body
+        return len(body) >= _MANY_OPS and all(map(self._may_join, body))
 
     def _choose(self, node: Node) -> None:
         setting, routines = self.setting, routines_in([node])

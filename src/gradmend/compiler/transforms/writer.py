@@ -89,6 +89,12 @@ class Copier:
                 self._dims[old] = symbol(new)
         return self._values[old]
 
+    def bind(self, old: Value, new: Value, size: Dim | None = None) -> None:
+        """`new` takes the place of a value that the copied nodes use. `size` is what it is known to equal."""
+        self._values[old] = new
+        if old.kind == "int" and not old.shape:
+            self._dims[old] = symbol(new) if size is None else size
+
     def parameter(self, item: Any) -> Any:
         if isinstance(item, Sym):
             return substitute(item, self._dims)

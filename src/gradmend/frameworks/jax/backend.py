@@ -51,6 +51,12 @@ class JaxBackend:
     def is_recomputing(self) -> bool:
         return False
 
+    def parts(self, tensor: Any) -> tuple[Any, Any]:
+        return self.read(tensor).real, self.read(tensor).imag
+
+    def complex(self, real: Any, imag: Any) -> Any:
+        return jax.lax.complex(real, imag)
+
     def has_64_bits(self) -> bool:
         return has_64_bits()
 

@@ -66,6 +66,12 @@ class TensorFlowBackend:
             frame = frame.f_back
         return frame is not None
 
+    def parts(self, tensor: Any) -> tuple[Any, Any]:
+        return tf.math.real(self.read(tensor)), tf.math.imag(self.read(tensor))
+
+    def complex(self, real: Any, imag: Any) -> Any:
+        return tf.complex(real, imag)
+
     def has_64_bits(self) -> bool:
         return True
 

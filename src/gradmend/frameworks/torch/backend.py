@@ -66,6 +66,12 @@ class TorchBackend:
     def is_recomputing(self) -> bool:
         return torch._C._current_graph_task_id() != -1 and torch.is_grad_enabled()
 
+    def parts(self, tensor: Any) -> tuple[Any, Any]:
+        return (plain := self.read(tensor).resolve_conj()).real, plain.imag
+
+    def complex(self, real: Any, imag: Any) -> Any:
+        return torch.complex(real, imag)
+
     def has_64_bits(self) -> bool:
         return True
 

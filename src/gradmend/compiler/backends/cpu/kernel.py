@@ -7,6 +7,7 @@ import struct
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,10 +55,16 @@ class _Pass:
         pool = runtime.pool(self._compiled.uses_threads).address
         return own.address, own.row_length, kept.address, pool, own.threads, self._callback_address, interrupts.FLAG
 
-    def run(self, own: Workspace, kept: Workspace, addresses: list[int]) -> None:
+    def packed(self, own: Workspace, kept: Workspace, addresses: list[int]) -> bytes:
         record = self.header(own, kept)
+        return struct.pack(f"{len(record) + len(addresses)}Q", *record, *addresses)
+
+    def run(self, own: Workspace, kept: Workspace, addresses: list[int]) -> None:
         interrupts.watch()
-        if code := self._function(struct.pack(f"{len(record) + len(addresses)}Q", *record, *addresses)):
+        self.run_packed(self.packed(own, kept, addresses))
+
+    def run_packed(self, record: bytes, *alive: object) -> None:
+        if code := self._function(record):
             raise failure(code, self._interface.requirements)
 
 
@@ -95,6 +102,18 @@ class Kernel:
             if place in reads:
                 addresses[place] = address_of(own.copy(place, output, output.dtype))
         return outputs, KernelPullback(self, own, held, addresses, shapes, output_shapes, residuals)
+
+    def prepared(self, inputs: Sequence[Any]) -> tuple[list[np.ndarray], list[np.ndarray], Callable[[], None]]:
+        """For a solver's many evaluations: copies of the inputs to write to, the outputs, and what computes those."""
+        own = self.forward.take()
+        arrays = list(map(own.copy, itertools.count(), inputs, self.dtypes))
+        outputs = list(map(workspace.aligned_empty, self.interface.output_shapes(arrays), self.output_dtypes))
+        addresses = [*map(address_of, arrays), *self.constant_addresses, *map(address_of, outputs)]
+        return (
+            arrays,
+            outputs,
+            partial(self.forward.run_packed, self.forward.packed(own, own, addresses), own, outputs, self),
+        )
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False)

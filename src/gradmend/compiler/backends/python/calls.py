@@ -18,6 +18,7 @@ from gradmend.compiler.backends.python.rewrite import is_rewritten, rewritten
 from gradmend.compiler.backends.python.surroundings import bindings, names_in, rebound
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend import library, origins
+from gradmend.compiler.frontend.models import Model, dispatched, lifted, modeller_of
 from gradmend.compiler.journal import generator_behind, journal
 
 Function = Callable[..., Any]
@@ -86,6 +87,8 @@ def _choose(recorder: Recorder, function: Any) -> Function:
         )
     if origins.is_users(type(function).__call__, packages):
         return MethodType(recorder.resolve(type(function).__call__), function)
+    if modeller_of(function) or modeller_of(origins.receiver_of(function)):
+        return functools.partial(_modelled_call, recorder, function)
     module, framework = origins.module_of(function), origins.framework_of(function)
     implementation = library.lookup(function)
     if module.startswith("gradmend.compiler") and hasattr(function, "__wrapped__"):
@@ -234,11 +237,15 @@ def _library_call(recorder: Recorder, function: Any, implementation: Function, /
     args = tuple([list(arg) if type(arg) in _LAZY else _in_numpy(recorder, arg) for arg in args])
     kwargs = {name: _in_numpy(recorder, value) for name, value in kwargs.items()}
     leaves = trees.leaves((args, kwargs))
-    if not any(_needs_tracing(hooks.see(leaf)) for leaf in leaves):
+    if getattr(implementation, "always_traced", False) and not recorder.float_inputs():
+        return foreign.call(recorder, function, args, kwargs)
+    if not getattr(implementation, "always_traced", False) and not any(
+        _needs_tracing(hooks.see(leaf)) for leaf in leaves
+    ):
         parses = recorder.tape.spelt and text.sources(recorder.tape, leaves)
         return (foreign.call if parses else foreign.call_pure)(recorder, function, args, kwargs)
     try:
-        result = implementation(*args, **kwargs)
+        result = dispatched(function, implementation, *args, **kwargs)
     except Unsupported as gap:
         return foreign.call(recorder, function, args, kwargs, gap.reason)
     return result._as_ndarray() if type(result) is Recorded and id(function) in _MAKE_ARRAYS else result
@@ -249,9 +256,27 @@ def _in_numpy(recorder: Recorder, value: Any) -> Any:
     return next((ours for ours, theirs in recorder.reading.dtypes.items() if value is theirs), value)
 
 
+def _modelled_call(recorder: Recorder, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call of an object of SciPy's or pandas', or of one of its methods."""
+    reason = ""
+    if any(hooks.is_differentiated(hooks.see(leaf)) for leaf in trees.leaves((args, kwargs))):
+        receiver = origins.receiver_of(function)
+        try:
+            if kwargs.get("inplace") or origins.name_of(function) in ("setdiag", "insert", "update"):
+                raise Unsupported("it changes an object that was made from constants")
+            return (lifted(function) if receiver is None else getattr(lifted(receiver), function.__name__))(
+                *args, **kwargs
+            )
+        except Unsupported as gap:
+            reason = gap.reason
+    return foreign.call(recorder, function, args, kwargs, reason)
+
+
 def _needs_tracing(value: Any) -> bool:
     if type(value) is Recorded:
         return value._differentiated
+    if isinstance(value, Model):
+        return True
     return _holds_objects(value) or type(value) in (library.Complex, FunctionType, MethodType)
 
 

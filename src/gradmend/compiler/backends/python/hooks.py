@@ -17,7 +17,9 @@ from gradmend.compiler.backends.python.recorder import Recorder, arrays_in, is_n
 from gradmend.compiler.frontend import library, origins
 from gradmend.compiler.frontend.dialect import stays_tensor
 from gradmend.compiler.frontend.engine import running_engine
+from gradmend.compiler.frontend.library import bracketing as bracketing
 from gradmend.compiler.frontend.library.tensors import dtype_of
+from gradmend.compiler.frontend.models import Model, lifted
 from gradmend.compiler.state import Number
 
 _PLAIN = frozenset(
@@ -196,7 +198,11 @@ def operated(name: str, left: Any, right: Any) -> Any:
                 return result
         elif isinstance(owner, _HAVE_OPERATORS) or name == "getitem":
             break
-    return getattr(operator, name)(left, right)
+    return getattr(operator, name)(lifted(left) if is_differentiated(right) else left, right)
+
+
+def is_differentiated(value: Any) -> bool:
+    return isinstance(value, Model) or any(array._differentiated for array in arrays_in(value))
 
 
 def _is_users_method(owner: Any, name: str) -> bool:

@@ -16,8 +16,10 @@ from gradmend.compiler.backends.python.rewrite import rewritten
 from gradmend.compiler.backends.python.stores import Collector, Found
 from gradmend.compiler.backends.python.surroundings import Pinned, Surroundings
 from gradmend.compiler.backends.python.tape import Home, made_up
+from gradmend.compiler.complex_values import Parts, joined
 from gradmend.compiler.errors import NotDifferentiableError, Unsupported
 from gradmend.compiler.frontend import library, origins
+from gradmend.compiler.frontend.models import Model
 from gradmend.compiler.frontend.reading import Reading
 from gradmend.compiler.state import LostWrite
 
@@ -126,6 +128,8 @@ class Record:
         if isinstance(value, (list, dict)):
             self.surroundings.met_value(value)
         seen = trees.mapped(self._array, value)
+        if (whole := joined(seen, library.Complex)) is not seen:
+            return whole
         # The function may change a list or a dict, whose items are seen when it loads them.
         return value if isinstance(value, (list, dict)) and self._has_source else seen
 
@@ -170,6 +174,10 @@ class Record:
         value = leaf if is_seen else hooks.see(leaf)
         if type(value) is foreign.Sealed:
             value._refuse()
+        if isinstance(value, Model) and hasattr(value, "_as_array"):
+            value = library.asarray(value)
+        if self.recorder.tensors and isinstance(value, (library.Complex, complex, np.complexfloating)):
+            return Parts(*(self._output(part, is_seen=True) for part in library.asarray(value).parts))
         if type(value) is np.ndarray and value.dtype.hasobject:
             value = library.asarray(value.tolist())
         if isinstance(value, (int, float, np.integer, np.floating, np.bool_)):
@@ -184,9 +192,8 @@ class Record:
     def _other_output(self, value: Any) -> Any:
         if value is None or isinstance(value, str) or not self.recorder.tensors:
             return plain(value)
-        kind = "complex value" if type(value) in (library.Complex, complex, np.complex128) else type(value).__name__
         raise self.recorder.refuse(
-            f"it returns a {kind}. Return real arrays or numbers, alone or in tuples, lists and dicts.",
+            f"it returns a {type(value).__name__}. Return arrays or numbers, alone or in tuples, lists and dicts.",
             f"`{origins.name_of(self.invocation.function)}`",
         )
 

@@ -15,6 +15,7 @@ from gradmend._usercode import user_line
 from gradmend.compiler import trees
 from gradmend.compiler.backends.python.array import UNWRITTEN, Recorded, offset_in
 from gradmend.compiler.backends.python.blame import Blame
+from gradmend.compiler.backends.python.callbacks import RecordedCallback
 from gradmend.compiler.backends.python.files import Files
 from gradmend.compiler.backends.python.surroundings import Surroundings
 from gradmend.compiler.backends.python.tape import (
@@ -36,6 +37,7 @@ from gradmend.compiler.frontend.dialect import stays_tensor
 from gradmend.compiler.frontend.dtypes import HALF_INPUT
 from gradmend.compiler.frontend.engine import Engine, engine
 from gradmend.compiler.frontend.library.values import weakly
+from gradmend.compiler.frontend.models import Model
 from gradmend.compiler.ir.ops import pullbacks
 from gradmend.compiler.ir.ops.calls import Routine
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
@@ -87,6 +89,15 @@ class Recorder(Engine):
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return self.resolve(function)(*args, **kwargs)
+
+    def callback(self, function: Callable[..., Any], examples: Sequence[Array]) -> RecordedCallback:
+        return RecordedCallback(self, function, examples)
+
+    def float_inputs(self) -> list[Array]:
+        return [array for _, array, home in self.tensors.values() if home]
+
+    def place(self) -> str:
+        return user_line()
 
     def forget_surroundings(self) -> None:
         """Lets go of what the reverse pass does not need, and of the cycles that would keep the tape alive."""
@@ -284,6 +295,8 @@ def plain(value: Any) -> Any:
         joined = np.empty(value.shape, np.result_type(value.real.dtype, np.complex64))
         joined.real, joined.imag = plain(value.real), plain(value.imag)
         return joined[()]
+    if isinstance(value, Model):
+        return value._real()
     if isinstance(value, Spelt):
         return value.plain()
     return value._plain() if type(value) is Recorded else value

@@ -11,6 +11,7 @@ from functools import lru_cache
 from types import CodeType, ModuleType
 from typing import Any
 
+from gradmend.compiler.frontend.bisections import RESIDUAL, with_bisections_mended
 from gradmend.compiler.frontend.source import is_compiled_from, nested_code
 
 # Stands for the module of hooks until the code is compiled, so that no name is added to the user's scope.
@@ -26,16 +27,27 @@ _OPERATORS = {
 _SPECIAL_METHODS = {f"__{name}__" for name in (*_OPERATORS.values(), "rmul", "neg", "getitem")}
 
 
+def _may_overload(node: ast.AST) -> bool:
+    """A sparse matrix's operators do not give way to a traced array."""
+    if isinstance(node, (ast.Import, ast.ImportFrom)):
+        return "sparse" in ast.unparse(node)
+    return isinstance(node, ast.MatMult) or (type(node) is ast.FunctionDef and node.name in _SPECIAL_METHODS)
+
+
 def _hook(name: str, at: ast.AST, *args: ast.expr) -> ast.expr:
     call = ast.Call(ast.Attribute(ast.Constant(_HOOKS), name, ast.Load()), list(args), [])
     return ast.copy_location(call, at)
+
+
+def _of_bracketing(name: str) -> ast.expr:
+    return ast.Attribute(ast.Attribute(ast.Constant(_HOOKS), "bracketing", ast.Load()), name, ast.Load())
 
 
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, tree: ast.AST) -> None:
         self.class_name = ""
         # Hooks on operators slow all arithmetic down, so only a file that overloads some gets them.
-        self.overloads = any(type(node) is ast.FunctionDef and node.name in _SPECIAL_METHODS for node in ast.walk(tree))
+        self.overloads = any(map(_may_overload, ast.walk(tree)))
 
     def _left_alone(self, node: ast.AST) -> ast.AST:
         return node
@@ -126,12 +138,13 @@ def _compiled(source: str, filename: str, hooks: ModuleType) -> list[tuple[CodeT
     try:
         with warnings.catch_warnings(action="ignore"):
             plain = compile(source, filename, "exec", flags, dont_inherit=True)
-            tree = ast.parse(source, filename)
+            tree = with_bisections_mended(ast.parse(source, filename), _of_bracketing)
             tree = ast.fix_missing_locations(_Rewriter(tree).visit(tree))
             hooked = _linked(compile(tree, filename, "exec", flags, dont_inherit=True), hooks)
     except (SyntaxError, ValueError, RecursionError):
         return []
-    pairs = list(zip(nested_code(plain), nested_code(hooked), strict=False))
+    as_written = (code for code in nested_code(hooked) if RESIDUAL not in code.co_qualname)
+    pairs = list(zip(nested_code(plain), as_written, strict=False))
     in_step = all((a.co_qualname, a.co_firstlineno) == (b.co_qualname, b.co_firstlineno) for a, b in pairs[1:])
     return pairs if in_step else []
 

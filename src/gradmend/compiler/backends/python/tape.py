@@ -132,17 +132,17 @@ class Tape:
         return error
 
     def reverse(
-        self, seeds: Sequence[tuple[Home, np.ndarray]], inputs: Sequence[Home], sparse: bool = False
+        self, seeds: Sequence[tuple[Home, np.ndarray]], inputs: Sequence[Home], sparse: bool = False, start: int = 0
     ) -> list[np.ndarray | None]:
         """The gradient of each input, given a cotangent for each output. The tape is left as it was.
 
-        With `sparse`, an input that no cotangent reaches gets None.
+        With `sparse`, an input that no cotangent reaches gets None. The steps before `start` are left out.
         """
         adjoints: Adjoints = [0.0] * (self.slots + 1)
         with np.errstate(all="ignore"):
             for home, cotangent in seeds:
                 accumulate(adjoints, home, cotangent)
-            for step in reversed(self.steps):
+            for step in reversed(self.steps[start:]):
                 if step[0] is not None:
                     step[0](adjoints, *step[1:])
                     continue

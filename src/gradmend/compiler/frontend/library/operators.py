@@ -1,5 +1,6 @@
 """Python's operators: NumPy's ufuncs, but with Python's own rules between two Python numbers."""
 
+import operator
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -21,12 +22,17 @@ from gradmend.compiler.frontend.library.values import (
     require,
     weakly,
 )
+from gradmend.compiler.frontend.models import Model, lifted, modeller_of
 from gradmend.compiler.frontend.surface import Surface, in_dialect
 from gradmend.compiler.ir.sizes import Sym
 
 _NUMBERS = (bool, int, float, complex, Sym)
 _KEEP_BOOL = {"bitwise_and", "bitwise_or", "bitwise_xor", "equal", "not_equal"}
 _DIVISIONS = {"divide", "floor_divide", "remainder"}
+# NumPy's names for Python's operators, where they differ.
+_SPELLINGS = {"subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv", "remainder": "mod"}
+_SPELLINGS |= {"power": "pow", "less": "lt", "less_equal": "le", "equal": "eq", "not_equal": "ne"}
+_SPELLINGS |= {"bitwise_and": "and_", "bitwise_or": "or_", "bitwise_xor": "xor"}
 
 
 def _is_weak(x: Any) -> bool:
@@ -56,7 +62,19 @@ def _applied(name: str, *operands: Any) -> Traced:
     return UFUNCS[name](*operands) if dialect is None else tensors.operated(dialect, UFUNCS[name], *operands)
 
 
+def _with_object(name: str, a: Any, b: Any) -> Any:
+    """One operand is a real object of SciPy's or pandas'."""
+    action = getattr(operator, _SPELLINGS.get(name, name))
+    if known(a if isinstance(a, Surface) else b) is None:
+        return action(lifted(a), lifted(b))
+    return action(*(np.array(each)[()] if isinstance(each, Surface) else each for each in (a, b)))
+
+
 def binary(name: str, a: Any, b: Any) -> Any:
+    if isinstance(a, Model) or isinstance(b, Model):
+        return NotImplemented
+    if modeller_of(a) or modeller_of(b):
+        return _with_object(name, a, b)
     if not (_is_numeric(a) and _is_numeric(b)):
         return NotImplemented
     if name == "multiply" and (_repeats_a_sequence(a, b) or _repeats_a_sequence(b, a)):

@@ -3,9 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+from gradmend.compiler.frontend.library.values import select
+
 
 def each(function: Callable[[Any], Any], count: Any) -> Any:
     return [function(place) for place in range(count)]
+
+
+def each_place(function: Callable[[Any], None], count: Any) -> None:
+    for place in range(count):
+        function(place)
 
 
 def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
@@ -43,3 +50,24 @@ def linear_filter(b: Any, a: Any, x: Any, state: Any, y: Any) -> None:
         out = b[0] * x[t] + state[0]
         state[:-1] = state[1:] + b[1:] * x[t] - a[1:] * out
         y[t] = out
+
+
+def weighted_means(x: Any, alpha: Any, adjusts: bool, means: Any) -> None:
+    """pandas' exponentially weighted mean. Older values fade through a NaN too."""
+    mean, weight, share = 0.0, 0.0, 1.0 if adjusts else alpha
+    for t in range(x.shape[0]):
+        weight = weight * (1 - alpha)
+        if x[t] == x[t]:
+            mean = (weight * mean + share * x[t]) / (weight + share)
+            weight = weight + share if adjusts else 1.0
+        means[t] = mean
+
+
+def exponential(x: Any, identity: Any, halvings: Any, most: Any) -> Any:
+    """Of the small matrices `x`, by Taylor's series, and then squared as often as each was halved."""
+    result = identity + 0 * x
+    for order in range(18, 0, -1):
+        result = identity + x @ result / order
+    for done in range(most):
+        result = select(halvings > done, result @ result, result)
+    return result

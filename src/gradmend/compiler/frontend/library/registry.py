@@ -33,7 +33,7 @@ _unmatched: dict[str, dict[str, Implementation]] = {}
 _matched: dict[Any, tuple[Any, Implementation]] = {}
 # A package of the user's -> the module whose entries stand for it, imported only once that package is.
 _untranslated = {name: f"{frameworks.__name__}.{name}.translations" for name in frameworks.names()} | {
-    name: f"{__package__}.{name.removeprefix('tf_')}" for name in ("scipy", "keras", "tf_keras")
+    name: f"{__package__}.{name.removeprefix('tf_')}" for name in ("scipy", "pandas", "keras", "tf_keras")
 }
 _lock = threading.RLock()
 
@@ -63,7 +63,14 @@ def guarded(function: Implementation, name: str) -> Implementation:
 
         return deliver(result, out)
 
+    call.always_traced = getattr(function, "always_traced", False)  # type: ignore[attr-defined]
     return function if getattr(function, "checks_options", False) else call
+
+
+def always_traced(function: F) -> F:
+    """It may meet traced values though no argument shows any: through a callback, or in what it makes."""
+    function.always_traced = True  # type: ignore[attr-defined]
+    return function
 
 
 def followed_by(names: str) -> Callable[[F], F]:

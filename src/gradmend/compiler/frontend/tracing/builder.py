@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from gradmend.compiler.errors import Site, Unsupported
 from gradmend.compiler.frontend.array import Array
+from gradmend.compiler.frontend.callback import Callback
 from gradmend.compiler.frontend.engine import Engine, engine
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.effects import Changes, Effects
@@ -67,11 +68,11 @@ class Builder(Engine):
         self.guards = Guards()
         self.open_calls: list[Any] = []
         self.recursions = 0
-        # False under XLA and in an export.
-        self.can_call_host = True
         # Makes a routine that runs one call on the recorded route, where that route can be had.
         self.outliner: Outliner | None = None
         self.has_caught = False
+        # It calls parts of SciPy or pandas that a framework would run as dozens of ops.
+        self.has_many_small_ops = False
         self.has_short_loops = False
         self.has_arrays_of_no_axes = False
         self.frameworks: set[str] = set()
@@ -116,6 +117,10 @@ class Builder(Engine):
     @property
     def region(self) -> Region:
         return self.regions[-1]
+
+    @property
+    def scope(self) -> Region:
+        return self.region
 
     @property
     def key(self) -> Key:
@@ -425,6 +430,17 @@ class Builder(Engine):
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return self.caller(function, args, kwargs)
+
+    def callback(self, function: Callable[..., Any], examples: Sequence[Array]) -> Callback:
+        from gradmend.compiler.frontend.tracing.callbacks import StagedCallback
+
+        return StagedCallback(function, examples)
+
+    def float_inputs(self) -> list[Array]:
+        return [self.from_value(each.value) for each in self.inputs.taken.values() if each.value.kind == "float"]
+
+    def place(self) -> str:
+        return self.site.quoted() if self.site else ""
 
 
 def _all_known(operands: tuple[Any, ...]) -> list[np.ndarray] | None:

@@ -19,6 +19,7 @@ from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.library import asarray
 from gradmend.compiler.frontend.library.scalar_math import scalar
 from gradmend.compiler.frontend.library.values import as_python_int, cast, weakly
+from gradmend.compiler.frontend.models import Model
 from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import (
@@ -154,6 +155,7 @@ def _list(iterable: Any = ()) -> Any:
 
 def _extreme(kind: type, *args: Any, key: Any = None, default: Any = _NO_DEFAULT) -> Any:
     b, source = builder(), args if len(args) > 1 else present(args[0])
+    source = source._iterated() if isinstance(source, Model) else source
     is_array = isinstance(source, Surface) or (offers(source, "_as_array") and not isinstance(source, Range))
     if key is None and default is _NO_DEFAULT and is_array and (array := asarray(source)).ndim == 1:
         # Python's answer with a NaN depends on where it stands.
@@ -205,6 +207,8 @@ def _converter(kind: type) -> Callable[..., Any]:
 def _by_method(name: str) -> Callable[..., Any]:
     def run(value: Any, *args: Any, **kwargs: Any) -> Any:
         value = present(value)
+        if isinstance(value, Model):
+            return getattr(value, name)(*args)
         if not is_traced(value):
             return objects.by_method(name, value, *args)
         return settled(getattr(asarray(value), name)(*args, *kwargs.values()))
@@ -219,6 +223,8 @@ def _specimen(value: Any) -> Any:
     value = present(value)
     if isinstance(value, Sym):
         return 0
+    if isinstance(value, Model):
+        return value._specimen()
     if isinstance(value, tables.Table):
         return tables.specimen(value)
     if isinstance(value, (list_methods.Deque, list_methods.Unzipped)):
@@ -248,7 +254,7 @@ def _hasattr(target: Any, name: str) -> Any:
         entry = value_of(builder().outside.entry(outside.label_of(target, name)))
         return entry.tag if isinstance(entry, Maybe) and entry.absent is UNBOUND else entry is not UNBOUND
     specimen = _specimen(target)
-    is_outside = specimen is target and id(target) not in builder().born
+    is_outside = specimen is target and id(target) not in builder().born and not offers(target, "_is_lazy")
     return objects.watched(hasattr, target, name) if is_outside else hasattr(specimen, name)
 
 

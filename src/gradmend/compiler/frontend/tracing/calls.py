@@ -19,7 +19,8 @@ from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.holding import may_hold
 from gradmend.compiler.frontend.library import asarray, lookup
-from gradmend.compiler.frontend.origins import offers
+from gradmend.compiler.frontend.library.applying import vectorized
+from gradmend.compiler.frontend.models import Model, dispatched, modeller_of
 from gradmend.compiler.frontend.purity import is_pure
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import (
@@ -40,7 +41,7 @@ from gradmend.compiler.frontend.tracing.cells import pair, storages_in
 from gradmend.compiler.frontend.tracing.chains import Chain
 from gradmend.compiler.frontend.tracing.choices import Callee
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
-from gradmend.compiler.frontend.tracing.functions import Closure
+from gradmend.compiler.frontend.tracing.functions import Closure, Stream
 from gradmend.compiler.frontend.tracing.iteration import Lazy
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import Shape, adopted, born, holds_traced, is_followed, real
@@ -57,6 +58,8 @@ _READING_METHODS = {"get", "items", "keys", "values", "copy", "index", "count", 
 _WRITING_METHODS = {"fill", "sort", "put", "partition"}
 # Made by the library even from plain sizes, so that no memory is spent on them while tracing.
 _BLANKS = {np.zeros, np.ones, np.empty, np.full}
+# Their functions are spelt in dozens of primitives.
+_MANY_SMALL_OPS = tuple(f"scipy.{name}" for name in ("interpolate", "stats", "signal", "ndimage", "fft", "sparse"))
 _JOINERS = (np.concatenate, np.hstack, np.vstack)
 _ARRAY_MAKERS = {"array", "zeros", "ones", "empty", "full", "zeros_like", "ones_like", "empty_like", "full_like"}
 
@@ -65,10 +68,16 @@ def call(function: Any, args: Arguments, kwargs: Keywords) -> Any:
     b = builder()
     if isinstance(function, Closure):
         return function(*args, **kwargs)
+    if isinstance(function, Model):
+        return _by_library(function, args, kwargs)
     if isinstance(function, OneOf):
         function = Callee([(truth_of(function.equals(word)), word) for word in function.words])
     if isinstance(function, Callee):
         return function.call(args, kwargs)
+    if origins.is_numbas(function):
+        return call(objects.watched(getattr, function, "py_func"), args, kwargs)
+    if (scalar_function := origins.numbas_elementwise(function)) is not None:
+        return _by_library(vectorized, (np.vectorize(scalar_function), *args), kwargs)
     if isinstance(function, functools.partial):
         return call(function.func, (*function.args, *args), function.keywords | kwargs)
     rule = (
@@ -81,6 +90,8 @@ def call(function: Any, args: Arguments, kwargs: Keywords) -> Any:
         return function(*args, **kwargs)
     if isinstance(receiver, Listed):
         return list_methods.call(receiver, function.__name__, args, kwargs)
+    if origins.package_of(function) == "numba" and origins.name_of(function) == "prange":
+        return call(range, args, kwargs)
     if isinstance(receiver, (Surface, Shape)):
         return _array_method(function, receiver, args, kwargs)
     if (implementation := lookup(function)) is not None:
@@ -120,7 +131,7 @@ class _LongList:
 
 def _for_library(value: Any) -> Any:
     value = present(value)
-    if isinstance(value, Lazy) or offers(value, "feed"):
+    if isinstance(value, (Lazy, Stream)):
         value = builder().call(list, value)
     if isinstance(value, Listed) and value.is_staged:
         return value if isinstance(value.length, int) and value.length <= SHORT else _LongList(value)
@@ -131,6 +142,7 @@ def _for_library(value: Any) -> Any:
 
 def _by_library(implementation: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
     given = _for_library(args)
+    builder().has_many_small_ops |= isinstance(getattr(implementation, "__self__", implementation), Model)
     return _taken(implementation(*given, **{name: _for_library(value) for name, value in kwargs.items()}))
 
 
@@ -155,10 +167,13 @@ def _translated(function: Any, implementation: Callable[..., Any], args: Argumen
     if any(function is each for each in _JOINERS) and args and isinstance(getattr(args[0], "item", None), Ragged):
         return b.call(prelude.joined, function, args[0], *args[1:], **kwargs)
     is_frameworks = origins.framework_of(function) is not None
-    if not (is_frameworks or holds_traced((args, kwargs)) or any(function is each for each in _BLANKS)):
+    is_due = (
+        is_frameworks or getattr(implementation, "always_traced", False) or any(function is each for each in _BLANKS)
+    )
+    if not (is_due or holds_traced((args, kwargs))):
         return NotImplemented
     try:
-        result = _by_library(implementation, args, kwargs)
+        result = _by_library(functools.partial(dispatched, function, implementation), args, kwargs)
     except Unsupported as reason:
         if is_frameworks and not isinstance(reason, CannotRoll):
             return NotImplemented
@@ -169,8 +184,10 @@ def _translated(function: Any, implementation: Callable[..., Any], args: Argumen
                 raise reason from None
             return outlining.pure_call(function, _for_library(args), kwargs, reason)
         return NotImplemented
-    # An object such as an interpolator has a state of its own, and a framework has settings.
+    b.has_many_small_ops |= origins.module_of(function).startswith(_MANY_SMALL_OPS)
+    # An object has a state of its own, unless it only makes distributions or picks an FFT, and a framework has settings.
     is_object = not isinstance(function, (FunctionType, BuiltinFunctionType, MethodType, type, np.ufunc, type(np.sum)))
+    is_object &= not (type(function).__name__.endswith("_gen") or origins.module_of(function).startswith("scipy.fft"))
     b.guards.is_repeatable &= not is_object and not (is_frameworks and not holds_traced((args, kwargs, result)))
     if any(function is each for each in _BLANKS) and isinstance(result, StagedArray):
         result.storage.is_in_order = not {"F", "f"} & {each for each in (*args, *kwargs.values()) if type(each) is str}
@@ -272,7 +289,9 @@ def _for_real(function: Any, receiver: Any, args: Arguments, kwargs: Keywords) -
             raise
         return outlining.pure_call(function, args, kwargs, needed)
     given = trees.leaves((receiver, args, kwargs))
-    b.guards.is_repeatable &= all(isinstance(leaf, _PLAIN_DATA) for leaf in given) and hasattr(function, "__name__")
+    b.guards.is_repeatable &= all(isinstance(leaf, _PLAIN_DATA) or modeller_of(leaf) for leaf in given) and hasattr(
+        function, "__name__"
+    )
     if isinstance(receiver, np.ndarray):
         function = getattr(real(receiver), name)
     if any(callable(each) and not isinstance(each, type) and is_followed(each) for each in (*args, *kwargs.values())):

@@ -9,6 +9,7 @@ import numpy as np
 
 from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.frontend.library import asarray
+from gradmend.compiler.frontend.models import Model
 from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import list_methods, objects, prelude, tables
@@ -137,6 +138,8 @@ def _ordered(kind: type, a: tuple[Any, ...], b: tuple[Any, ...]) -> Truth:
 
 
 def _contains(container: Any, item: Any) -> Truth:
+    if isinstance(container, Model):
+        return real(item) in container._specimen()
     if id(container) in builder().dict_views:
         return _any_equal(tuple(objects.up_to_date(container)), item)
     if isinstance(container, Listed) and container.is_staged and not _are_numbers(container, item):

@@ -11,10 +11,12 @@ import numpy as np
 
 from gradmend import frameworks
 from gradmend.compiler import trees
+from gradmend.compiler.complex_values import Parts, joined
 from gradmend.compiler.errors import NeedsValue, Unsupported, is_deliberate
 from gradmend.compiler.frontend import origins
-from gradmend.compiler.frontend.library import asarray
+from gradmend.compiler.frontend.library import Complex, asarray
 from gradmend.compiler.frontend.library.values import cast
+from gradmend.compiler.frontend.models import Model
 from gradmend.compiler.frontend.reading import Reading
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import chains, loops, outside, overflow, pools
@@ -74,6 +76,7 @@ class Captured:
     is_ordered: bool
     # What it stores outside itself. The graph's last outputs are for these.
     stores: list[Store]
+    has_many_small_ops: bool = False
 
 
 @dataclass
@@ -89,6 +92,7 @@ class Request:
     # Double precision may be dropped everywhere.
     is_single: bool = False
     can_call_host: bool = True
+    is_on_host: bool = False
     outliner: Outliner | None = None
     changes: Changes = field(default_factory=Changes)
     allowance: Allowance = field(default_factory=Allowance)
@@ -224,6 +228,7 @@ def _trace(builder: Builder, request: Request) -> Captured:
     builder.caller, builder.run_block = call, run_block
     builder.can_call_host, builder.outliner = request.can_call_host, request.outliner
     builder.before_write = overflow.require_floats
+    builder.is_on_host = request.is_on_host
     builder.packages.add(origins.package_of(request.function))
     symbolic = iter(request.symbolic)
 
@@ -237,7 +242,7 @@ def _trace(builder: Builder, request: Request) -> Captured:
 
     originals, lists = (tuple(request.args), dict(request.kwargs)), list[Any]()
     outside.open_variables()
-    args, kwargs = trees.mapped(take, originals)
+    args, kwargs = joined(trees.mapped(take, originals), Complex)
     with builder.within("arguments"):
         args = _owned(args, originals[0], lists)
         kwargs = {name: _owned(value, originals[1][name], lists) for name, value in kwargs.items()}
@@ -285,6 +290,7 @@ def _trace(builder: Builder, request: Request) -> Captured:
         guards,
         is_ordered,
         stores.finished(graph.body, graph.inputs),
+        builder.has_many_small_ops,
     )
 
 
@@ -310,6 +316,8 @@ def _note_copies(container: Any) -> None:
 
 def _with_outputs(result: Any, outputs: list[StagedArray]) -> Any:
     result = settled(present(result))
+    if isinstance(result, Model) and hasattr(result, "_as_array"):
+        result = asarray(result)
     if isinstance(result, Listed):
         is_stacked = result.is_staged and (sizes.pinned(result.length) or 1 + loops.MOST_UNROLLED) > loops.MOST_UNROLLED
         if not is_stacked:
@@ -322,11 +330,11 @@ def _with_outputs(result: Any, outputs: list[StagedArray]) -> Any:
         return items if isinstance(result, list) else getattr(result, "_make", tuple)(items)
     if result is None or isinstance(result, str):
         return result
-    if not isinstance(result, (Surface, Sym, int, float, np.ndarray, np.generic)):
+    if not isinstance(result, (Surface, Sym, int, float, complex, np.ndarray, np.generic)):
         raise Unsupported(f"the function returns a {type(result).__name__}")
     array = asarray(result)
-    if not isinstance(array, StagedArray):
-        raise Unsupported("the function returns complex numbers")
+    if isinstance(array, Complex):
+        return Parts(*(_with_outputs(part, outputs) for part in array.parts))
     outputs.append(array._copied())
     return Output(array.dtype)
 

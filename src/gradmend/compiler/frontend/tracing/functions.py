@@ -11,6 +11,8 @@ from types import FunctionType
 from typing import Any
 
 from gradmend.compiler.errors import NeedsValue, Unsupported
+from gradmend.compiler.frontend.bisections import with_bisections_mended
+from gradmend.compiler.frontend.library import bracketing
 from gradmend.compiler.frontend.source import Definition, definition_of
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import definitions, exits
@@ -40,7 +42,7 @@ class Closure:
 
     @classmethod
     def of(cls, function: FunctionType) -> Closure:
-        node = definition_of(function.__code__)
+        node = kept_on(definition_of(function.__code__), "mended", _mended)
         for name in ("__code__", "__defaults__", "__kwdefaults__"):
             builder().guards.watch(getattr, function, name, getattr(function, name))
         return cls(node, function.__defaults__ or (), function.__kwdefaults__ or {}, function=function)
@@ -101,6 +103,10 @@ class Closure:
         if spec.kwarg:
             born(bound.arguments[spec.kwarg.arg])
         return {name: settled(value) for name, value in bound.arguments.items()}
+
+
+def _mended(node: Definition) -> Definition:
+    return with_bisections_mended(node, lambda name: ast.Constant(getattr(bracketing, name)))
 
 
 def _has_nested_size(argument: Any) -> bool:

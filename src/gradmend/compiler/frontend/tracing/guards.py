@@ -17,6 +17,7 @@ import numpy as np
 
 from gradmend import frameworks
 from gradmend.compiler.backend import backend_for
+from gradmend.compiler.frontend.models import modeller_of
 from gradmend.compiler.state import Number
 
 Check = Callable[[Any], bool]
@@ -69,11 +70,13 @@ class Guards:
             text = repr(value)
             return lambda new: type(new) is kind and repr(new) == text
         if kind is np.ndarray and value.dtype != object:
-            form, contents = (value.dtype, value.shape), value.tobytes()
-            return lambda new: type(new) is kind and (new.dtype, new.shape) == form and new.tobytes() == contents
+            form, data = (value.dtype, value.shape), value.tobytes()
+            return lambda new: type(new) is kind and (new.dtype, new.shape) == form and new.tobytes() == data
         if isinstance(value, (tuple, list, dict, set, frozenset)) and len(value) <= _MOST_ITEMS:
             checks = list(map(self.check_for, _items(value)))
             return lambda new: type(new) is kind and _all_pass(checks, _items(new))
+        if (modeller := modeller_of(value)) is not None and (contents := modeller.contents_of(value)):
+            return lambda new: type(new) is kind and modeller.contents_of(new) == contents
         if parts := _parts_of(value):
             checks = list(map(self.check_for, parts))
             return lambda new: type(new) is kind and _all_pass(checks, _parts_of(new))

@@ -11,6 +11,7 @@ import numpy as np
 
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.library import asarray
+from gradmend.compiler.frontend.models import Model, Rows
 from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import exits, loops
@@ -110,6 +111,9 @@ class Range:
 def counted(iterable: Any) -> Counted | None:
     """None for what has no length beforehand."""
     source = settled(present(iterable))
+    if isinstance(source, Model):
+        rows = source._iterated()
+        return Counted(rows.length, lambda at: settled(rows.item(at))) if isinstance(rows, Rows) else counted(rows)
     if isinstance(source, Counted):
         source.spend()
         return source

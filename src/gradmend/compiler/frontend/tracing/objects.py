@@ -15,7 +15,9 @@ from gradmend.compiler import trees
 from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.library import asarray, lookup
+from gradmend.compiler.frontend.library.constants import changeable
 from gradmend.compiler.frontend.library.tensors import dtype_of
+from gradmend.compiler.frontend.models import Model, modeller_of
 from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import outside, pools
@@ -29,6 +31,8 @@ from gradmend.compiler.ir.sizes import Sym
 from gradmend.frameworks import owner as framework_of
 
 _PLAIN = (int, float, complex, str, type(None), np.generic, np.dtype, type, range)
+# What `solve_ivp` reads from a function.
+_EVENT_FLAGS = ("terminal", "direction")
 _CONTAINERS = (tuple, list, dict, set, str, np.ndarray)
 
 
@@ -43,6 +47,8 @@ def is_followed(function: Any) -> bool:
 def holds_traced(value: Any) -> bool:
     if isinstance(value, _PLAIN):
         return False
+    if isinstance(value, Model):
+        return value._is_traced
     if isinstance(value, (Surface, Sym, Unusable)) or offers(value, "_as_array") or offers(value, "_is_lazy"):
         return True
     if isinstance(value, slice):
@@ -57,6 +63,8 @@ def real(value: Any) -> Any:
     if isinstance(value, _PLAIN):
         return value
     value = settled(present(value))
+    if isinstance(value, Model):
+        return value._real()
     if isinstance(value, Sym):
         return operator.index(value)
     if isinstance(value, Surface):
@@ -99,6 +107,8 @@ def adopted(result: Any, sources: Iterable[Any] = ()) -> Any:
         return Listed(adopted(item, sources) for item in result)
     if type(result) is tuple:
         return tuple(adopted(item, sources) for item in result)
+    if modeller_of(result) is not None:
+        return changeable(result)
     return born(result) if isinstance(result, (dict, set)) else settled(result)
 
 
@@ -187,6 +197,8 @@ def get_attribute(target: Any, name: str) -> Any:
         return Shape(found) if name == "shape" else settled(found)
     if outside.is_variable(target, name):
         return outside.read(target, name)
+    if isinstance(target, Model) or (name in _EVENT_FLAGS and offers(target, "keyword_defaults")):
+        return settled(getattr(target, name))
     if isinstance(target, ModuleType):
         return settled(watched(getattr, target, name))
     if (attributes := builder().attributes.get(id(up_to_date(target)))) is not None and name in attributes.entries:
@@ -257,7 +269,16 @@ def put_attribute(target: Any, name: str, value: Any) -> None:
 
 def set_attribute(target: Any, name: str, value: Any) -> None:
     b = builder()
-    if isinstance(target, Surface):
+    if isinstance(target, Model):
+        raise Unsupported(f"`.{name}` of an object of SciPy's or pandas' is assigned")
+    if (
+        offers(target, "keyword_defaults")
+        and target.parent is not None
+        and target.parent.home is b.region
+        and name in _EVENT_FLAGS
+    ):
+        vars(target)[name] = real(value)
+    elif isinstance(target, Surface):
         if name not in ("real", "imag", "flat"):
             raise Unsupported(f"`.{name}` of an array is assigned")
         setattr(target, name, value)

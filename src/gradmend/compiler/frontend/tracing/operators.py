@@ -9,8 +9,10 @@ import numpy as np
 
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.library import asarray
+from gradmend.compiler.frontend.library.constants import updated
 from gradmend.compiler.frontend.library.joining import concatenate
 from gradmend.compiler.frontend.library.values import as_kind, expanded
+from gradmend.compiler.frontend.models import Model
 from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import list_methods, objects
@@ -58,10 +60,14 @@ def as_sizes(*values: Any) -> list[Dim]:
 
 
 def lifted(value: Any) -> Any:
-    return asarray(value) if isinstance(value, Sym) or offers(value, "_as_array") else value
+    is_array = isinstance(value, Sym) or (offers(value, "_as_array") and not isinstance(value, Model))
+    return asarray(value) if is_array else value
 
 
 def applied(name: str, a: Any, b: Any) -> Any:
+    if isinstance(a, Model) or isinstance(b, Model):
+        builder().has_many_small_ops = True
+        return settled(function_for(name)(lifted(a), lifted(b)))
     if is_traced(a) or is_traced(b):
         return settled(
             function_for(name)(asarray(a) if isinstance(a, (np.ndarray, np.generic)) else lifted(a), lifted(b))
@@ -180,6 +186,8 @@ def in_place(name: str, a: Any, b: Any) -> Any:
         return result
     if isinstance(a, np.ndarray):
         builder().ask_to_write(a)
+    if isinstance(a, Model):
+        return updated(a, binary(name, a, b))
     if hasattr(type(a), f"__i{name}__") and not isinstance(a, Surface):
         raise Unsupported(f"a {type(a).__name__} is changed in place, and may outlive the call")
     return binary(name, a, b)

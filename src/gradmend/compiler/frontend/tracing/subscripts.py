@@ -9,6 +9,7 @@ import numpy as np
 
 from gradmend.compiler.frontend.library import asarray
 from gradmend.compiler.frontend.library.axes import as_dim
+from gradmend.compiler.frontend.models import Model
 from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import list_methods, objects, tables
@@ -43,6 +44,8 @@ def _plain(key: Any) -> Any:
 
 def get_item(container: Any, key: Any) -> Any:
     container, key = present(container), _plain(key)
+    if isinstance(container, Model) and isinstance(key, Listed):
+        key = list(key)
     if type(container) is dict:
         if not (is_undecided(key) and 0 < len(container) <= SHORT):
             tables.before_use(container, key)
@@ -55,7 +58,7 @@ def get_item(container: Any, key: Any) -> Any:
     if isinstance(container, (range, Range)) and not isinstance(key, slice) and holds_traced((container, key)):
         count = len(container) if isinstance(container, range) else container.count
         return container.start + container.step * builder().position(key, count)
-    if isinstance(container, (Surface, Listed)) or offers(container, "_as_array"):
+    if isinstance(container, (Surface, Listed, Model)) or offers(container, "_as_array"):
         return settled(container[key])
     if (result := objects.by_method("__getitem__", container, key)) is not NotImplemented:
         return result
@@ -87,7 +90,7 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         list_methods.assign_slice(container, key, value)
     elif isinstance(container, Listed):
         container[key] = value
-    elif isinstance(container, Surface) or offers(container, "_as_array"):
+    elif isinstance(container, (Surface, Model)) or offers(container, "_as_array"):
         container[key] = value.beside(container[key]) if isinstance(value, Widened) else present(value)
     elif isinstance(container, dict) and (variable := objects.variable_for(container, real(key))):
         variable[0].assign(variable[1], value)

@@ -12,6 +12,8 @@ import numpy as np
 
 from gradmend import frameworks
 from gradmend.compiler.frontend.dialect import is_mutable_scalar, stays_tensor
+from gradmend.compiler.frontend.library.constants import Constant
+from gradmend.compiler.frontend.models import Model, modeller_of
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
@@ -148,9 +150,11 @@ def settled(value: Any) -> Any:
         return value if (changing := b.inputs.changing(value)) is None else changing
     if type(value) is Number:
         return _settled_scalar(builder().lift(value))
-    if isinstance(value, (*_AS_IS, *_CODE, Surface)) or frameworks.owner(value) is None:
+    if isinstance(value, (*_AS_IS, *_CODE, Surface, Model)):
         return value
-    return builder().inputs.take(value)
+    if modeller_of(value) is not None:
+        return Constant(value)
+    return value if frameworks.owner(value) is None else builder().inputs.take(value)
 
 
 def _settled_scalar(scalar: StagedArray) -> Any:

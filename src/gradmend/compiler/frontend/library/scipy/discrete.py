@@ -6,8 +6,12 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.errors import Unsupported
+from gradmend.compiler.frontend.engine import engine
+from gradmend.compiler.frontend.library.axes import as_dim
+from gradmend.compiler.frontend.library.implicit import on_host
 from gradmend.compiler.frontend.library.registry import Namespace, only
 from gradmend.compiler.frontend.library.values import Traced, asarray, called, floats
+from gradmend.compiler.frontend.models import Result
 from gradmend.compiler.ir.ops.calls import Pure
 from gradmend.compiler.ir.sizes import minimum
 from gradmend.compiler.ir.types import FLOAT64, INT
@@ -54,3 +58,18 @@ def distance_transform_cdt(
 ) -> Traced:
     only("metric", metric, "chessboard", "taxicab", "cityblock", "manhattan")
     return _distances("distance_transform_cdt", input, (return_distances, return_indices), metric=metric)
+
+
+@Namespace("scipy.signal")()
+def find_peaks(x: Any, *args: Any, **options: Any) -> tuple[Traced, Result]:
+    if not engine().is_on_host:
+        raise Unsupported("the number of peaks depends on the data")
+    signal = floats(x)
+
+    def run(given: Any) -> tuple[Any, ...]:
+        peaks = import_module("scipy.signal").find_peaks(given[0], *given[1], **given[2])[0]
+        return len(peaks), np.pad(peaks, (0, len(given[0]) - len(peaks)))
+
+    count, places = on_host("find_peaks", run, (signal, args, options), ((), INT), (signal.shape, INT))
+    peaks = places[: as_dim(count)]
+    return peaks, Result("find_peaks", peak_heights=signal[peaks])

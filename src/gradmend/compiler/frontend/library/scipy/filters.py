@@ -10,7 +10,8 @@ import numpy as np
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.engine import engine
 from gradmend.compiler.frontend.library import prelude
-from gradmend.compiler.frontend.library.axes import along, as_dim, as_int, some_axes
+from gradmend.compiler.frontend.library.arithmetic import minimum
+from gradmend.compiler.frontend.library.axes import along, as_dim, as_int, require_order, some_axes
 from gradmend.compiler.frontend.library.convolution import convolved, margins, slid, where_they_overlap
 from gradmend.compiler.frontend.library.creation import eye, iota, zeros
 from gradmend.compiler.frontend.library.fourier import fft, ifft
@@ -37,7 +38,7 @@ from gradmend.compiler.frontend.library.values import (
     require,
     select,
 )
-from gradmend.compiler.ir.sizes import Sym
+from gradmend.compiler.ir.sizes import Dim, Sym
 
 signal = Namespace("scipy.signal")
 _BOUNDARIES = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
@@ -95,13 +96,14 @@ def _impulse_response(run: Callable[[np.ndarray], np.ndarray], x: Traced) -> np.
 
 
 def _filtered(b: Traced, a: Traced, x: Traced, zi: Traced | None) -> tuple[Traced, Traced]:
-    """Along the last axis. Constant coefficients make it a convolution, which needs no loop."""
+    """Along the last axis. Constant coefficients make it a convolution, for where a loop would be slow."""
     order, top, bottom = len(a) - 1, known(b), known(a)
     zi = zeros(order, x.real.dtype) if zi is None else zi
     run = None if top is None or bottom is None else partial(import_module("scipy.signal").lfilter, top, bottom)
+    is_looped = engine().is_on_host and x.kind == zi.kind == "float"
     if bottom is not None and not bottom[1:].any():
         y = _causal(x, b) + extended(zi, -1, 0, x.shape[-1])[..., : x.shape[-1]]
-    elif run is not None and (response := _impulse_response(run, x)) is not None:
+    elif not is_looped and run is not None and (response := _impulse_response(run, x)) is not None:
         y = _causal(x, response) + zi @ run(np.zeros((order, x.shape[-1])), zi=np.eye(order))[0]
     else:
         spread = (..., *[None] * (x.ndim - 1))
@@ -142,11 +144,10 @@ def sosfilt(sos: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
     return x if zi is None else (x, stack(finals))
 
 
-def _both_ways(sections: list[tuple[Traced, Traced]], x: Any, axis: Any, padtype: Any, edge: int) -> Traced:
+def _both_ways(sections: list[tuple[Traced, Traced]], x: Any, axis: Any, padtype: Any, edge: Dim) -> Traced:
     only("padtype", padtype, "odd", "even", "constant", None)
     x, edge = moveaxis(floats(x), axis, -1), 0 if padtype is None else edge
-    if x.shape[-1] <= edge:
-        raise ValueError(f"The length of the input vector x must be greater than padlen, which is {edge}.")
+    require_order(edge + 1, size := x.shape[-1], "The length of the input vector x must be greater than padlen.")
     mirror, level = extended(x, -1, edge, edge, "reflect"), extended(x, -1, edge, edge, "edge")
     x = 2 * level - mirror if padtype == "odd" else mirror if padtype == "even" else level
     for _ in range(2):
@@ -156,7 +157,7 @@ def _both_ways(sections: list[tuple[Traced, Traced]], x: Any, axis: Any, padtype
         for b, a in sections:
             x, start = _filtered(b, a, x, None)[0], start * (b.sum() / a.sum())
         x = flip(x + start, -1)
-    return moveaxis(x[..., edge : x.shape[-1] - edge], -1, axis)
+    return moveaxis(x[..., edge : edge + size] if isinstance(edge, int) else x[..., edge + iota(size)], -1, axis)
 
 
 @signal.under(like(0, 1, 2))()
@@ -169,8 +170,8 @@ def filtfilt(b: Any, a: Any, x: Any, axis: Any = -1, padtype: Any = "odd", padle
 def sosfiltfilt(sos: Any, x: Any, axis: Any = -1, padtype: Any = "odd", padlen: Any = None) -> Traced:
     sos = at_least(floats(sos), 2)
     if padlen is None:
-        padlen = 3 * (2 * len(sos) + 1 - min(int((sos[:, 2] == 0).sum()), int((sos[:, 5] == 0).sum())))
-    return _both_ways([_normalised(row[:3], row[3:]) for row in sos], x, axis, padtype, as_int(padlen))
+        padlen = 3 * (2 * len(sos) + 1 - minimum((sos[:, 2] == 0).sum(), (sos[:, 5] == 0).sum()))
+    return _both_ways([_normalised(row[:3], row[3:]) for row in sos], x, axis, padtype, as_dim(padlen))
 
 
 @signal.under(rounded_to(0))()

@@ -8,64 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.frontend.library.axes import as_int, one_axis
+from gradmend.compiler import trees
+from gradmend.compiler.frontend.library.axes import one_axis
 from gradmend.compiler.frontend.library.calculus import segment
-from gradmend.compiler.frontend.library.joining import stack
+from gradmend.compiler.frontend.library.constants import Traceable
+from gradmend.compiler.frontend.library.joining import concatenate, stack
 from gradmend.compiler.frontend.library.registry import Namespace, only
-from gradmend.compiler.frontend.library.scipy.probing import constant, through_matrix
+from gradmend.compiler.frontend.library.scipy import splines
+from gradmend.compiler.frontend.library.scipy.probing import constant
+from gradmend.compiler.frontend.library.scipy.splines import BSpline, before, placed
 from gradmend.compiler.frontend.library.shapes import broadcast_arrays, moveaxis
-from gradmend.compiler.frontend.library.sorting import argsort
-from gradmend.compiler.frontend.library.values import Traced, asarray, doubles, floats, needed, require, select
+from gradmend.compiler.frontend.library.sorting import argsort, searchsorted
+from gradmend.compiler.frontend.library.values import Traced, asarray, floats, known, require, select
+from gradmend.compiler.frontend.models import lifted
 
 interpolate = Namespace("scipy.interpolate")
+# The kinds of `interp1d` that give steps, each with the side that a step's own place belongs to.
+_STEPS = {"nearest": "left", "nearest-up": "right", "previous": "right", "next": "left"}
 
 
-def _before(x: Traced, values: Traced) -> Traced:
-    """`x` with an axis of size 1 for each axis that `values` has more."""
-    return x[(..., *[None] * (values.ndim - x.ndim))]
-
-
-def _placed(values: Traced, rank: int, axis: int) -> Traced:
-    """The first `rank` axes, which are the query's, moved to where the samples' axis was."""
-    return moveaxis(values, range(rank), range(axis, axis + rank))
-
-
-class Piecewise:
-    """A polynomial on each interval, with `c` laid out as `PPoly`'s."""
-
-    def __init__(self, c: Any, x: Any, extrapolate: Any, axis: int) -> None:
-        self.c, self.x, self.extrapolate, self.axis = floats(c), floats(x), extrapolate, axis
-
-    def __call__(self, x: Any, nu: int = 0) -> Traced:
-        x, knots, degree = floats(x), self.x, len(self.c) - 1
-        require(knots[0] < knots[-1], NotImplementedError, "descending breakpoints are not supported")
-        if self.extrapolate == "periodic":
-            x = knots[0] + (x - knots[0]) % (knots[-1] - knots[0])
-        index = segment(x, knots)[0]
-        result = 0 * self.c[0][index]
-        for power in range(degree, as_int(nu) - 1, -1):
-            factor = np.prod(np.arange(power, power - nu, -1))
-            result = result * _before(x - knots[index], result) + factor * self.c[degree - power][index]
-        if not self.extrapolate:
-            result = select(_before((x < knots[0]) | (x > knots[-1]), result), np.nan, result)
-        return _placed(result, x.ndim, self.axis)
-
-
-@interpolate("CubicSpline")
-def cubic_spline(x: Any, y: Any, axis: Any = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None) -> Piecewise:
-    only("CubicSpline: bc_type", bc_type, "not-a-knot", "natural", "clamped")
-    knots, y = constant(x, "x"), doubles(y)
-
-    def coefficients(rows: np.ndarray) -> np.ndarray:
-        spline = import_module("scipy.interpolate").CubicSpline(knots, rows, -1, bc_type)
-        return np.reshape(spline.c, (-1, len(rows))).T
-
-    c = through_matrix(coefficients, moveaxis(y, axis, 0), 0)
-    return Piecewise(c.reshape(4, -1, *c.shape[1:]), knots, extrapolate is None or extrapolate, one_axis(axis, y.ndim))
-
-
-class Interpolator:
+class Interpolator(Traceable):
     def __init__(
         self,
         x: Any,
@@ -77,7 +39,7 @@ class Interpolator:
         fill_value: Any = np.nan,
         assume_sorted: bool = False,
     ) -> None:
-        only("interp1d: kind", kind, "linear", "slinear", "cubic", 1, 3)
+        only("interp1d: kind", kind, "linear", "slinear", "quadratic", "cubic", 1, 2, 3, *_STEPS)
         self.axis = one_axis(axis, floats(y).ndim)
         x, y = asarray(x), moveaxis(floats(y), axis, 0)
         if copy or not assume_sorted:
@@ -86,37 +48,39 @@ class Interpolator:
             only("interp1d with `copy=False`: kind", kind, "linear", "cubic", 3)
         # Otherwise SciPy sees later writes to the caller's arrays, except in a spline's coefficients.
         self.x, self.shape, self.rows = x, y.shape, y.reshape(y.shape[0], -1) if y.ndim > 2 else y
-        self.spline = (
-            cubic_spline(needed(floats(x), "a cubic spline's `x`").copy(), y) if kind in ("cubic", 3) else None
-        )
+        self.kind, self.spline = kind, splines.cubic_spline(x, y) if kind in ("cubic", 3) else None
+        if kind in ("quadratic", 2):
+            self.spline = make_interp_spline(x, y, 2)
         self.extrapolates = isinstance(fill_value, str)
         self.raises = not self.extrapolates if bounds_error is None else bounds_error
         self.fills = fill_value if isinstance(fill_value, tuple) else (fill_value, fill_value)
 
     def __call__(self, x: Any) -> Traced:
         x = floats(x)
-        if self.spline:
+        if self.spline is not None:
             result = self.spline(x)
+        elif self.kind in _STEPS:
+            result = self._stepped(x)
         else:
             (index, share), y = segment(x, floats(self.x)), self.rows.reshape(self.shape)
             result = y[index]
-            result = result + _before(share, result) * (y[index + 1] - result)
+            result = result + before(share, result) * (y[index + 1] - result)
         for outside, fill in zip((x < self.x[0], x > self.x[-1]), self.fills, strict=True):
             if self.raises:
                 require(~outside, ValueError, "A value in x_new is outside the interpolation range.")
             elif not self.extrapolates:
-                result = select(_before(outside, result), fill, result)
-        return _placed(result, x.ndim, self.axis)
+                result = select(before(outside, result), fill, result)
+        return placed(result, x.ndim, self.axis)
+
+    def _stepped(self, x: Traced) -> Traced:
+        knots, is_rounded = floats(self.x), self.kind.startswith("nearest")
+        edges = knots[1:] / 2 + knots[:-1] / 2 if is_rounded else knots[:-1] if self.kind == "next" else knots[1:]
+        result = self.rows.reshape(self.shape)[searchsorted(edges, x, _STEPS[self.kind])]
+        undefined = x < knots[0] if self.kind == "previous" else (x > knots[-1]) & (self.kind == "next")
+        return select(before(undefined, result), np.nan, result)
 
 
-def _of_interp1d(made: Any, x: Any) -> Traced:
-    """One that SciPy made, from constants."""
-    only("the interpolator", type(made).__name__, "interp1d")
-    kind = made._spline.k if made._kind == "spline" else made._kind
-    return Interpolator(made.x, made.y, kind, made.axis, bounds_error=made.bounds_error, fill_value=made.fill_value)(x)
-
-
-class Grid:
+class Grid(Traceable):
     def __init__(
         self, points: Any, values: Any, method: str = "linear", bounds_error: bool = True, fill_value: Any = np.nan
     ) -> None:
@@ -124,10 +88,10 @@ class Grid:
         self.grid, self.values = [floats(line) for line in points], floats(values)
         self.bounds_error, self.fill_value = bounds_error, fill_value
         for line in self.grid:
-            if not line[0] < line[-1]:
-                raise Unsupported("a descending grid is not supported")
+            require(line[0] < line[-1], NotImplementedError, "a descending grid is not supported")
 
-    def __call__(self, xi: Any) -> Traced:
+    def __call__(self, xi: Any, method: str = "linear") -> Traced:
+        only("method", method, "linear")
         if isinstance(xi, tuple) and len(xi) > 1:
             xi = floats(stack(broadcast_arrays(*xi), -1))
         else:
@@ -140,19 +104,91 @@ class Grid:
             outside = outside | (x < line[0]) | (x > line[-1])
         corners = [tuple(zip(*corner, strict=True)) for corner in product(*sides)]
         values = [(self.values[index], reduce(mul, shares)) for index, shares in corners]
-        result = reduce(add, (value * _before(weight, value) for value, weight in values))
+        result = reduce(add, (value * before(weight, value) for value, weight in values))
         if self.bounds_error:
             require(~outside, ValueError, "One of the requested xi is out of bounds")
-        return result if self.fill_value is None else select(_before(outside, result), self.fill_value, result)
+        return result if self.fill_value is None else select(before(outside, result), self.fill_value, result)
 
 
-def _of_grid(made: Any, xi: Any) -> Traced:
-    return Grid(made.grid, made.values, made.method, made.bounds_error, made.fill_value)(xi)
+def _scipy() -> Any:
+    return import_module("scipy.interpolate")
 
 
-def _of_piecewise(made: Any, x: Any, nu: int = 0) -> Traced:
-    only("the polynomial's basis", isinstance(made, import_module("scipy.interpolate").PPoly), True)
-    return Piecewise(made.c, made.x, made.extrapolate, made.axis)(x, nu)
+@interpolate()
+def make_interp_spline(x: Any, y: Any, k: int = 3, *, bc_type: Any = None, axis: Any = 0) -> Any:
+    if bc_type is not None or (k == 3 and known(x) is None):
+        only("make_interp_spline with `bc_type`: k", k, 3)
+        only("make_interp_spline: bc_type", bc_type, None, "not-a-knot", "natural", "clamped", "periodic")
+        return splines.cubic_spline(x, y, axis, bc_type or "not-a-knot")
+    points, values = constant(x, "x"), moveaxis(floats(y), axis, 0)
+    knots = _scipy().make_interp_spline(points, np.zeros(len(points)), k).t
+    return BSpline(knots, splines.coefficients(points, knots, k, values), k, 0, one_axis(axis, values.ndim))
+
+
+@interpolate()
+def splrep(x: Any, y: Any, *, k: int = 3, s: Any = None) -> tuple[Any, Traced, int]:
+    only("a smoothing spline chooses its knots by the data, so s", s, None, 0)
+    points = constant(x, "x")
+    knots = _scipy().splrep(points, np.zeros(len(points)), k=k, s=0)[0]
+    return knots, concatenate([splines.coefficients(np.asarray(points), knots, k, y), np.zeros(k + 1)]), k
+
+
+@interpolate("UnivariateSpline")
+def _smoothing_spline(x: Any, y: Any, *, k: int = 3, s: Any = None, ext: Any = 0) -> BSpline:
+    return BSpline(*splrep(x, y, k=k, s=1 if s is None else s), ext)
+
+
+@interpolate("RectBivariateSpline")
+def _surface(x: Any, y: Any, z: Any, *, kx: int = 3, ky: int = 3, s: Any = 0) -> splines.Surface:
+    only("RectBivariateSpline: s", s, 0)
+    lines = [np.asarray(constant(each, "the grid")) for each in (x, y)]
+    knots = _scipy().RectBivariateSpline(*lines, np.zeros(list(map(len, lines))), kx=kx, ky=ky).get_knots()
+    for line, t, k in zip(lines, knots, (kx, ky), strict=True):
+        z = splines.coefficients(line, t, k, z).T
+    return splines.Surface(knots, z, (kx, ky))
+
+
+@interpolate()
+def griddata(points: Any, values: Any, xi: Any, method: str = "linear", fill_value: Any = np.nan) -> Traced:
+    only("griddata: method", method, "linear", "nearest")
+    only("griddata: the number of axes of the values", floats(values).ndim, 1)
+    weights = _scipy().griddata(constant(points, "points"), np.eye(len(values)), constant(xi, "xi"), method)
+    return select(np.isnan(weights[..., 0]), fill_value, np.nan_to_num(weights) @ floats(values))
+
+
+def _b_spline(t: Any, c: Any, k: Any, extrapolate: Any = True, axis: Any = 0) -> BSpline:
+    beyond = {True: 0, False: "nan", "periodic": "periodic"}[extrapolate]
+    return BSpline(t, moveaxis(floats(c), axis, 0), k, beyond, one_axis(axis, floats(c).ndim))
+
+
+def _from_tck(tck: Any) -> Any:
+    return BSpline(*tck) if isinstance(tck, (tuple, list)) else lifted(tck)
+
+
+def is_modelled(value: Any) -> bool:
+    return callable(value)
+
+
+def contents_of(real: Any) -> list[Any]:
+    arrays = trees.leaves([vars(each) for each in (real, getattr(real, "_spline", None)) if hasattr(each, "__dict__")])
+    return [(x.shape, x.tobytes()) if isinstance(x, np.ndarray) else repr(x) for x in arrays if not callable(x)]
+
+
+def model_of(real: Any) -> Any:
+    scipy = _scipy()
+    if isinstance(real, scipy.PPoly):
+        return splines.Piecewise(real.c, real.x, real.extrapolate, real.axis)
+    if isinstance(real, scipy.BSpline):
+        return _b_spline(real.t, np.moveaxis(real.c, 0, real.axis), real.k, real.extrapolate, real.axis)
+    if isinstance(real, scipy.UnivariateSpline):
+        return BSpline(*real._eval_args, real.ext)
+    if isinstance(real, scipy.BivariateSpline):
+        return splines.Surface(real.get_knots(), real.get_coeffs(), real.degrees)
+    if isinstance(real, scipy.RegularGridInterpolator):
+        return Grid(real.grid, real.values, real.method, real.bounds_error, real.fill_value)
+    only("the interpolator", type(real).__name__, "interp1d")
+    kind = real._spline.k if real._kind == "spline" else real._kind
+    return Interpolator(real.x, real.y, kind, real.axis, bounds_error=real.bounds_error, fill_value=real.fill_value)
 
 
 interpolate.update(
@@ -162,8 +198,15 @@ interpolate.update(
         "interpn": lambda points, values, xi, method="linear", bounds_error=True, fill_value=np.nan: Grid(
             points, values, method, bounds_error, fill_value
         )(xi),
-        "interp1d.__call__": _of_interp1d,
-        "RegularGridInterpolator.__call__": _of_grid,
-        "PPoly.__call__": _of_piecewise,
+        "CubicSpline": splines.cubic_spline,
+        "CubicHermiteSpline": splines.cubic_hermite,
+        "PchipInterpolator": splines.pchip,
+        "pchip_interpolate": lambda xi, yi, x, der=0, axis=0: splines.pchip(xi, yi, axis)(x, der),
+        "Akima1DInterpolator": splines.akima,
+        "PPoly": lambda c, x, extrapolate=None: splines.Piecewise(c, x, extrapolate),
+        "BSpline": _b_spline,
+        "InterpolatedUnivariateSpline": lambda x, y, *, k=3, ext=0: BSpline(*splrep(x, y, k=k), ext),
+        "splev": lambda x, tck, der=0, ext=0: _from_tck(tck)(x, der, ext),
+        "splint": lambda a, b, tck: _from_tck(tck).integral(a, b),
     }
 )

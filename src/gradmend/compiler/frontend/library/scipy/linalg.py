@@ -1,5 +1,7 @@
 """`scipy.linalg`. Options that only let SciPy skip a check or reuse memory change no result."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
@@ -8,24 +10,29 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.frontend.library import decompositions
+from gradmend.compiler.frontend.engine import engine
+from gradmend.compiler.frontend.library import decompositions, prelude
 from gradmend.compiler.frontend.library import linalg as dense
 from gradmend.compiler.frontend.library.arithmetic import maximum
-from gradmend.compiler.frontend.library.creation import eye, iota, offsets, zeros
+from gradmend.compiler.frontend.library.axes import as_dim, as_int
+from gradmend.compiler.frontend.library.creation import eye, offsets, zeros
 from gradmend.compiler.frontend.library.decompositions import adjoint, mirrored, square
-from gradmend.compiler.frontend.library.joining import block, concatenate
+from gradmend.compiler.frontend.library.joining import block, concatenate, roll, stack
 from gradmend.compiler.frontend.library.matrices import tril, triu
 from gradmend.compiler.frontend.library.perturbation import first_order
 from gradmend.compiler.frontend.library.precision import in_double
 from gradmend.compiler.frontend.library.products import conjugated
 from gradmend.compiler.frontend.library.registry import Namespace, only
 from gradmend.compiler.frontend.library.rounding import ceil
+from gradmend.compiler.frontend.library.scipy import systems
 from gradmend.compiler.frontend.library.scipy.probing import constant
 from gradmend.compiler.frontend.library.shapes import at_least
 from gradmend.compiler.frontend.library.transcendental import log2
 from gradmend.compiler.frontend.library.values import (
     Traced,
+    agreed,
     as_kind,
+    as_python_int,
     asarray,
     detached,
     floats,
@@ -34,6 +41,8 @@ from gradmend.compiler.frontend.library.values import (
     sampled,
     select,
 )
+from gradmend.compiler.frontend.models import Model
+from gradmend.compiler.ir.sizes import at_most
 
 _HINTS = ("check_finite", "overwrite_a", "overwrite_b", "overwrite_ab", "lapack_driver")
 _MOST_SQUARINGS = 24
@@ -66,7 +75,12 @@ def solve_triangular(a: Any, b: Any, trans: Any = 0, lower: bool = False, unit_d
     only("solve_triangular: trans", trans, 0, 1, 2, "N", "T", "C")
     x = (tril if lower else triu)(square(a))
     x = select(offsets(*x.shape[-2:]) == 0, 1.0, x) if unit_diagonal else x
-    return dense.solve(x if trans in (0, "N") else x.mT if trans in (1, "T") else adjoint(x), b)
+    x, b = x if trans in (0, "N") else x.mT if trans in (1, "T") else adjoint(x), floats(b)
+    is_real = x.kind == b.kind == "float"
+    if engine().is_on_host and is_real and x.ndim == 2 and b.ndim <= 2 and not at_most(x.shape[0], 24):
+        agreed(x.shape[0], b.shape[0], "the matrix and the right-hand side differ in their number of rows")
+        return systems.solved(systems.Triangle(bool(lower) == (trans in (0, "N"))), x, b)
+    return dense.solve(x, b)
 
 
 @linalg()
@@ -89,17 +103,49 @@ def cho_solve(c_and_lower: Any, b: Any) -> Traced:
 
 @linalg()
 def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0) -> Traced:
+    if isinstance(factored := next(iter(lu_and_piv)), _Factored):
+        return dense.solve((factored.matrix, factored.matrix.mT, adjoint(factored.matrix))[trans], b)
     factors = constant(lu_and_piv, "lu_and_piv")
     return import_module("scipy.linalg").lu_solve(factors, np.eye(len(factors[0])), trans) @ floats(b)
 
 
 @linalg()
 def solve_banded(l_and_u: Any, ab: Any, b: Any) -> Traced:
-    (below, above), bands = l_and_u, floats(ab)
-    size = bands.shape[1]
-    rows = above - offsets(size, size)
-    inside = (rows >= 0) & (rows <= below + above)
-    return dense.solve(select(inside, bands[select(inside, rows, 0), iota(size)], 0.0), b)
+    return systems.solve_bands(*map(as_int, l_and_u), ab, b)
+
+
+@linalg()
+def solveh_banded(ab: Any, b: Any, *, lower: bool = False) -> Traced:
+    given, reach = floats(ab), len(ab) - 1
+    # Moving along its band takes an entry to the place of its mirror image.
+    if lower:
+        bands = [*(roll(conjugated(given[row]), row) for row in range(reach, 0, -1)), *given]
+    else:
+        bands = [*given, *(roll(conjugated(given[reach - row]), -row) for row in range(1, reach + 1))]
+    return systems.solve_bands(reach, reach, stack(bands), b)
+
+
+@linalg()
+def solve_toeplitz(c_or_cr: Any, b: Any) -> Traced:
+    return dense.solve(toeplitz(*c_or_cr) if isinstance(c_or_cr, tuple) else toeplitz(c_or_cr), b)
+
+
+@linalg()
+def lu_factor(a: Any) -> _Factored:
+    return _Factored(square(a).copy())
+
+
+class _Factored(Model):
+    """What `lu_factor` gives. It serves `lu_solve` alone."""
+
+    def __init__(self, matrix: Traced) -> None:
+        self.matrix = matrix
+
+    def _iterated(self) -> tuple[Any, ...]:
+        return self, self
+
+    def __iter__(self) -> Any:
+        return iter(self._iterated())
 
 
 @linalg()
@@ -107,11 +153,13 @@ def expm(A: Any) -> Traced:
     """A Taylor series of the matrix halved until it is small, then squared as often."""
     x = square(A)
     size = maximum(abs(detached(x)).sum(-1).max(-1), 1.0)[..., None, None]
-    halvings = ceil(log2(size))
+    halvings = ceil(log2(select(size < np.inf, size, 1.0)))
     counts = known(halvings)
     rounds = _MOST_SQUARINGS if counts is None else int(np.nan_to_num(counts, posinf=0).max())
     require(~(halvings > rounds), OverflowError, f"expm: the matrix's norm is above 2**{rounds}")
     x, identity = x / 2.0**halvings, eye(x.shape[-1], dtype=x.dtype)
+    if engine().is_on_host and x.kind == "float":
+        return engine().call(prelude.exponential, x, identity, halvings, as_dim(as_python_int(halvings.max())))
     result = identity
     for order in range(18, 0, -1):
         result = identity + x @ result / order

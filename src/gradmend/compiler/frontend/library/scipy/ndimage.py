@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.errors import Unsupported
+from gradmend.compiler.frontend.engine import engine
+from gradmend.compiler.frontend.library import prelude
 from gradmend.compiler.frontend.library.arithmetic import root_of_squares
-from gradmend.compiler.frontend.library.axes import aligned, along, as_int, one_axis, rank_of, some_axes
+from gradmend.compiler.frontend.library.axes import aligned, along, as_dim, as_int, one_axis, rank_of, some_axes
 from gradmend.compiler.frontend.library.convolution import slid
 from gradmend.compiler.frontend.library.creation import iota, zeros
 from gradmend.compiler.frontend.library.joining import stack
@@ -17,10 +19,21 @@ from gradmend.compiler.frontend.library.padding import extended
 from gradmend.compiler.frontend.library.polynomials import basis
 from gradmend.compiler.frontend.library.precision import like, rounded_to
 from gradmend.compiler.frontend.library.registry import Namespace, only
-from gradmend.compiler.frontend.library.shapes import flip
+from gradmend.compiler.frontend.library.shapes import flip, moveaxis
 from gradmend.compiler.frontend.library.sorting import sort
 from gradmend.compiler.frontend.library.transcendental import exp
-from gradmend.compiler.frontend.library.values import Traced, asarray, copy, floats, known, needed, real_only, sampled
+from gradmend.compiler.frontend.library.values import (
+    Traced,
+    as_python_int,
+    asarray,
+    copy,
+    floats,
+    known,
+    needed,
+    real_only,
+    sampled,
+)
+from gradmend.compiler.ir.sizes import maximum
 
 ndimage = Namespace("scipy.ndimage").under(rounded_to(0))
 # SciPy's name for each way to extend an axis, and `np.pad`'s.
@@ -126,15 +139,25 @@ def gaussian_filter1d(
     *,
     radius: Any = None,
 ) -> Traced:
-    reach = (
-        int(sampled(floats(sigma) * truncate, "the width of a Gaussian") + 0.5) if radius is None else as_int(radius)
-    )
+    reach = floats(sigma) * truncate + 0.5
+    if radius is None and known(reach) is None and engine().is_on_host:
+        reach = maximum(as_dim(as_python_int(reach)), 0)
+    else:
+        reach = int(sampled(reach, "the width of a Gaussian")) if radius is None else as_int(radius)
     places = (iota(2 * reach + 1) - reach) / floats(sigma)
     weights = exp(-0.5 * places * places)
     weights = weights / weights.sum()
     if order := as_int(order):
         weights = weights * basis("hermite_e.herme", places, order)[-1] / floats(sigma) ** order
-    return correlate1d(input, weights, axis, output, mode, cval)
+    if isinstance(reach, int):
+        return correlate1d(input, weights, axis, output, mode, cval)
+    only("mode", mode, *MODES)
+    x = moveaxis(image(input, output), axis, 0)
+    wide, rows = extended(x, 0, reach, reach, MODES[mode], cval), iota(x.shape[0])
+    total = engine().call(
+        prelude.counted, 0, 2 * reach + 1, lambda tap, sums: sums + weights[tap] * wide[rows + tap], zeros(x.shape)
+    )
+    return moveaxis(total, 0, axis)
 
 
 @ndimage()

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,11 @@ from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.library import activations, reductions
 from gradmend.compiler.frontend.library.arithmetic import equal, isfinite, isnan, sign
 from gradmend.compiler.frontend.library.axes import as_int, reshaped
-from gradmend.compiler.frontend.library.perturbation import first_order
 from gradmend.compiler.frontend.library.polynomials import basis
 from gradmend.compiler.frontend.library.precision import in_double
 from gradmend.compiler.frontend.library.registry import Namespace, only
 from gradmend.compiler.frontend.library.scalar_math import gamma, gamma_sign
+from gradmend.compiler.frontend.library.scipy.tabulated import tabulated
 from gradmend.compiler.frontend.library.shapes import broadcast_arrays
 from gradmend.compiler.frontend.library.transcendental import cbrt, exp, exp2, expm1, log, log1p, power, sqrt
 from gradmend.compiler.frontend.library.ufuncs import ufunc
@@ -27,7 +26,6 @@ from gradmend.compiler.frontend.library.values import (
     known,
     primitive,
     real_only,
-    sampled,
     select,
 )
 
@@ -170,79 +168,7 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, r
 
 @special()
 def polygamma(n: Any, x: Any) -> Traced:
-    return digamma(x) if isinstance(n, int) and n == 0 else _by_values("polygamma", n, x)
-
-
-def _difference(sp: Any, name: str, order: Any, x: Any, sign: int) -> Any:
-    return (getattr(sp, name)(order - 1, x) + sign * getattr(sp, name)(order + 1, x)) / 2
-
-
-def _beta_density(sp: Any, a: Any, b: Any, x: Any) -> Any:
-    return np.exp(sp.xlogy(a - 1, x) + sp.xlog1py(b - 1, -x) - sp.betaln(a, b))
-
-
-def _gamma_density(sp: Any, a: Any, x: Any) -> Any:
-    return np.exp(sp.xlogy(a - 1, x) - x - sp.gammaln(a))
-
-
-def _t_density(sp: Any, df: Any, t: Any) -> Any:
-    return (1 + t * t / df) ** (-(df + 1) / 2) / np.sqrt(df) / sp.beta(0.5, df / 2)
-
-
-# The slope in the last argument, given SciPy, the value `y` and the arguments.
-_SLOPES: dict[str, Callable[..., Any]] = {
-    "j0": lambda sp, y, x: -sp.j1(x),
-    "j1": lambda sp, y, x: sp.jvp(1, x),
-    "y0": lambda sp, y, x: -sp.y1(x),
-    "y1": lambda sp, y, x: sp.yvp(1, x),
-    "i0": lambda sp, y, x: sp.i1(x),
-    "i1": lambda sp, y, x: sp.ivp(1, x),
-    "k0": lambda sp, y, x: -sp.k1(x),
-    "k1": lambda sp, y, x: sp.kvp(1, x),
-    "i0e": lambda sp, y, x: sp.i1e(x) - np.sign(x) * y,
-    "i1e": lambda sp, y, x: _difference(sp, "ive", 1, x, 1) - np.sign(x) * y,
-    "jv": lambda sp, y, v, x: sp.jvp(v, x),
-    "yv": lambda sp, y, v, x: sp.yvp(v, x),
-    "iv": lambda sp, y, v, x: sp.ivp(v, x),
-    "kv": lambda sp, y, v, x: sp.kvp(v, x),
-    "ive": lambda sp, y, v, x: _difference(sp, "ive", v, x, 1) - np.sign(x) * y,
-    "kve": lambda sp, y, v, x: y - _difference(sp, "kve", v, x, 1),
-    "spherical_jn": lambda sp, y, n, x: sp.spherical_jn(n, x, derivative=True),
-    "gammainc": lambda sp, y, a, x: _gamma_density(sp, a, x),
-    "gammaincc": lambda sp, y, a, x: -_gamma_density(sp, a, x),
-    "gammaincinv": lambda sp, y, a, p: 1 / _gamma_density(sp, a, y),
-    "betainc": lambda sp, y, a, b, x: _beta_density(sp, a, b, x),
-    "betaincinv": lambda sp, y, a, b, p: 1 / _beta_density(sp, a, b, y),
-    "stdtr": lambda sp, y, df, t: _t_density(sp, df, t),
-    "stdtrit": lambda sp, y, df, p: 1 / _t_density(sp, df, y),
-    "polygamma": lambda sp, y, n, x: sp.polygamma(n + 1, x),
-    "expi": lambda sp, y, x: np.exp(x) / x,
-    "exp1": lambda sp, y, x: -np.exp(-x) / x,
-    "dawsn": lambda sp, y, x: 1 - 2 * x * y,
-    "wofz": lambda sp, y, z: 2j / math.sqrt(math.pi) - 2 * z * y,
-    "lambertw": lambda sp, y, z: np.exp(-y) / (1 + y),
-    "ellipk": lambda sp, y, m: math.pi / 8 * sp.hyp2f1(1.5, 1.5, 2, m),
-    "ellipe": lambda sp, y, m: -math.pi / 8 * sp.hyp2f1(0.5, 1.5, 2, m),
-    "hyp1f1": lambda sp, y, a, b, x: a / b * sp.hyp1f1(a + 1, b + 1, x),
-    "hyp2f1": lambda sp, y, a, b, c, x: a * b / c * sp.hyp2f1(a + 1, b + 1, c + 1, x),
-}
-
-
-def _by_values(name: str, *args: Any) -> Traced:
-    """SciPy's own function, differentiated in its last argument."""
-    if len(args) != _SLOPES[name].__code__.co_argcount - 2:
-        raise Unsupported(f"this form of {name} is not supported")
-    values = [sampled(each, f"scipy.special.{name}") for each in args]
-    if any(known(each) is None for each in args[:-1]):
-        raise Unsupported(f"{name} has a derivative in its last argument only")
-    scipy = import_module(MODULE)
-    value = getattr(scipy, name)(*values)
-    with np.errstate(all="ignore"):
-        return first_order(value, floats(args[-1]) * _SLOPES[name](scipy, value, *values))
-
-
-def by_values(name: str) -> Callable[..., Traced]:
-    return partial(_by_values, name)
+    return digamma(x) if isinstance(n, int) and n == 0 else tabulated("polygamma", n, x)
 
 
 def _orthogonal(family: str) -> Callable[[Any, Any], Traced]:
@@ -285,7 +211,6 @@ _ORTHOGONAL = {
 for _name, _function in _ELEMENTWISE.items():
     _ufunc(_name)(_function)
 special.update(_ORTHOGONAL)
-special.update({name: by_values(name) for name in _SLOPES if name != "polygamma"})
 special.update(
     {
         "softmax": lambda x, axis=None: activations.softmax(x, axis),

@@ -1,0 +1,67 @@
+"""What `bisections` puts into a hand-written bisection, so that its result has the derivative of the root."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradmend.compiler.frontend.engine import engine, running_engine
+from gradmend.compiler.frontend.library.implicit import at_root, with_gradient_of, without_gradient
+from gradmend.compiler.frontend.library.values import asarray, broadcast_shapes, cast, detached, expanded, select
+from gradmend.compiler.frontend.surface import Surface
+from gradmend.compiler.ir.types import held_as
+
+_UNIDENTIFIED = (
+    "this loop narrows a bracket by comparisons, so its result has no derivative of its own, and gradmend cannot tell "
+    "which smooth function is zero there. Call scipy.optimize.brentq or minimize_scalar, or test the sign of one "
+    "expression of the midpoint: `if f(mid) > 0`."
+)
+
+
+def _is_float(x: Any) -> bool:
+    """Searches among integers, and of anything but numbers, need no derivative."""
+    return isinstance(x, float) or (isinstance(x, (Surface, np.ndarray, np.generic)) and x.dtype.kind == "f")
+
+
+def _is_idle() -> bool:
+    return running_engine() is None or not engine().float_inputs()
+
+
+def opening(*ends: Any) -> tuple[Any, ...]:
+    """The first bracket, safe from writes in place."""
+    return tuple(detached(end) if isinstance(end, Surface) else np.copy(end) if _is_float(end) else end for end in ends)
+
+
+def unidentified(end: Any) -> Any:
+    if not _is_float(end) or _is_idle():
+        return end
+    return without_gradient(asarray(end), f"{engine().place()}: {_UNIDENTIFIED}")
+
+
+def midpoint(function: Callable[[Any], Any], point: Any, start: Any, low: Any, other: Any, is_step: bool) -> Any:
+    """`other` is the bracket's other end, or with `is_step`, how far `point` lies from `low`."""
+    if not _is_float(point) or _is_idle():
+        return point
+    x = asarray(point)
+
+    def gap(at: Any) -> Any:
+        at.weak = x.weak
+        return cast(engine().call(function, at._like(x)), x.dtype)
+
+    residual = engine().callback(gap, [x])
+    slopes = residual.slopes(detached(x)) if residual.shape == tuple(map(int, x.shape)) else None
+    if slopes is None:
+        return unidentified(point)
+    root, step = at_root(residual, x, slopes)
+    width, first = (abs(detached(b if is_step else b - asarray(a))) for a, b in ((low, other), start))
+    has_closed = asarray(low) != start[0]
+    has_closed = has_closed & (abs(x - start[0]) + 2 * width < first if is_step else asarray(other) != start[1])
+    # While one end has never moved, the root may lie outside, and the result then follows that end.
+    is_near = abs(step) <= 8 * width + np.finfo(held_as(x.dtype)).eps ** 0.5 * (abs(x) + first)
+    # A bracket that closes on a jump has a derivative that nothing here can tell.
+    is_jump = has_closed & ~is_near & (width < 1e-4 * first) & (slopes != 0)
+    shape = broadcast_shapes(x.shape, is_near.shape)
+    found = select(is_near | has_closed, root * select(is_jump, np.nan, 1.0), expanded(x, shape))
+    result = cast(with_gradient_of(x, found), x.dtype)
+    result.weak = x.weak
+    return result._like(x)

@@ -1,0 +1,428 @@
+"""`scipy.sparse`. Which entries a matrix has is fixed when it is traced, and their values are traced."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from gradmend.compiler.errors import NeedsValue
+from gradmend.compiler.frontend.engine import engine
+from gradmend.compiler.frontend.library.axes import rank_of
+from gradmend.compiler.frontend.library.constants import Constant, Traceable, require_own, unwrapped
+from gradmend.compiler.frontend.library.creation import zeros
+from gradmend.compiler.frontend.library.indexing import write
+from gradmend.compiler.frontend.library.joining import concatenate
+from gradmend.compiler.frontend.library.registry import Namespace, always_traced, only
+from gradmend.compiler.frontend.library.scipy.systems import solve_sparse
+from gradmend.compiler.frontend.library.values import (
+    Traced,
+    agreed,
+    asarray,
+    cast,
+    copy,
+    expanded,
+    floats,
+    known,
+    needed,
+    require,
+)
+from gradmend.compiler.frontend.models import Model, lifted
+
+sparse = Namespace("scipy.sparse")
+# A matrix whose entries have places that are known only when the op runs is held in full, up to this size.
+_MOST_DENSE = 1_100_000
+_FORMATS = ("csr", "csc", "coo", "dia", "lil", "dok", "bsr")
+
+
+def real_module() -> Any:
+    return import_module("scipy.sparse")
+
+
+def is_modelled(value: Any) -> bool:
+    return type(value).__name__ == "SuperLU" or (real_module().issparse(value) and value.ndim == 2)
+
+
+def model_of(real: Any) -> Any:
+    if not real_module().issparse(real):
+        # Its factors are all that is left of the matrix.
+        return Factors(model_of((real.L @ real.U).tocsr()[real.perm_r][:, real.perm_c]))
+    entries = real.tocoo()
+    return Sparse(copy(entries.data), entries.row, entries.col, real.shape, real_module().isspmatrix(real), real.format)
+
+
+def contents_of(real: Any) -> list[Any]:
+    if not real_module().issparse(real):
+        return [real]
+    held = real if real.format in ("csr", "csc", "dia") else real.tocsr()
+    arrays = (getattr(held, name) for name in ("data", "indices", "indptr", "offsets") if hasattr(held, name))
+    return [real.shape, real.dtype, *(each.tobytes() for each in arrays)]
+
+
+def _summed(values: Traced, places: np.ndarray, count: int) -> Traced:
+    totals = zeros((count, *values.shape[1:]), values.dtype)
+    write(totals, places, values, add=True)
+    return totals
+
+
+class Sparse(Traceable):
+    """Its entries are in the order of the rows, each once. `is_matrix` says that `*` is the matrix product."""
+
+    ndim = 2
+
+    def __init__(self, values: Any, rows: Any, columns: Any, shape: Any, is_matrix: bool, format: str = "csr") -> None:
+        self.shape, self._is_matrix, self.format = tuple(map(int, shape)), is_matrix, format
+        rows, columns, self._scope = np.asarray(rows, np.int64), np.asarray(columns, np.int64), engine().scope
+        keys, places = np.unique(np.ravel_multi_index((rows, columns), self.shape), return_inverse=True)
+        self._rows, self._columns = np.unravel_index(keys, self.shape)
+        self._values = asarray(values)
+        if len(keys) < len(places):
+            self._values = _summed(self._values, places, len(keys))
+        elif (np.diff(places) < 0).any():
+            self._values = self._values[np.argsort(places)]
+
+    def _like(self, values: Any, rows: Any = None, columns: Any = None, shape: Any = None) -> Sparse:
+        if rows is None:
+            rows, columns = self._rows, self._columns
+        return Sparse(values, rows, columns, shape or self.shape, self._is_matrix, self.format)
+
+    def _of_entries(self, values: np.ndarray) -> Any:
+        make = real_module().csr_matrix if self._is_matrix else real_module().csr_array
+        return make((values, (self._rows, self._columns)), self.shape)
+
+    def _real(self) -> Any:
+        return self._of_entries(needed(self._values, "a sparse matrix")).asformat(self.format)
+
+    def _moved(self, move: Callable[[Any], Any]) -> Any:
+        """SciPy does what only moves entries, on their numbers."""
+        found = move(self._of_entries(np.arange(1, len(self._rows) + 1)))
+        if not is_modelled(found):
+            numbers = found.toarray() if real_module().issparse(found) else found
+            only("the type of a part of a sparse matrix", isinstance(numbers, np.matrix), False)
+            return concatenate([zeros(1, self.dtype), self._values])[numbers]
+        found = found.tocoo()
+        found.eliminate_zeros()
+        return self._like(self._values[found.data - 1], found.row, found.col, found.shape)
+
+    dtype = property(lambda self: self._values.dtype)
+    nnz = property(lambda self: len(self._rows))
+    T = property(lambda self: self.transpose())
+
+    def transpose(self) -> Sparse:
+        return self._like(self._values, self._columns, self._rows, self.shape[::-1])
+
+    def asformat(self, format: str | None, copy: bool = False) -> Sparse:
+        return Sparse(
+            self._values.copy(), self._rows, self._columns, self.shape, self._is_matrix, format or self.format
+        )
+
+    def copy(self) -> Sparse:
+        return self.asformat(None)
+
+    def astype(self, dtype: Any) -> Sparse:
+        return self._like(cast(self._values, dtype))
+
+    def conj(self) -> Sparse:
+        return self._like(self._values.conj())
+
+    def power(self, n: Any) -> Sparse:
+        return self._like(self._values**n)
+
+    def toarray(self) -> Traced:
+        result = zeros(self.shape, self.dtype)
+        result[self._rows, self._columns] = self._values
+        return result
+
+    def todense(self) -> Traced:
+        only(
+            "todense, which gives an np.matrix (use toarray): whether it is of a sparse matrix", self._is_matrix, False
+        )
+        return self.toarray()
+
+    def diagonal(self, k: int = 0) -> Traced:
+        return self._moved(lambda numbers: numbers.diagonal(k))
+
+    def trace(self) -> Traced:
+        return self.diagonal().sum()
+
+    def sum(self, axis: Any = None) -> Any:
+        if axis is None:
+            return self._values.sum()
+        totals = _summed(self._values, self._rows if axis % 2 else self._columns, self.shape[1 - axis % 2])
+        return _Line(totals[:, None] if axis % 2 else totals[None]) if self._is_matrix else totals
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._moved(lambda numbers: numbers[unwrapped(key)])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        require_own(self)
+        height, width = self.shape
+        lines = (np.broadcast_to(line, self.shape)[unwrapped(key)] for line in np.ogrid[:height, :width])
+        rows, columns = map(np.asarray, lines)
+        values = expanded(cast(value.toarray() if hasattr(value, "toarray") else value, self.dtype), rows.shape)
+        keys, last = np.unique((rows * width + columns).ravel()[::-1], return_index=True)
+        kept = np.flatnonzero(~np.isin(self._rows * width + self._columns, keys))
+        merged = concatenate([self._values[kept], values.reshape(-1)[rows.size - 1 - last]])
+        rows, columns = np.append(self._rows[kept], keys // width), np.append(self._columns[kept], keys % width)
+        vars(self).update(vars(self._like(merged, rows, columns)))
+
+    def setdiag(self, values: Any, k: int = 0) -> None:
+        count = min(self.shape[0] + min(k, 0), self.shape[1] - max(k, 0), *map(int, asarray(values).shape))
+        places = np.arange(count)
+        self[places - min(k, 0), places + max(k, 0)] = asarray(values)[:count] if rank_of(values) else values
+
+    def __neg__(self) -> Sparse:
+        return self._like(-self._values)
+
+    def __abs__(self) -> Sparse:
+        return self._like(abs(self._values))
+
+    def __add__(self, other: Any) -> Any:
+        if isinstance(other := lifted(other), Sparse):
+            if other.shape != self.shape:
+                raise ValueError("inconsistent shapes")
+            rows, columns = np.append(self._rows, other._rows), np.append(self._columns, other._columns)
+            return self._like(concatenate([self._values, other._values]), rows, columns)
+        if not rank_of(other):
+            require(
+                asarray(other) == 0, NotImplementedError, "adding a nonzero scalar to a sparse array is not supported"
+            )
+            return self.copy()
+        return self.todense() + other
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -lifted(other)
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def multiply(self, other: Any) -> Sparse:
+        if isinstance(other := lifted(other), Sparse):
+            only("multiply: whether the shapes are equal", other.shape == self.shape, True)
+            factors = other._moved(lambda numbers: np.asarray(numbers[self._rows, self._columns]).ravel())
+        else:
+            factors = expanded(other, self.shape)[self._rows, self._columns] if rank_of(other) else other
+        return self._like(self._values * factors)
+
+    def __mul__(self, other: Any) -> Any:
+        return self @ other if self._is_matrix and _rank(other) else self.multiply(other)
+
+    def __rmul__(self, other: Any) -> Any:
+        return self.__rmatmul__(other) if self._is_matrix and _rank(other) else self.multiply(other)
+
+    def __truediv__(self, other: Any) -> Sparse:
+        only("dividing a sparse matrix: the divisor's number of axes", _rank(other), 0)
+        return self._like(self._values / other)
+
+    def __matmul__(self, other: Any) -> Any:
+        if isinstance(other := lifted(other), Sparse):
+            agreed(self.shape[1], other.shape[0], "dimension mismatch")
+            starts = np.searchsorted(other._rows, np.arange(other.shape[0] + 1))
+            counts = np.diff(starts)[self._columns]
+            if counts.sum() > 10 * _MOST_DENSE:
+                raise Unsupported("the product of two sparse matrices has too many terms")
+            left = np.repeat(np.arange(len(counts)), counts)
+            right = starts[self._columns][left] + np.arange(len(left)) - (np.cumsum(counts) - counts)[left]
+            shape = self.shape[0], other.shape[1]
+            return self._like(self._values[left] * other._values[right], self._rows[left], other._columns[right], shape)
+        x = asarray(other)
+        only("a sparse product: the other operand's number of axes", x.ndim, 1, 2)
+        agreed(self.shape[1], x.shape[0], "dimension mismatch")
+        return _summed(
+            (self._values[:, None] if x.ndim == 2 else self._values) * x[self._columns], self._rows, self.shape[0]
+        )
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return found @ self if isinstance(found := lifted(other), Sparse) else (self.T @ asarray(other).T).T
+
+    def dot(self, other: Any) -> Any:
+        return self @ other if _rank(other) else self.multiply(other)
+
+    def _solved(self, b: Any, method: str | None = None) -> Traced:
+        if self.shape[0] != self.shape[1]:
+            raise ValueError(f"matrix must be square (has shape {self.shape})")
+        return solve_sparse(self.shape[0], self._rows, self._columns, self._values, b, method)
+
+
+def _rank(x: Any) -> int:
+    return 2 if isinstance(lifted(x), Sparse) else int(asarray(x).ndim)
+
+
+class _Line(Model):
+    """The `np.matrix` that a sum along an axis gives. It serves only to be turned into an array."""
+
+    def __init__(self, values: Traced) -> None:
+        self.A, self.A1 = values, values.reshape(-1)
+
+    def _under(self, function: Any, implementation: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        only("a function of an np.matrix", function.__name__, "array", "asarray", "ravel")
+        return implementation(self.A, *args[1:], **kwargs)
+
+
+class Assembly(Model):
+    """A matrix that is filled entry by entry, perhaps in a loop. It is held in full until it is used."""
+
+    def __init__(self, entries: Traced, is_matrix: bool, format: str) -> None:
+        self._entries, self._is_matrix, self.format, self.shape = entries, is_matrix, format, entries.shape
+        self._scope = engine().scope
+        # Where it may have entries.
+        self._written = np.zeros(entries.shape, bool)
+
+    def _lifted(self) -> Sparse:
+        # Within a loop, a later write comes before the next use.
+        rows, columns = np.nonzero(self._written | (self._scope is not engine().scope))
+        return Sparse(self._entries[rows, columns], rows, columns, self.shape, self._is_matrix, self.format)
+
+    def _real(self) -> Any:
+        return self._lifted()._real()
+
+    def __getitem__(self, key: Any) -> Any:
+        is_entry = isinstance(key, tuple) and not any(isinstance(each, slice) or rank_of(each) for each in key)
+        return self._entries[key] if is_entry else self._lifted()[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._entries[key] = value.toarray() if isinstance(lifted(value), Sparse) else value
+        try:
+            self._written[unwrapped(key)] |= not (isinstance(value, (int, float)) and value == 0)
+        except NeedsValue:
+            self._written[...] = True
+
+    setdiag = Sparse.setdiag
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._lifted(), name)
+
+
+def as_sparse(given: Any, is_matrix: bool = False) -> Sparse:
+    if isinstance(found := lifted(given), Sparse):
+        return found
+    array = asarray(given)
+    plain = known(array)
+    rows, columns = np.nonzero(np.ones(tuple(map(int, array.shape))) if plain is None else plain)
+    return Sparse(array[rows, columns], rows, columns, array.shape, is_matrix)
+
+
+def _constructed(
+    format: str, is_matrix: bool, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
+) -> Any:
+    if not isinstance(arg1, tuple):
+        found = as_sparse(arg1)
+        values, rows, columns, shape = found._values, found._rows, found._columns, found.shape
+    else:
+        # SciPy reads the indices, with each value's number in its place.
+        data, *indices = arg1
+        if not rank_of(data):
+            if format not in ("lil", "dok") or math.prod(unwrapped(arg1)) > _MOST_DENSE:
+                raise NeedsValue("the shape of a sparse matrix depends on the data")
+            return Assembly(zeros(unwrapped(arg1), dtype or float), is_matrix, format)
+        if len(indices) == 1 and format != "dia" and any(known(each) is None for each in indices[0]):
+            if shape is None or math.prod(unwrapped(shape)) > _MOST_DENSE:
+                raise NeedsValue("the places of a sparse matrix's entries are known only when the op runs")
+            full = zeros(unwrapped(shape), dtype or asarray(data).dtype)
+            write(full, tuple(map(asarray, indices[0])), data, add=True)
+            return as_sparse(full, is_matrix).asformat(format)
+        data, make = asarray(data), getattr(real_module(), f"{format}_array")
+        numbers = np.arange(1, int(data.size) + 1).reshape(tuple(map(int, data.shape)))
+        is_listed = len(indices) == 1 and format != "dia"
+        found = (real_module().coo_array if is_listed else make)(
+            (numbers, *unwrapped(indices)), unwrapped(shape)
+        ).tocoo()
+        values, rows, columns, shape = data.reshape(-1)[found.data - 1], found.row, found.col, found.shape
+    return Sparse(values.copy() if dtype is None else values.astype(dtype), rows, columns, shape, is_matrix, format)
+
+
+def _diagonals(
+    is_matrix: bool, diagonals: Any, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None
+) -> Sparse:
+    offsets = unwrapped(offsets)
+    parts = [floats(each) for each in (diagonals if rank_of(offsets) else [diagonals])]
+    parts = [part[0] if part.ndim == 2 and not rank_of(offsets) else part.reshape(-1) for part in parts]
+    ends = np.cumsum([len(part) for part in parts])
+    numbers = [np.arange(end - len(part), end) + 1.0 for part, end in zip(parts, ends, strict=True)]
+    found = real_module().diags(numbers, np.atleast_1d(offsets), unwrapped(shape)).tocoo()
+    values = concatenate(parts)[found.data.astype(int) - 1]
+    return Sparse(
+        values if dtype is None else values.astype(dtype), found.row, found.col, found.shape, is_matrix, format or "dia"
+    )
+
+
+def _assembled(name: str, blocks: Any, format: Any = None, dtype: Any = None) -> Sparse:
+    """`bmat` and its like."""
+    parts: list[Sparse] = []
+
+    def numbered(block: Any) -> Any:
+        if isinstance(block, (list, tuple)) or block is None:
+            return block and list(map(numbered, block))
+        start = sum(part.nnz for part in parts) + 1
+        parts.append(as_sparse(block, True))
+        return parts[-1]._of_entries(np.arange(start, start + parts[-1].nnz))
+
+    made = getattr(real_module(), name)(numbered(blocks))
+    found = made.tocoo()
+    values = concatenate([part._values for part in parts], dtype=dtype)[found.data - 1]
+    return Sparse(values, found.row, found.col, found.shape, real_module().isspmatrix(made), format or made.format)
+
+
+@sparse()
+def kron(A: Any, B: Any, format: Any = None) -> Sparse:
+    a, b = as_sparse(A, True), as_sparse(B, True)
+    rows, columns = (
+        (a._rows[:, None] * b.shape[0] + b._rows).ravel(),
+        (a._columns[:, None] * b.shape[1] + b._columns).ravel(),
+    )
+    shape, values = np.multiply(a.shape, b.shape), (a._values[:, None] * b._values).reshape(-1)
+    return Sparse(values, rows, columns, shape, a._is_matrix and b._is_matrix, format or "coo")
+
+
+@sparse()
+def kronsum(A: Any, B: Any, format: Any = None) -> Sparse:
+    a, b = as_sparse(A, True), as_sparse(B, True)
+    return (kron(real_module().identity(b.shape[0]), a) + kron(b, real_module().identity(a.shape[0]))).asformat(format)
+
+
+class Factors(Model):
+    def __init__(self, matrix: Any, *options: Any, **more: Any) -> None:
+        """The options choose among ways to the same solution."""
+        self._matrix = as_sparse(matrix).copy()
+        self.shape = self._matrix.shape
+
+    def solve(self, rhs: Any, trans: str = "N") -> Traced:
+        matrix = self._matrix if trans == "N" else self._matrix.T
+        return (matrix.conj() if trans == "H" else matrix)._solved(rhs)
+
+
+for _name in ("add", "sub", "mul", "matmul", "truediv", "radd", "rsub", "rmul", "rmatmul", "neg"):
+    setattr(Assembly, f"__{_name}__", lambda self, *others, name=f"__{_name}__": getattr(self._lifted(), name)(*others))
+for _format in _FORMATS:
+    setattr(Sparse, f"to{_format}", lambda self, copy=False, format=_format: self.asformat(format))
+    sparse.update(
+        {f"{_format}_{kind}": partial(_constructed, _format, kind == "matrix") for kind in ("matrix", "array")}
+    )
+sparse.update({name: partial(_assembled, name) for name in ("bmat", "block_array", "hstack", "vstack", "block_diag")})
+sparse.update(
+    {
+        "diags": partial(_diagonals, True),
+        "diags_array": partial(_diagonals, False),
+        "spdiags": lambda data, diags, m=None, n=None, format=None: _constructed(
+            "dia", True, (data, diags), m if n is None else (m, n)
+        ).asformat(format),
+        "tril": lambda A, k=0, format=None: as_sparse(A, True)._moved(partial(real_module().tril, k=k)),
+        "triu": lambda A, k=0, format=None: as_sparse(A, True)._moved(partial(real_module().triu, k=k)),
+        "issparse": lambda x: isinstance(x, Sparse) or (isinstance(x, Constant) and real_module().issparse(x._real())),
+    }
+)
+sparse.update(
+    {
+        f"{format}_{kind}": always_traced(partial(_constructed, format, kind == "matrix"))
+        for format in ("lil", "dok")
+        for kind in ("matrix", "array")
+    }
+)

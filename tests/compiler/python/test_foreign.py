@@ -48,7 +48,7 @@ def kept_by_a_masked_array(x):
 
 
 def through_a_callback(x):
-    return x * optimize.brentq(lambda root: root**3 - x[0, 0], -9, 9)
+    return x * optimize.brute(lambda root: (root[0] - x[0, 0]) ** 2, [(-9, 9)])
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,10 @@ def stiff_heat(p):
     return integrate.solve_ivp(heating, (0, 5), np.sin(np.pi * GRID), "Radau", T, rtol=1e-9, atol=1e-11).y
 
 
-@case(1.1, 0.4, quick=True)
+@case(
+    1.1,
+    0.4,
+)
 def odeint_with_a_table(p):
     return integrate.odeint(lambda y, t, k: FORCING(t) - k * y ** p[0], p[1], T, args=(p[1],), rtol=1e-12, atol=1e-12)
 

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import gradmend
+from gradmend.compiler.errors import NotDifferentiableError
 from tests.compiler.science.checking import Cases
 
 CASES = case = Cases()
@@ -153,5 +154,5 @@ def test_a_frame_can_be_an_argument():
 
 
 def test_a_method_without_a_rule_is_named():
-    with pytest.raises(gradmend.NotDifferentiableError, match=r"test_pandas.py:\d+.*`.kurt`"):
+    with pytest.raises(NotDifferentiableError, match=r"test_pandas.py:\d+.*`.kurt`"):
         gradmend.grad(lambda a: (a * DAYS.rain).kurt())(1.0)

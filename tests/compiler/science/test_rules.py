@@ -131,7 +131,7 @@ TABLE = interpolate.RegularGridInterpolator((X, X), np.outer(X, 1 - X))
 CURVE = interpolate.CubicSpline(X, X**3)
 
 
-@case(0.7, 0.9, quick=True)
+@case(0.7, 0.9)
 def tables(p):
     x, y = G * p[0], G[::-1] * p[1]
     return [SMOOTH(x), SMOOTH.derivative()(x), SHEET.ev(x, y), SHEET(x, p[1], dx=1)[:, 0], TABLE((x, y)), CURVE(y)]
@@ -142,7 +142,7 @@ def fitted_sheet(p):
     return interpolate.RectBivariateSpline(X, X[:7], np.sin(p[0] * X[:, None] + X[:7]))(G[::9] * p[1], G[:20:5])
 
 
-@case(0.2, 0.5, quick=True)
+@case(0.2, 0.5)
 def butterworth(p):
     return signal.filtfilt(*signal.butter(3, p[0]), NOISE) + signal.lfilter(*signal.butter(2, p, "bandpass"), NOISE)
 
@@ -167,7 +167,7 @@ def widths_and_peaks(p):
     return blurred[signal.find_peaks(blurred, height=p[1] / 9)[0]].sum()
 
 
-@case(2.0, 1.5, quick=True)
+@case(2.0, 1.5)
 def incomplete_functions(p):
     gamma, beta = special.gammainc(p[0], 9 * G), special.betainc(p[0], p[1], G)
     return [gamma, beta, stats.t.cdf(6 * G - 3, p[0]), stats.gamma.ppf(G, p[0], scale=p[1])]

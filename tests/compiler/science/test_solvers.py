@@ -7,6 +7,7 @@ import pytest
 from scipy import integrate, optimize, special, stats
 
 import gradmend
+from gradmend.compiler.errors import NotDifferentiableError
 from tests.compiler.science.checking import Cases, compare, differences
 
 CASES = case = Cases()
@@ -292,7 +293,7 @@ def by_recursion(p, lo=0.0, hi=5.0):
 
 @pytest.mark.parametrize("search", [golden_section, quantile_by_counting, by_recursion])
 def test_a_search_for_no_known_root_gives_no_slope(search):
-    with pytest.raises(gradmend.NotDifferentiableError, match=r"test_solvers.py:\d+.*narrows a bracket"):
+    with pytest.raises(NotDifferentiableError, match=r"test_solvers.py:\d+.*narrows a bracket"):
         gradmend.grad(search)(1.5)
 
 
@@ -330,7 +331,7 @@ def test_the_way_out_of_a_refusal_works():
         return optimize.brute(lambda x: (x[0] - p[0]) ** 2 * (1 + p[1]), [(0, 3)], finish=optimize.fmin_bfgs)[0] * p[1]
 
     point = np.array([1.2, 0.7])
-    with pytest.raises(gradmend.NotDifferentiableError, match="opaque"):
+    with pytest.raises(NotDifferentiableError, match="opaque"):
         gradmend.grad(evolved)(point)
     wrapped = gradmend.opaque(evolved, gradient="finite-difference")
     compare(lambda p: wrapped(p), evolved, point, 1e-2)

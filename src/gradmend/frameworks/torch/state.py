@@ -39,6 +39,8 @@ def write(tensor: Any, value: Any, is_detached: bool) -> None:
     elif is_detached:
         tensor.data.copy_(value.detach())
     else:
+        # A view learns only when it is asked that a write to another view has given their base a history.
+        _ = tensor.grad_fn
         tensor.copy_(value)
 
 

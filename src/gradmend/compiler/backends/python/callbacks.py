@@ -38,7 +38,7 @@ class RecordedCallback(Callback):
         source = Recorded._fresh(tape, np.array(asarray(x)._values()), True)
         start, result = len(tape.steps), self(source, *rest)
         home = result._home()
-        return result, lambda seed: tape.reverse([(home, seed)], [source._home()], start)[0] if home else None
+        return result, lambda seed: tape.reverse([(home, seed)], [source._home()], start=start)[0] if home else None
 
     def jacobian(self, *args: Any, differentiable: bool = False) -> Any:
         if differentiable:

@@ -23,6 +23,10 @@ def _is_float(x: Any) -> bool:
     return isinstance(x, float) or (isinstance(x, (Surface, np.ndarray, np.generic)) and x.dtype.kind == "f")
 
 
+def _in_numpy(x: Any) -> Any:
+    return asarray(x)._in_dialect(None)
+
+
 def _is_idle() -> bool:
     return running_engine() is None or not engine().float_inputs()
 
@@ -42,20 +46,21 @@ def midpoint(function: Callable[[Any], Any], point: Any, start: Any, low: Any, o
     """`other` is the bracket's other end, or with `is_step`, how far `point` lies from `low`."""
     if not _is_float(point) or _is_idle():
         return point
-    x = asarray(point)
+    dialect, x = asarray(point).dialect, _in_numpy(point)
+    low, other, start = _in_numpy(low), _in_numpy(other), list(map(_in_numpy, start))
 
     def gap(at: Any) -> Any:
         at.weak = x.weak
-        return cast(engine().call(function, at._like(x)), x.dtype)
+        return cast(_in_numpy(engine().call(function, at._in_dialect(dialect))), x.dtype)
 
     residual = engine().callback(gap, [x])
     slopes = residual.slopes(detached(x)) if residual.shape == tuple(map(int, x.shape)) else None
     if slopes is None:
         return unidentified(point)
     root, step = at_root(residual, x, slopes)
-    width, first = (abs(detached(b if is_step else b - asarray(a))) for a, b in ((low, other), start))
-    has_closed = asarray(low) != start[0]
-    has_closed = has_closed & (abs(x - start[0]) + 2 * width < first if is_step else asarray(other) != start[1])
+    width, first = (abs(detached(b if is_step else b - a)) for a, b in ((low, other), start))
+    has_closed = low != start[0]
+    has_closed = has_closed & (abs(x - start[0]) + 2 * width < first if is_step else other != start[1])
     # While one end has never moved, the root may lie outside, and the result then follows that end.
     is_near = abs(step) <= 8 * width + np.finfo(held_as(x.dtype)).eps ** 0.5 * (abs(x) + first)
     # A bracket that closes on a jump has a derivative that nothing here can tell.
@@ -64,4 +69,4 @@ def midpoint(function: Callable[[Any], Any], point: Any, start: Any, low: Any, o
     found = select(is_near | has_closed, root * select(is_jump, np.nan, 1.0), expanded(x, shape))
     result = cast(with_gradient_of(x, found), x.dtype)
     result.weak = x.weak
-    return result._like(x)
+    return result._in_dialect(dialect)

@@ -13,7 +13,6 @@ from gradmend.compiler.frontend.library.creation import iota
 from gradmend.compiler.frontend.library.transcendental import sin
 from gradmend.compiler.frontend.library.values import (
     Traced,
-    asarray,
     called,
     detached,
     doubles,
@@ -35,7 +34,7 @@ def callback(function: Callable[..., Any], *examples: Any) -> Callback:
     """`function` is the library's own, and is given arrays like `examples`. Its result is made an array of doubles."""
 
     def numeric(*args: Traced) -> Traced:
-        return doubles(real_only(function(*args), "a solver's callback"))
+        return doubles(real_only(function(*args), "a solver's callback")._in_dialect(None))
 
     return engine().callback(numeric, [doubles(real_only(each, "solving for a function")) for each in examples])
 
@@ -122,7 +121,7 @@ def without_gradient(value: Traced, problem: str) -> Traced:
         return value
     results = called(_Refusal(problem), [value, *sources], (value.shape, value.dtype))
     results[0].weak = value.weak
-    return asarray(results[0])
+    return results[0]._in_dialect(value.dialect)
 
 
 class _Refusal(Routine):

@@ -68,7 +68,7 @@ def call(function: Any, args: Arguments, kwargs: Keywords) -> Any:
     b = builder()
     if isinstance(function, Closure):
         return function(*args, **kwargs)
-    if isinstance(function, Model):
+    if isinstance(function, Model) and callable(function):
         return _by_library(function, args, kwargs)
     if isinstance(function, OneOf):
         function = Callee([(truth_of(function.equals(word)), word) for word in function.words])
@@ -185,7 +185,7 @@ def _translated(function: Any, implementation: Callable[..., Any], args: Argumen
             return outlining.pure_call(function, _for_library(args), kwargs, reason)
         return NotImplemented
     b.has_many_small_ops |= origins.module_of(function).startswith(_MANY_SMALL_OPS)
-    # An object has a state of its own, unless it only makes distributions or picks an FFT, and a framework has settings.
+    # A framework has settings, and an object a state, unless it only makes distributions or picks an FFT.
     is_object = not isinstance(function, (FunctionType, BuiltinFunctionType, MethodType, type, np.ufunc, type(np.sum)))
     is_object &= not (type(function).__name__.endswith("_gen") or origins.module_of(function).startswith("scipy.fft"))
     b.guards.is_repeatable &= not is_object and not (is_frameworks and not holds_traced((args, kwargs, result)))

@@ -194,7 +194,7 @@ class Series(Labelled):
         return select(isnan(self._values), -np.inf, self._values).argmax()
 
     def argmin(self) -> Traced:
-        return (-self).argmax()
+        return self._with(-self._values).argmax()
 
     def _missing(self) -> np.ndarray:
         """Where it is NaN. If the guess fails, the call runs as Python, where that is known."""
@@ -247,7 +247,7 @@ class Series(Labelled):
     def __rmatmul__(self, other: Any) -> Traced:
         return lifted(other).dot(self) if isinstance(lifted(other), Labelled) else asarray(other) @ self._values
 
-    def _centred_with(self, other: Any) -> tuple[Series, Series]:
+    def _centred_with(self, other: Any) -> tuple[Any, Any]:
         """Both, without the rows that either lacks."""
         a, b = (
             self._mapped(lambda x, y: select(isnan(y), np.nan, floats(x)), *pair)

@@ -31,6 +31,10 @@ def _deviation(x: Traced, valid: Traced, ddof: int = 1) -> Traced:
     return sqrt(_variance(x, valid, ddof))
 
 
+def _standard_error(x: Traced, valid: Traced, ddof: int = 1) -> Traced:
+    return sqrt(_ratio(_variance(x, valid, ddof), valid.sum(-1)))
+
+
 def _picked(x: Traced, place: Traced, valid: Traced) -> Traced:
     found = take_along_axis(x, clip(place, 0, x.shape[-1] - 1)[..., None], -1)[..., 0]
     return select(valid.any(-1), found, np.nan)
@@ -43,7 +47,6 @@ def _quantile(x: Traced, valid: Traced, q: float = 0.5) -> Traced:
     return low + cast(place - below, low.dtype) * (high - low)
 
 
-# Each with the options that it takes.
 REDUCTIONS: dict[str, Callable[..., Traced]] = {
     "sum": lambda x, valid: select(valid, x, 0).sum(-1),
     "prod": lambda x, valid: select(valid, x, 1).prod(-1),
@@ -51,7 +54,7 @@ REDUCTIONS: dict[str, Callable[..., Traced]] = {
     "mean": _mean,
     "var": _variance,
     "std": _deviation,
-    "sem": lambda x, valid, ddof=1: sqrt(_ratio(_variance(x, valid, ddof), valid.sum(-1))),
+    "sem": _standard_error,
     "max": lambda x, valid: select(valid.any(-1), select(valid, x, -np.inf).max(-1), np.nan),
     "min": lambda x, valid: select(valid.any(-1), select(valid, x, np.inf).min(-1), np.nan),
     "median": lambda x, valid: _quantile(x, valid),

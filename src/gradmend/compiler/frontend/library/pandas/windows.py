@@ -249,7 +249,7 @@ def _column_keys(keys: Any) -> list[Any]:
     ]
 
 
-def _method(make: Callable[..., Any], name: str) -> Callable[..., Any]:
+def _method(make: Any, name: str) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: guarded(make, name)(self, *args, **kwargs)
 
 

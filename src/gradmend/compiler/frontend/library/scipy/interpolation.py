@@ -1,5 +1,6 @@
 """`scipy.interpolate`."""
 
+import pickle
 from functools import reduce
 from importlib import import_module
 from itertools import product
@@ -8,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler import trees
 from gradmend.compiler.frontend.library.axes import one_axis
 from gradmend.compiler.frontend.library.calculus import segment
 from gradmend.compiler.frontend.library.constants import Traceable
@@ -135,7 +135,8 @@ def splrep(x: Any, y: Any, *, k: int = 3, s: Any = None) -> tuple[Any, Traced, i
 
 @interpolate("UnivariateSpline")
 def _smoothing_spline(x: Any, y: Any, *, k: int = 3, s: Any = None, ext: Any = 0) -> BSpline:
-    return BSpline(*splrep(x, y, k=k, s=1 if s is None else s), ext)
+    knots, c, _ = splrep(x, y, k=k, s=1 if s is None else s)
+    return BSpline(knots, c, k, ext)
 
 
 @interpolate("RectBivariateSpline")
@@ -170,8 +171,11 @@ def is_modelled(value: Any) -> bool:
 
 
 def contents_of(real: Any) -> list[Any]:
-    arrays = trees.leaves([vars(each) for each in (real, getattr(real, "_spline", None)) if hasattr(each, "__dict__")])
-    return [(x.shape, x.tobytes()) if isinstance(x, np.ndarray) else repr(x) for x in arrays if not callable(x)]
+    try:
+        return [pickle.dumps(real)]
+    except (pickle.PicklingError, AttributeError, TypeError):
+        # It equals nothing, so the function is traced again.
+        return [object()]
 
 
 def model_of(real: Any) -> Any:
@@ -181,7 +185,8 @@ def model_of(real: Any) -> Any:
     if isinstance(real, scipy.BSpline):
         return _b_spline(real.t, np.moveaxis(real.c, 0, real.axis), real.k, real.extrapolate, real.axis)
     if isinstance(real, scipy.UnivariateSpline):
-        return BSpline(*real._eval_args, real.ext)
+        knots, c, degree = real._eval_args
+        return BSpline(knots, c, degree, real.ext)
     if isinstance(real, scipy.BivariateSpline):
         return splines.Surface(real.get_knots(), real.get_coeffs(), real.degrees)
     if isinstance(real, scipy.RegularGridInterpolator):
@@ -205,7 +210,7 @@ interpolate.update(
         "Akima1DInterpolator": splines.akima,
         "PPoly": lambda c, x, extrapolate=None: splines.Piecewise(c, x, extrapolate),
         "BSpline": _b_spline,
-        "InterpolatedUnivariateSpline": lambda x, y, *, k=3, ext=0: BSpline(*splrep(x, y, k=k), ext),
+        "InterpolatedUnivariateSpline": lambda x, y, *, k=3, ext=0: _smoothing_spline(x, y, k=k, s=0, ext=ext),
         "splev": lambda x, tck, der=0, ext=0: _from_tck(tck)(x, der, ext),
         "splint": lambda a, b, tck: _from_tck(tck).integral(a, b),
     }

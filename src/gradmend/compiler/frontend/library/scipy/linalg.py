@@ -111,7 +111,8 @@ def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0) -> Traced:
 
 @linalg()
 def solve_banded(l_and_u: Any, ab: Any, b: Any) -> Traced:
-    return systems.solve_bands(*map(as_int, l_and_u), ab, b)
+    below, above = map(as_int, l_and_u)
+    return systems.solve_bands(below, above, ab, b)
 
 
 @linalg()

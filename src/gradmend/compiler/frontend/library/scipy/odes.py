@@ -240,7 +240,7 @@ def _surveyed(
 ) -> Result:
     state, (start, end), wanted = options["y0"], options["t_span"], options["t_eval"]
     flags = [{key: engine().call(getattr, each, key, 0) for key in ("terminal", "direction")} for each in events]
-    stops = [callback(lambda y, t, f=each: engine().call(f, t, y, *extra), state, 0.0) for each in events]  # type: ignore[misc]
+    stops = [callback(lambda y, t, f=each: engine().call(f, t, y, *extra), state, 0.0) for each in events]
     # What the solution depends on, to tell whether the latest one still holds.
     leaves = trees.leaves((system, stops, options))
     operands = [part for leaf in leaves for part in getattr(leaf, "operands", [leaf] * hasattr(leaf, "dtype"))]
@@ -263,10 +263,9 @@ def _surveyed(
     problem = Problem(system, start, reached, state, settings, "RK45")
     if is_stiff:
         problem.expect_stiffness(evaluations)
-    states, offset = problem.states_at(concatenate(times)), 0
+    states = problem.states_at(concatenate(times))
     for which, length in enumerate(lengths):
-        values[which] = with_gradient_of(values[which], states[offset + iota(length)])
-        offset += length
+        values[which] = with_gradient_of(values[which], states[iota(length) + sum(lengths[:which])])
     for which, (stop, flag) in enumerate(zip(stops, flags, strict=True), 1):
         fixed = times[which]
         times[which], values[which] = _crossings(system, stop, fixed, values[which])

@@ -80,7 +80,7 @@ def _nested(name: str, function: Any, extra: tuple[Any, ...], ranges: Sequence[A
     """As `nquad` has them: the innermost variable first. Each range is a function of the variables outside it."""
     integrand = callback(lambda at: engine().call(function, *at, *extra), np.full(len(ranges), 0.5))
     limits = [
-        callback(lambda at, each=each: stack(each(*at[:-1])), np.full(len(ranges) - level, 0.5))  # type: ignore[misc]
+        callback(lambda at, each=each: stack(each(*at[:-1])), np.full(len(ranges) - level, 0.5))
         for level, each in enumerate(ranges)
     ]
 

@@ -31,7 +31,7 @@ def solver(names: str, module: str = MODULE) -> Callable[[Callable[..., Any]], C
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
             bound = signature(scipy(name, module)).bind(*args, **kwargs)
-            options = {}
+            options: Options = {}
             for key, value in bound.arguments.items():
                 is_rest = bound.signature.parameters[key].kind == bound.signature.parameters[key].VAR_KEYWORD
                 options.update(value if is_rest else {key: value})

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.errors import NeedsValue
+from gradmend.compiler.errors import NeedsValue, Unsupported
 from gradmend.compiler.frontend.engine import engine
 from gradmend.compiler.frontend.library.axes import rank_of
 from gradmend.compiler.frontend.library.constants import Constant, Traceable, require_own, unwrapped

@@ -45,8 +45,8 @@ def test_every_entry_names_a_real_function_and_is_found():
     np.pad(v, 9, "reflect", reflect_type="odd")
     la.svd(spd, hermitian=True)[1]
     np.polyfit(v, w, 1, cov=True)[0]
-    special.gammainc(p, r)
-    stats.norm.std(c, p)
+    special.jv(p, r)
+    stats.cauchy.std(c, p)
     stats.skew(v, nan_policy="omit")
     nd.gaussian_filter(img, 1, output=np.float32)
     nd.map_coordinates(img, [p, r], mode="wrap")
@@ -56,7 +56,7 @@ def test_every_entry_names_a_real_function_and_is_found():
     signal.detrend(sig, bp=9)
     distance.cdist(m, n, "cosine", w=p[:5]) + distance.cdist(m, n, "chebyshev", w=p[:5])
     sl.eigh(s, spd)[0]
-    interpolate.interp1d(np.arange(6), v, "quadratic")(p)
+    interpolate.interp1d(np.arange(6), v, "zero")(p)
     """
 )
 def test_an_option_that_is_not_implemented_is_refused(case):

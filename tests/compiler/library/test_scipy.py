@@ -12,7 +12,7 @@ ANYWHERE = (
 )
 IN_UNIT = "erfinv erfcinv ndtri logit entr loggamma factorial exp10"
 OF_TWO = "xlogy xlog1py rel_entr kl_div huber pseudo_huber beta betaln binom poch boxcox boxcox1p"
-BY_VALUES = "j0 j1 y0 y1 i0 i1 k0 k1 i0e i1e expi exp1 dawsn wofz lambertw ellipk ellipe"
+BY_VALUES = "j0 j1 y0 y1 i0 i1 k0 k1 i0e i1e expi exp1 dawsn erfi k0e k1e ellipk ellipe"
 WITH_ORDER = "jv yv iv kv ive kve spherical_jn gammainc gammaincc gammaincinv stdtr stdtrit polygamma"
 
 
@@ -21,9 +21,10 @@ WITH_ORDER = "jv yv iv kv ive kve spherical_jn gammainc gammaincc gammaincinv st
     special.{anywhere}(3 * m)
     special.{in_unit}(p)
     special.{of_two}(p, r)
-    !special.{by_values}(p)
-    !special.{with_order}(2, p)
-    !special.betainc(2, 3, p), special.betaincinv(2, 3, p), special.hyp1f1(1, 2.5, p), special.hyp2f1(1, 2, 3.5, p)
+    !special.wofz(p), special.lambertw(p)
+    special.{by_values}(p)
+    special.{with_order}(2, p)
+    special.betainc(2, 3, p), special.betaincinv(2, 3, p), special.hyp1f1(1, 2.5, p), special.hyp2f1(1, 2, 3.5, p)
     special.log_ndtr(40 * v), special.erfcx(40 * p), special.exprel(v / 100), special.erfinv(v / 1e9)
     special.xlogy(0, 0 * p)
     special.logsumexp(m), special.logsumexp(t, (0, 2), keepdims=True), special.logsumexp(m, 1, n * n)
@@ -47,7 +48,7 @@ def test_special(case):
     D = stats.{plain}(c, 2); D.logcdf(p + 1), D.logsf(p + 1), stats.{plain}(0.1, 3).pdf(v)
     D = stats.{shaped}; D.pdf(v, c + 1), D.logpdf(p, c, scale=r), D.cdf(v, c), D.sf(v, c), D.ppf(p, c)
     stats.t.logpdf(v, 3 + c, w), stats.gamma.logpdf(p, a=c, scale=r), stats.beta.pdf(v, c, 2), stats.chi2.pdf(p, c)
-    !D = stats.{by_values}; D.cdf(v), D.sf(v), D.ppf(p)
+    D = stats.{by_values}; D.cdf(v), D.sf(v), D.ppf(p)
     stats.poisson.logpmf(i, p), stats.binom.pmf(i, 4, p), stats.bernoulli(p).pmf(i % 2)
     stats.nbinom.logpmf(i, 1 + c, p)
     stats.multivariate_normal.logpdf(m.T, q, spd), stats.multivariate_normal(q, c).pdf(s[0]), stats.norm.logcdf(30 * v)

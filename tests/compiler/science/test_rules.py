@@ -6,6 +6,7 @@ from scipy import interpolate, linalg, ndimage, signal, sparse, special, stats
 from scipy.sparse import linalg as solvers
 
 import gradmend
+from gradmend.compiler.errors import NotDifferentiableError
 from tests.compiler.science.checking import Cases, differences
 
 CASES = case = Cases()
@@ -62,6 +63,14 @@ def sparse_entry_by_entry(p):
         if i:
             matrix[i, i - 1] = -p[1] / 4
     return solvers.spsolve(matrix.tocsc(), G[:20])
+
+
+@case(1, 2)
+def sparse_data_changed_in_place(p):
+    scaled, replaced = SCATTERED.copy(), LINE.tocsr()
+    scaled.data *= p[0] + np.arange(scaled.nnz) / 99
+    replaced.data = replaced.data + p[1]
+    return solvers.spsolve(scaled, G) + replaced @ G
 
 
 @case(1, 2)
@@ -236,6 +245,17 @@ def test_second_derivatives(name):
 
     wanted = differences(lambda at: differences(loss, at, 1e-4), point, 1e-4)
     np.testing.assert_allclose(gradmend.hessian(loss)(point), wanted, 1e-3, 1e-5 * abs(wanted).max())
+
+
+def test_a_write_to_the_data_of_a_matrix_that_outlives_the_call_is_refused():
+    matrix = LINE.copy()
+
+    def scaled(a):
+        matrix.data[:] = a * LINE.data
+        return (matrix @ G).sum()
+
+    with pytest.raises(NotDifferentiableError, match=r"test_rules\.py"):
+        gradmend.grad(scaled)(2.0)
 
 
 def test_a_matrix_or_a_table_that_changes_between_calls_is_read_again():

@@ -229,7 +229,8 @@ def _mended(loop: ast.For | ast.While, reference: Reference) -> list[ast.stmt]:
     ends = {ast.unparse(move.end): move.end for move in moves}
     points = {move.point for move in moves}
     is_bracket = len(ends) == 2 and all(ends.keys() <= _sources(body, point) for point in points)
-    steps = sorted(_halved(body) & _sources(body, min(points), 1)) if len(ends) == len(points) == 1 else []
+    others = _sources(body, min(points), 1) - ends.keys() if len(ends) == len(points) == 1 else set()
+    steps = list(others) if len(others) == 1 and others <= _halved(body) else []
     if not (is_bracket or steps):
         return [loop]
     point, last = min(points), moves[0].place

@@ -53,6 +53,9 @@ class Model:
         """The model whose methods take traced values."""
         return self
 
+    def _assign(self, name: str, value: Any) -> None:
+        raise Unsupported(f"`.{name}` of an object of SciPy's or pandas' is assigned")
+
     def _iterated(self) -> Any:
         """`Rows`, an array or a tuple."""
         return tuple(self._real())

@@ -58,7 +58,7 @@ def call_pure(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: 
 
     def take(result: Any) -> Any:
         if not is_numeric(result):
-            _watch(recorder, function, result, traced)
+            watch(recorder, function, result, traced)
             return result
         return recorder.adopt(result, outside=False)
 
@@ -101,7 +101,7 @@ def call(
     if not blind or _hands_nothing_back(function):
         handover.take_back(lambda values: values)
         for holder in (origins.receiver_of(function), result):
-            _watch(recorder, function, holder, handover.exposed)
+            watch(recorder, function, holder, handover.exposed)
         if not (operands or error) or name in _OF_A_MASK:
             return result
         return _read_back(recorder, function, [*operands, _unknown(recorder, error)], result)
@@ -164,7 +164,7 @@ def _read_back(recorder: Recorder, function: Any, sources: list[Home], result: A
     return trees.sparing(taken, result)
 
 
-def _watch(recorder: Recorder, function: Any, holder: Any, arrays: list[Recorded]) -> None:
+def watch(recorder: Recorder, function: Any, holder: Any, arrays: list[Recorded]) -> None:
     """An object may have kept the memory of `arrays`. It is sealed once differentiated values are written there."""
     if isinstance(holder, (*_DISCRETE, *_KEEP_NOTHING, float, tuple, list, dict, np.ndarray, Surface)):
         return

@@ -19,7 +19,7 @@ from gradmend.compiler.frontend.dialect import stays_tensor
 from gradmend.compiler.frontend.engine import running_engine
 from gradmend.compiler.frontend.library import bracketing as bracketing
 from gradmend.compiler.frontend.library.tensors import dtype_of
-from gradmend.compiler.frontend.models import Model, lifted
+from gradmend.compiler.frontend.models import Model, lifted, modeller_of
 from gradmend.compiler.state import Number
 
 _PLAIN = frozenset(
@@ -120,6 +120,11 @@ def attribute(owner: Any, name: str) -> Any:
     value = recorder.resolve(described)(owner) if type(described) is property else getattr(owner, name)
     if id(owner) not in surroundings.born:
         surroundings.met_value(value)
+    if is_numeric(value) and modeller_of(owner) is not None:
+        # A sparse matrix or a spline would not see the gradient of what is written to its arrays.
+        from gradmend.compiler.backends.python.foreign import watch
+
+        watch(recorder, type(owner), owner, arrays_in(see(value)))
     return see(value)
 
 

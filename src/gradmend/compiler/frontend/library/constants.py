@@ -21,7 +21,7 @@ from gradmend.compiler.ir.sizes import Sym
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 # They draw numbers, write files or change the object.
-_WITH_EFFECTS = {"sample", "plot", "hist", "info", "pop", "insert", "update", "resize", "eval", "query"}
+_WITH_EFFECTS = {"sample", "plot", "hist", "info", "pop", "insert", "update", "resize", "extend", "eval", "query"}
 _EXPORTS = ("to_csv", "to_excel", "to_json", "to_pickle", "to_parquet", "to_hdf", "to_sql", "set_smoothing_factor")
 # A compiled loop reads their items at a traced position.
 _ITERATORS = ("itertuples", "iterrows")
@@ -115,9 +115,9 @@ class Constant(Model):
             raise AttributeError(name)
         if name == "copy" and hasattr(self._object, "iloc"):
             return lambda deep=True: changeable(self._object.copy())
-        if name == "setdiag":
+        if name == "setdiag" or (name == "data" and self._scope is not None):
             self._become_model()
-            return self.setdiag
+            return getattr(self, name)
         if name in _WITH_EFFECTS or name in _EXPORTS:
             raise Unsupported(f"`{name}` may have effects that compiled code would not repeat")
         if name in _ITERATORS:
@@ -127,7 +127,15 @@ class Constant(Model):
             return _Indexer(self, name)
         if callable(found) and modeller_of(found) is None and not isinstance(found, type):
             return Constant(found, lift=lambda: getattr(self._lifted(), name))
+        if isinstance(found, np.ndarray):
+            # The object itself would never see a traced value that was written there.
+            found = found.view()
+            found.flags.writeable = False
         return found if modeller_of(found) is None else Constant(found, engine().scope)
+
+    def _assign(self, name: str, value: Any) -> None:
+        self._become_model()
+        self._assign(name, value)
 
     def _applied(self, action: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("inplace"):

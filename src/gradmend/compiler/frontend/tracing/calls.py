@@ -22,7 +22,7 @@ from gradmend.compiler.frontend.library import asarray, lookup
 from gradmend.compiler.frontend.library.applying import vectorized
 from gradmend.compiler.frontend.models import Model, dispatched, modeller_of
 from gradmend.compiler.frontend.purity import is_pure
-from gradmend.compiler.frontend.surface import Surface
+from gradmend.compiler.frontend.surface import Surface, in_dialect
 from gradmend.compiler.frontend.tracing import (
     builtin_calls,
     draws,
@@ -68,8 +68,9 @@ def call(function: Any, args: Arguments, kwargs: Keywords) -> Any:
     b = builder()
     if isinstance(function, Closure):
         return function(*args, **kwargs)
-    if isinstance(function, Model) and callable(function):
-        return _by_library(function, args, kwargs)
+    if isinstance(origins.receiver_of(function) if isinstance(function, MethodType) else function, Model):
+        b.has_many_small_ops = True
+        return _by_library(function, in_dialect(None, args), in_dialect(None, kwargs))
     if isinstance(function, OneOf):
         function = Callee([(truth_of(function.equals(word)), word) for word in function.words])
     if isinstance(function, Callee):
@@ -142,7 +143,6 @@ def _for_library(value: Any) -> Any:
 
 def _by_library(implementation: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
     given = _for_library(args)
-    builder().has_many_small_ops |= isinstance(getattr(implementation, "__self__", implementation), Model)
     return _taken(implementation(*given, **{name: _for_library(value) for name, value in kwargs.items()}))
 
 
@@ -177,6 +177,8 @@ def _translated(function: Any, implementation: Callable[..., Any], args: Argumen
     except Unsupported as reason:
         if is_frameworks and not isinstance(reason, CannotRoll):
             return NotImplemented
+        if getattr(implementation, "always_traced", False) and any(map(callable, (*args, *kwargs.values()))):
+            raise
         try:
             real((args, kwargs))
         except NeedsValue:

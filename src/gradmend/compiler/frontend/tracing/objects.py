@@ -270,8 +270,8 @@ def put_attribute(target: Any, name: str, value: Any) -> None:
 def set_attribute(target: Any, name: str, value: Any) -> None:
     b = builder()
     if isinstance(target, Model):
-        raise Unsupported(f"`.{name}` of an object of SciPy's or pandas' is assigned")
-    if (
+        target._assign(name, value)
+    elif (
         offers(target, "keyword_defaults")
         and target.parent is not None
         and target.parent.home is b.region

@@ -14,7 +14,7 @@ from gradmend.compiler.frontend.library.joining import concatenate
 from gradmend.compiler.frontend.library.values import as_kind, expanded
 from gradmend.compiler.frontend.models import Model
 from gradmend.compiler.frontend.origins import offers
-from gradmend.compiler.frontend.surface import Surface
+from gradmend.compiler.frontend.surface import Surface, in_dialect
 from gradmend.compiler.frontend.tracing import list_methods, objects
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.chains import Chain
@@ -67,7 +67,7 @@ def lifted(value: Any) -> Any:
 def applied(name: str, a: Any, b: Any) -> Any:
     if isinstance(a, Model) or isinstance(b, Model):
         builder().has_many_small_ops = True
-        return settled(function_for(name)(lifted(a), lifted(b)))
+        return settled(function_for(name)(*in_dialect(None, (lifted(a), lifted(b)))))
     if is_traced(a) or is_traced(b):
         return settled(
             function_for(name)(asarray(a) if isinstance(a, (np.ndarray, np.generic)) else lifted(a), lifted(b))

@@ -39,7 +39,22 @@ _SELECTIONS = (
 )
 # NumPy hands these to the method of that name, with its own defaults.
 _DELEGATED = {"amax": "max", "amin": "min", "around": "round"} | {
-    name: name for name in ("sum", "prod", "mean", "std", "var", "max", "min", "cumsum", "cumprod", "clip", "round")
+    name: name
+    for name in (
+        "argmax",
+        "argmin",
+        "sum",
+        "prod",
+        "mean",
+        "std",
+        "var",
+        "max",
+        "min",
+        "cumsum",
+        "cumprod",
+        "clip",
+        "round",
+    )
 }
 
 

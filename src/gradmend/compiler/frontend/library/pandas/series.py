@@ -67,7 +67,7 @@ class Series(Labelled):
     def __init__(self, values: Any, index: pd.Index, name: Any = None, gaps: Any = False) -> None:
         """It takes `values` for its own."""
         super().__init__(index)
-        values = expanded(values, (len(index),))
+        values = expanded(values, (len(index),))._in_dialect(None)
         gaps = np.broadcast_to(gaps, len(index)) if (plain := known(values)) is None else plain != plain
         vars(self).update(_values=values, name=name, _gaps=gaps)
 

@@ -143,6 +143,7 @@ class _Survey:
         return found
 
     def counts(self, given: Any) -> list[Any]:
+        self._latest = (None, None)
         found = self.solution(given)
         return [found.status, found.nfev, len(found.t), *map(len, found.t_events or ())]
 

@@ -52,7 +52,11 @@ def model_of(real: Any) -> Any:
         # Its factors are all that is left of the matrix.
         return Factors(model_of((real.L @ real.U).tocsr()[real.perm_r][:, real.perm_c]))
     entries = real.tocoo()
-    return Sparse(copy(entries.data), entries.row, entries.col, real.shape, real_module().isspmatrix(real), real.format)
+    found = Sparse(
+        copy(entries.data), entries.row, entries.col, real.shape, real_module().isspmatrix(real), real.format
+    )
+    found._is_as_stored = real.format in ("csr", "csc", "coo")
+    return found
 
 
 def contents_of(real: Any) -> list[Any]:
@@ -79,11 +83,26 @@ class Sparse(Traceable):
         rows, columns, self._scope = np.asarray(rows, np.int64), np.asarray(columns, np.int64), engine().scope
         keys, places = np.unique(np.ravel_multi_index((rows, columns), self.shape), return_inverse=True)
         self._rows, self._columns = np.unravel_index(keys, self.shape)
-        self._values = asarray(values)
-        if len(keys) < len(places):
-            self._values = _summed(self._values, places, len(keys))
-        elif (np.diff(places) < 0).any():
-            self._values = self._values[np.argsort(places)]
+        self._stored, self._places = asarray(values)._in_dialect(None), places
+        # Whether SciPy's own `data` would be the same array.
+        self._is_as_stored = False
+
+    @property
+    def _values(self) -> Traced:
+        if len(self._rows) < len(self._places):
+            return _summed(self._stored, self._places, len(self._rows))
+        return self._stored[np.argsort(self._places)] if (np.diff(self._places) < 0).any() else self._stored.copy()
+
+    @property
+    def data(self) -> Traced:
+        only("`.data`: whether the order of the entries is known", self._is_as_stored, True)
+        return self._stored
+
+    def _assign(self, name: str, value: Any) -> None:
+        only("the attribute that is assigned", name, "data")
+        if value is not self.data:
+            require_own(self)
+            self._stored = expanded(copy(value), self.data.shape)._in_dialect(None)
 
     def _like(self, values: Any, rows: Any = None, columns: Any = None, shape: Any = None) -> Sparse:
         if rows is None:
@@ -116,12 +135,12 @@ class Sparse(Traceable):
         return self._like(self._values, self._columns, self._rows, self.shape[::-1])
 
     def asformat(self, format: str | None, copy: bool = False) -> Sparse:
-        return Sparse(
-            self._values.copy(), self._rows, self._columns, self.shape, self._is_matrix, format or self.format
-        )
+        return Sparse(self._values, self._rows, self._columns, self.shape, self._is_matrix, format or self.format)
 
     def copy(self) -> Sparse:
-        return self.asformat(None)
+        other = object.__new__(Sparse)
+        vars(other).update(vars(self), _stored=self._stored.copy(), _scope=engine().scope)
+        return other
 
     def astype(self, dtype: Any) -> Sparse:
         return self._like(cast(self._values, dtype))

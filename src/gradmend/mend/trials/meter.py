@@ -99,7 +99,7 @@ class Meter(ABC):
 
     def __init__(self, measurement: Measurement, extent: Extent, nudge: Nudge | None) -> None:
         self.requests, self._drift = measurement.requests, measurement.drift
-        self._extent, self.nudge = extent, nudge
+        self.extent, self.nudge = extent, nudge
         self.hooks = Hooks(warn=lambda message: None)
         self._first_values: dict[Hashable, np.ndarray] = {}
         self._steps = dict(nudge.steps) if nudge else {}
@@ -145,7 +145,7 @@ class Meter(ABC):
 
     def hold(self, value: np.ndarray) -> np.ndarray | None:
         """Notes a value whose gradient is stopped; returns what it was without the nudge."""
-        if self._extent.is_training:
+        if self.extent.is_training:
             return None
         self._held.append(value)
         if self.nudge is None or len(self._held) > len(self.nudge.held):
@@ -161,7 +161,7 @@ class Meter(ABC):
         optimizers: Sequence[set[Hashable]] = (),
     ) -> None:
         """Notes a request: the arrays that add up to its loss, and each source's value and gradient."""
-        if self._extent.is_training:
+        if self.extent.is_training:
             self._note_drift({key: np.array(value) for key, (value, _) in sources.items()})
             sources = {}
         arrays = [np.asarray(term) for term in terms]
@@ -180,7 +180,7 @@ class Meter(ABC):
                     optimizers=optimizers,
                 )
             )
-        if self._extent.is_reached(self.requests) or (self.nudge is None and self._bytes() > _MOST_BYTES):
+        if self.extent.is_reached(self.requests) or (self.nudge is None and self._bytes() > _MOST_BYTES):
             raise Enough
 
     @contextmanager

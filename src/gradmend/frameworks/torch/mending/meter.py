@@ -3,13 +3,14 @@
 import os
 import weakref
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from gradmend.mend.trials import meter
@@ -23,7 +24,12 @@ _MOST_WIDENED_ELEMENTS = 1 << 27
 
 
 def _tensors(value: Any) -> Iterator[torch.Tensor]:
-    return (leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor))
+    """This runs at every op, for which PyTorch's own `tree_leaves` is too slow."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, (list, tuple, dict)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _tensors(item)
 
 
 def _array(tensor: torch.Tensor | None) -> np.ndarray | None:
@@ -60,12 +66,12 @@ class _Doubling:
         self.widen([args, kwargs])
         if any(tensor.dtype == torch.float64 for tensor in _tensors([args, kwargs])):
             function = torch.Tensor.double if function in _NARROWING else function
-            args, kwargs = tree_map_only(torch.dtype, _wide, (args, kwargs))
+            args, kwargs = map(_wide, args), {name: _wide(value) for name, value in kwargs.items()}
         return function(*args, **kwargs)
 
 
-def _wide(dtype: torch.dtype) -> torch.dtype:
-    return torch.float64 if dtype in _NARROW else dtype
+def _wide(argument: object) -> object:
+    return torch.float64 if isinstance(argument, torch.dtype) and argument in _NARROW else argument
 
 
 class Meter(meter.Meter):
@@ -108,6 +114,7 @@ class Meter(meter.Meter):
         apply = vars(torch.autograd.Function)["apply"].__func__
         self.hooks.replace(torch.autograd.Function, "apply", classmethod(partial(self._on_apply, apply)))
         self.hooks.wrap("torch.optim:Optimizer.__init__", self._on_optimizer, "optimizers")
+        self.hooks.wrap("torch.autograd:_engine_run_backward", self._on_engine, "checkpoints")
         _Mode(self._on_call).__enter__()
 
     def _on_optimizer(self, original: Any, optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> None:
@@ -122,10 +129,17 @@ class Meter(meter.Meter):
             return self._forward(partial(apply, owner), args, kwargs)
 
     def _on_call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if getattr(function, "__name__", "") in ("__get__", "__set__"):
+            return function(*args, **kwargs)
         if self.busy:
             return self._run(function, args, kwargs)
         with self.paused():
             return (self._request if function in _REQUESTS else self._forward)(function, args, kwargs)
+
+    def _on_engine(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        """A checkpoint repeats its forward pass in here, and has to do so in the same precision."""
+        with _Mode(self._on_call) if self._doubling else nullcontext():
+            return original(*args, **kwargs)
 
     def _run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return self._doubling.call(function, args, kwargs) if self._doubling else function(*args, **kwargs)
@@ -136,7 +150,7 @@ class Meter(meter.Meter):
             return self._on_the_way_out(function, args, kwargs)
         tracked = [tensor for tensor in _tensors([args, kwargs]) if tensor.requires_grad]
         leaves = {self._leaf_key(tensor): tensor for tensor in tracked if tensor.is_leaf}
-        if not tracked or name in ("__get__", "__set__"):
+        if not tracked or self.extent.is_training:
             return self._run(function, args, kwargs)
         if name == "detach":
             return self._stopped(args[0])

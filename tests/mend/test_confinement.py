@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from gradmend.mend.trials import worker
 from tests.mend.toolkit import write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux confines trials")
@@ -227,3 +228,11 @@ def test_trackers_are_off_even_where_the_script_asks_for_them(project, monkeypat
     )
     status, said = finish(start(project, "train.py"))
     assert status == 0, said
+
+
+def test_a_worker_that_has_opened_a_gpu_no_longer_forks(project, monkeypatch):
+
+    monkeypatch.setattr(worker, "_GPU_DEVICES", (str(project / "best.pt"),))
+    assert not worker._has_opened_gpu()
+    with open(project / "best.pt"):
+        assert worker._has_opened_gpu()

@@ -33,6 +33,18 @@ APPROXIMATE = {
 }
 
 
+QUICK = {
+    "tensorflow/core_custom_gradient",
+    "tensorflow/tape_per_output_sensitivity",
+    "tensorflow/tape_v1_stroke_mask",
+    "jax/grad_numpy_in_simulator",
+}
+
+
+def mostly_slow(cases):
+    return [pytest.param(case, marks=() if case in QUICK else pytest.mark.slow) for case in cases]
+
+
 @pytest.fixture(scope="module")
 def workers():
     first, second, third = (Worker(CASES / script) for script in WARM_UP.values())
@@ -45,14 +57,14 @@ def mend_case(workers, folder, case, approximate=False):
     return script, mend(workers[case.partition("/")[0]], script, approximate)
 
 
-@pytest.mark.parametrize("case", EXACT)
+@pytest.mark.parametrize("case", mostly_slow(EXACT))
 def test_exact(workers, tmp_path, case):
     script, outcome = mend_case(workers, tmp_path, case)
     assert EXACT[case] in added(script, outcome)
     assert any("agrees with finite differences" in line or "weights move" in line for line in outcome.mended.evidence)
 
 
-@pytest.mark.parametrize("case", APPROXIMATE)
+@pytest.mark.parametrize("case", mostly_slow(APPROXIMATE))
 def test_approximate(workers, tmp_path, case):
     script, outcome = mend_case(workers, tmp_path, case, approximate=True)
     assert APPROXIMATE[case] in "\n".join(added(script, outcome))
@@ -64,6 +76,7 @@ def test_an_approximate_repair_has_to_be_asked_for(workers, tmp_path):
     assert outcome.mended is None and outcome.withheld
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["fit_engine_noise_transformer", "tape_v1_integrated_attribution"])
 def test_unknown_intent_is_left_to_the_user(workers, tmp_path, case):
     _, outcome = mend_case(workers, tmp_path, f"tensorflow/{case}", approximate=True)
@@ -89,6 +102,7 @@ def test_one_cut_uncovers_the_next_in_an_imported_module(workers, tmp_path):
     assert added(helpers, outcome) == ["return v[0] * v[1]"]
 
 
+@pytest.mark.slow
 def test_a_rule_with_a_wrong_formula_is_not_completed(workers, tmp_path):
     text = (CASES / "tensorflow/core_custom_gradient.py").read_text().replace(", transpose_a=True", "")
     outcome = mend(workers["tensorflow"], write(tmp_path, text), approximate=True)

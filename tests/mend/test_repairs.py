@@ -143,6 +143,7 @@ def test_block(name):
     assert patches(broken)[0].edit.text() == mended
 
 
+@pytest.mark.slow
 def test_every_patch_for_the_samples_is_valid_python_and_keeps_the_training():
     count = 0
     for case in sorted(CASES.glob("*/*.py")):

@@ -61,7 +61,7 @@ def workers(tmp_path_factory):
 QUICK = (
     "torch: two cuts in one loss",
     "torch: a forward that reads its parameter and loops in NumPy",
-    "torch: no step",
+    "torch: never cleared",
 )
 
 

@@ -425,6 +425,15 @@ TORCH = {
         ),
         "loss = nn.functional.cross_entropy(scores, labels)",
     ),
+    "layers that cast their input only where they have to": (
+        with_module(
+            "self.layers = nn.ModuleList([nn.Linear(4, 4), nn.Linear(4, 1)])",
+            "for layer in self.layers:\n"
+            "    x = layer(x if x.dtype == layer.weight.dtype else x.to(layer.weight.dtype))\n"
+            "return x.data  # <- stop-gradient",
+        ),
+        "return x\n",
+    ),
     "two cuts in one loss": (
         trained("""
         out = net(x)

@@ -2,6 +2,7 @@
 
 import os
 import weakref
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import nullcontext
 from functools import partial
@@ -75,9 +76,9 @@ def _wide(argument: object) -> object:
 
 
 class Meter(meter.Meter):
-    """A request's `moment` gives, for each leaf, the number of the call at which it first entered the forward pass.
+    """A request's `moment` gives, for each leaf, how often it had been read when it entered the forward pass.
 
-    That call may lie before an earlier request: one forward pass of a GAN's generator serves two.
+    That may lie before an earlier request: one forward pass of a GAN's generator serves two.
     Any other source is nudged as it is made.
     """
 
@@ -104,7 +105,7 @@ class Meter(meter.Meter):
         self._leaves: list[weakref.ref[torch.Tensor]] = []
         self._optimizers: list[weakref.ref[torch.optim.Optimizer]] = []
         self._made = 0
-        self._calls = 0
+        self._reads: Counter[Hashable] = Counter()
         self._first_reads: dict[Hashable, int] = {}
         self._versions_read: dict[Hashable, int] = {}
         self._unheld = WeakTensorKeyDictionary()
@@ -161,13 +162,13 @@ class Meter(meter.Meter):
             if not is_write:
                 args, kwargs = tree_map_only(torch.Tensor, self._constant, (args, kwargs))
             return self._run(function, args, kwargs)
-        self._calls += 1
+        self._reads.update(leaves.keys())
         self._nudge_leaves(leaves)
         result = self._run(function, args, kwargs)
         for tensor in (tensor for tensor in _tensors(result) if tensor.grad_fn is not None):
             for key, leaf in leaves.items():
                 if self._versions_read.get(key) != leaf._version:
-                    self._first_reads[key], self._versions_read[key] = self._calls, leaf._version
+                    self._first_reads[key], self._versions_read[key] = self._reads[key], leaf._version
             if tensor not in self._keys:
                 self._made += 1
                 self._keys[tensor] = ("made", self._made)
@@ -175,12 +176,9 @@ class Meter(meter.Meter):
         return result
 
     def _nudge_leaves(self, leaves: dict[Hashable, torch.Tensor]) -> None:
-        if self.nudge is None:
-            return
-        if self.nudge.is_double and not self._doubling and self._calls >= min(self.nudge.moment.values(), default=0):
-            self._doubling = _Doubling()
         for key, leaf in leaves.items():
-            if self.nudge.moment is None or self.nudge.moment.get(key) == self._calls:
+            if self.nudge and (self.nudge.moment is None or self.nudge.moment.get(key) == self._reads[key]):
+                self._doubling = self._doubling or (_Doubling() if self.nudge.is_double else None)
                 self._shift(key, leaf)
 
     def _on_the_way_out(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

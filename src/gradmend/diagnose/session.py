@@ -59,7 +59,7 @@ class Session:
         self.guard = Guard(self._step_aside)
         self.active = False
         self.faulted = False
-        self.is_cut_short = steps is not None
+        self.is_cut_short = False
         """Whether the script may have ended before it meant to."""
         self.recorders: list[Recorder] = []
         self.step_limit = steps
@@ -98,11 +98,13 @@ class Session:
     def begin(self, stack: Stack) -> None:
         """Call before a gradient step."""
         if self.step_limit is not None and self.active and self._judge.steps_at(stack) >= self.step_limit:
+            self.is_cut_short = True
             raise StepsDone
 
     def begin_training(self) -> None:
         """Call before a whole run of steps, such as `fit`."""
         if self.step_limit is not None and self.active and self.report.steps >= self.step_limit:
+            self.is_cut_short = True
             raise StepsDone
 
     def check(self, request: Request) -> bool:

@@ -1,5 +1,6 @@
 """`grad` and its kin on NumPy arrays, against derivatives worked out by hand."""
 
+import pickle
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import gradmend
-from gradmend.compiler.errors import NotDifferentiableError
+from gradmend.compiler.errors import NotDifferentiableError, SlowRouteWarning
 
 X = np.array([1.3, 0.7, 0.8, 1.9, 1.2])
 
@@ -157,6 +158,19 @@ def test_a_jacobian_belongs_to_one_set_of_draws():
     x = np.linspace(1, 2, 20)
     matrix, y = gradmend.jacobian(noisy, has_aux=True)(x)
     assert_allclose(matrix @ x, y)
+
+
+def test_a_derivative_can_be_sent_to_a_worker():
+    value, gradient = pickle.loads(pickle.dumps(gradmend.value_and_grad(rosenbrock)))(X)
+    assert_allclose([value, *gradient], [optimize.rosen(X), *optimize.rosen_der(X)])
+
+
+def test_much_work_in_python_warns():
+    def slow(x):
+        return sum(untraceable(x * step).sum() for step in range(2000))
+
+    with pytest.warns(SlowRouteWarning, match=r"test_gradients\.py:\d+"):
+        gradmend.grad(slow)(X)
 
 
 def test_a_changed_closure_is_seen():

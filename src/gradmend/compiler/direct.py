@@ -22,7 +22,7 @@ from gradmend.compiler.backends.cpu import failures, interrupts, runtime
 from gradmend.compiler.backends.cpu.llvm import dispatch
 from gradmend.compiler.backends.cpu.llvm.machine import Library
 from gradmend.compiler.backends.cpu.routines import routine_for
-from gradmend.compiler.backends.cpu.steps import Layout, Steps, table
+from gradmend.compiler.backends.cpu.steps import PreparedKernel, Steps, table
 from gradmend.compiler.backends.cpu.workspace import view
 from gradmend.compiler.host import TICKET, HostOp, conform, floats_in
 from gradmend.compiler.ir.types import INT
@@ -33,7 +33,7 @@ Deliver = Callable[[int, Sequence[int], list[np.ndarray]], None]
 
 _UNPREPARED = table([])
 _UNPREPARED[0] = -1
-_entries: weakref.WeakValueDictionary[int, Entry] = weakref.WeakValueDictionary()
+_entries: weakref.WeakValueDictionary[int, EntryPoint] = weakref.WeakValueDictionary()
 
 
 def can_call(op: HostOp, has_64_bits: bool = True) -> bool:
@@ -66,9 +66,9 @@ class DirectCall:
         self.op.residuals.are_wanted = op.residuals.are_wanted
         self.lock = runtime.new_lock()
         self._stamps = (ctypes.c_int64 * 2)()
-        self._layout: Layout | None = None
+        self._layout: PreparedKernel | None = None
         cotangents = [op.outputs[place] for place in floats_in(op.outputs)]
-        self.forward, self.backward = Entry(self, op.inputs), Entry(self, [TICKET, *op.inputs, *cotangents])
+        self.forward, self.backward = EntryPoint(self, op.inputs), EntryPoint(self, [TICKET, *op.inputs, *cotangents])
 
     def keep_tape(self) -> None:
         """From the next call on."""
@@ -84,7 +84,7 @@ class DirectCall:
         pairs = zip(op.inputs, shapes, strict=True)
         operands = [np.broadcast_to(np.zeros((), spec.dtype), shape) for spec, shape in pairs]
         varied = op.varied if op.keeps_tape else ()
-        self._layout = layout = Layout(bound, varied, operands, ctypes.addressof(self._stamps))
+        self._layout = layout = PreparedKernel(bound, varied, operands, ctypes.addressof(self._stamps))
         results = layout.result_shapes()
         conform(
             [np.broadcast_to(np.zeros((), y.dtype), n) for y, n in zip(op.outputs, results, strict=True)], op.outputs
@@ -110,7 +110,7 @@ class DirectCall:
             runtime.release_lock(self.lock)
 
 
-class Entry:
+class EntryPoint:
     """One pass. Machine code knows it by the address of its words."""
 
     def __init__(self, call: DirectCall, operands: Sequence[Spec]) -> None:

@@ -15,6 +15,7 @@ from gradmend._usercode import user_line
 from gradmend.compiler import trees
 from gradmend.compiler.api import differentiable
 from gradmend.compiler.complex_values import complex_of, joined
+from gradmend.compiler.backends.python.record import Invocation
 from gradmend.compiler.errors import NotDifferentiableError, Unsupported
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.engine import running_engine
@@ -22,6 +23,7 @@ from gradmend.compiler.frontend.tracing.builder import Builder
 from gradmend.compiler.gradients import concrete, staged
 from gradmend.compiler.gradients.problem import Problem, Solution, numbers_in
 from gradmend.compiler.journal import journaling
+from gradmend.compiler.pickling import picklable
 from gradmend.compiler.routing.call import Call
 from gradmend.compiler.routing.memory import Memory, Options
 
@@ -36,7 +38,7 @@ def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     float, an array of floats, or a nest of tuples, lists and dicts of them, and its gradient is nested alike. With
     `has_aux`, `fn` returns `(value, aux)`, and the result is `(gradient, aux)`.
     """
-    return _Derivative(_problem("grad", fn, argnums, has_aux, is_scalar=True)).function
+    return _Derivative(grad, _problem("grad", fn, argnums, has_aux, is_scalar=True)).function
 
 
 def value_and_grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -44,7 +46,7 @@ def value_and_grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) ->
 
     That is what `scipy.optimize.minimize` takes with `jac=True`.
     """
-    return _Derivative(_problem("value_and_grad", fn, argnums, has_aux, is_scalar=True), with_value=True).function
+    return _Derivative(value_and_grad, _problem("value_and_grad", fn, argnums, has_aux, is_scalar=True)).function
 
 
 def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -52,12 +54,12 @@ def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Funct
 
     It uses forward mode where the arguments have no more elements than the results, and else reverse mode.
     """
-    return _Derivative(_problem("jacobian", fn, argnums, has_aux)).function
+    return _Derivative(jacobian, _problem("jacobian", fn, argnums, has_aux)).function
 
 
 def hessian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """As `jacobian`, for second derivatives. A block has the shape of the result, then of two arguments."""
-    return _Derivative(_problem("hessian", fn, argnums, has_aux, order=2)).function
+    return _Derivative(hessian, _problem("hessian", fn, argnums, has_aux, order=2)).function
 
 
 def _problem(name: str, fn: Function, argnums: Any, has_aux: bool, order: int = 1, is_scalar: bool = False) -> Problem:
@@ -73,8 +75,8 @@ def _complex_blocks(real: Any, imag: Any) -> Any:
 
 
 class _Derivative:
-    def __init__(self, problem: Problem, with_value: bool = False) -> None:
-        self.problem, self.with_value = problem, with_value
+    def __init__(self, maker: Function, problem: Problem) -> None:
+        self.problem, self.with_value = problem, maker is value_and_grad
         self.options = Options(problem.function, None, None, None, Memory())
 
         @functools.wraps(problem.function, updated=())
@@ -82,7 +84,8 @@ class _Derivative:
             return self._evaluate(args, kwargs)
 
         function.__dict__["autograph_info__"] = None
-        self.function = function
+        again = functools.partial(maker, argnums=problem.argnums, has_aux=problem.has_aux)
+        self.function = picklable(function, problem.function, again)
 
     @functools.cached_property
     def _as_op(self) -> Function:
@@ -115,9 +118,9 @@ class _Derivative:
         sources = numbers_in(problem.varied(args))
         with journaling() as done:
             try:
-                captured = call._capture()
+                captured = call.capture()
                 if call.framework is None:
-                    solution = concrete.Compiled(problem, call, captured, sources).solve()
+                    solution = concrete.NativeSolver(problem, call, captured, sources).solve()
                     captured.effects.keep()
                     return solution
             except (Unsupported, ArithmeticError, IndexError, ValueError) as error:
@@ -130,7 +133,10 @@ class _Derivative:
     def _recorded(self, call: Call, sources: Sequence[np.ndarray], failure: Exception) -> Solution:
         problem = self.problem
         # An error of the function's own is raised again here, with Python's traceback.
-        solution = concrete.recorded(problem, call.args, call.kwargs, sources)
+        on_run = None
+        if isinstance(failure, Unsupported) and not failure.is_passing and problem.order == 1:
+            on_run = functools.partial(call.after_python, failure, is_differentiated=True)
+        solution = concrete.recorded(problem, Invocation(problem.function, call.args, call.kwargs, on_run), sources)
         if problem.order > 1:
             name = origins.name_of(problem.function)
             raise NotDifferentiableError(

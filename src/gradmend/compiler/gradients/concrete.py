@@ -63,7 +63,7 @@ def _by_rows(pullback: Pullback, outputs: Arrays, chosen: Sequence[int], places:
     return matrices
 
 
-class Compiled:
+class NativeSolver:
     """Raises `Unsupported` where machine code cannot take the call."""
 
     def __init__(self, problem: Problem, call: Call, captured: Captured, sources: Arrays) -> None:
@@ -86,7 +86,7 @@ class Compiled:
         else:
             outputs, matrices = self._forward() if is_tall and self._has_tangents() else self._reverse()
             blocks = [_blocks(matrix, self.sources) for matrix in matrices]
-        return Solution(self.call._structured(self.captured, outputs[: len(self.captured.graph.outputs)]), blocks)
+        return Solution(self.call.structured(self.captured, outputs[: len(self.captured.graph.outputs)]), blocks)
 
     def _reverse(self) -> tuple[Arrays, Arrays]:
         outputs, pullback = self.program.wrt(sorted(self.places))(self.inputs)
@@ -139,13 +139,15 @@ class Compiled:
         return self._with_effects(outputs), blocks
 
 
-def recorded(problem: Problem, args: Sequence[Any], kwargs: dict[str, Any], sources: Arrays) -> Solution:
+def recorded(problem: Problem, invocation: Invocation, sources: Arrays) -> Solution:
     fetch: Callable[[Any], np.ndarray] = np.asarray
-    record = Record(Invocation(problem.function, args, kwargs), fetch, sources=sources)
+    record = Record(invocation, fetch, sources=sources)
     record.run()
     for error in record.spoilt.values():
         raise error
-    arrays = [leaf for leaf in trees.leaves((tuple(args), kwargs)) if isinstance(leaf, np.ndarray)]
+    arrays = [
+        leaf for leaf in trees.leaves((tuple(invocation.args), invocation.kwargs)) if isinstance(leaf, np.ndarray)
+    ]
     outputs = record.results(result_model(arrays, []).dtype)
     result = trees.refilled(record.structure, is_gap, [output[()] for output in outputs])
     value = problem.value_in(result)

@@ -134,7 +134,7 @@ class Call:
 
     def _planned(self, planner: Callable[[Captured, Setting], P]) -> tuple[Captured, Setting, P]:
         """Where it raises, the capture has left no trace."""
-        captured = self._capture()
+        captured = self.capture()
         try:
             setting = self._setting(captured)
             return captured, setting, planner(captured, setting)
@@ -147,7 +147,7 @@ class Call:
         self.memory.repeats.put(self._exact, None)
         return self._planned(planner)
 
-    def _capture(self) -> Captured:
+    def capture(self) -> Captured:
         context, exact = self._context, self._exact
         arguments = (self.options.function, tuple(self.args), self.kwargs)
         repeat = None if state.has_shadows() else self.memory.repeats.get(exact)
@@ -273,7 +273,7 @@ class Call:
             else:
                 extents = [self._extent(captured.sources[which], axis) for which, axis in captured.extents]
                 results = tensor.lower(plan.graph, extents, captured.sources, self.framework)
-        return self._structured(traced, results)
+        return self.structured(traced, results)
 
     def _with_inputs(self, captured: Captured) -> Captured:
         graph, written = captured.graph, state.written_by(captured.stores)
@@ -293,7 +293,7 @@ class Call:
         size = spec_of(source).shape[axis]
         return self.backend.shape(self.backend.read(source))[axis] if size is None else size
 
-    def _structured(self, captured: Captured, results: Sequence[Any]) -> Any:
+    def structured(self, captured: Captured, results: Sequence[Any]) -> Any:
         model, remaining = result_model(self.arrays, self.tensors, self.framework is not None), iter(results)
 
         def result_for(leaf: Any) -> Any:
@@ -318,7 +318,7 @@ class Call:
         if failure is not None and self.options.route:
             raise NotDifferentiableError(f"`{name}` cannot take the {self.options.route} route: {failure}")
         self._is_final = True
-        on_run = None if failure is None or failure.is_passing else partial(self._after_python, failure)
+        on_run = None if failure is None or failure.is_passing else partial(self.after_python, failure)
         try:
             return recorded.run(
                 self.options.function, self.args, self.kwargs, output_shape=self.options.output_shape, on_run=on_run
@@ -329,12 +329,14 @@ class Call:
                 f"{user_line()}: `{name}` has to run on the host{why}. But {barrier}."
             ) from None
 
-    def _after_python(self, failure: Unsupported, steps: int) -> None:
+    def after_python(self, failure: Unsupported, steps: int, is_differentiated: bool = False) -> None:
         if failure.fault is not None:
             where = traceback.extract_tb(failure.fault.__traceback__)[-1]
             text = f"runs as Python, because of a fault in gradmend ({where.filename}:{where.lineno}): {failure}"
             self._warn("fault", text, CompilerFaultWarning)
-        elif self.tensors and (steps >= _MANY_STEPS or self.backend.on_accelerator(self.tensors)):
+        elif (steps >= _MANY_STEPS and (self.tensors or is_differentiated)) or (
+            self.tensors and self.backend.on_accelerator(self.tensors)
+        ):
             self._warn("recorded", f"is not compiled, and runs as Python on the host at each call, because {failure}")
 
     def _warn(self, kind: str, text: str, category: type[Warning] = SlowRouteWarning) -> None:

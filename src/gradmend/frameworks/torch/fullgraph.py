@@ -127,7 +127,7 @@ def _plan(
     arrays = (np.zeros(each.shape, str(each.dtype).removeprefix("torch.")) for each in remaining)
     args, kwargs = _rebuilt(outline, {_TENSOR: remaining, _ARRAY: arrays, _OTHER: iter(others)})
     try:
-        captured = Call(options, args, kwargs)._capture()
+        captured = Call(options, args, kwargs).capture()
     except Unsupported as reason:
         raise site.refuse(reason) from None
     captured.effects.undo()

@@ -23,7 +23,7 @@ from gradmend.compiler.backends.loops.sums import find_updates, promote, select_
 from gradmend.compiler.backends.loops.winners import separate_winners
 
 # Tried in turn, until the code is short enough to optimise in full.
-_THRIFTS = (1, 20, 400)
+_SIZE_PENALTIES = (1, 20, 400)
 # The least that they come to in LLVM IR.
 _LINES_A_LOOP, _LINES_A_STATEMENT = 15, 2
 # Joining loops shows more fills to be needless.
@@ -74,9 +74,9 @@ def build(interface: Interface, target: Target) -> Compiled:
     plain = passes(interface)
     width = target.vector_bytes // lane_dtype([*plain[0], *plain[1]]).itemsize
     length = sum(_LINES_A_LOOP if isinstance(s, For) else _LINES_A_STATEMENT for block in plain for s in walk(block))
-    for thrift in _THRIFTS if length <= LONG_MODULE else _THRIFTS[-1:]:
-        forward, backward = (schedule(block, width, target.registers, thrift) for block in plain)
-        text, slots = emit(forward, backward, width, target, thrift > 1)
+    for size_penalty in _SIZE_PENALTIES if length <= LONG_MODULE else _SIZE_PENALTIES[-1:]:
+        forward, backward = (schedule(block, width, target.registers, size_penalty) for block in plain)
+        text, slots = emit(forward, backward, width, target, size_penalty > 1)
         if text.count("\n") <= LONG_MODULE:
             break
     uses_threads = any(isinstance(s, For) and s.threaded for s in walk([*forward, *backward]))

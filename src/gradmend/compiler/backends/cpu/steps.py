@@ -62,7 +62,7 @@ class Steps:
         self.steps += (_function(function) if isinstance(function, str) else function), self.record(words)
 
 
-class Layout:
+class PreparedKernel:
     """The kernel and the memory for one set of shapes. Only one call uses it at a time.
 
     `stamps` is the address of two words: the ticket of the run whose tape is in memory, and the latest ticket.

@@ -23,9 +23,9 @@ _MOST_IDLE, _MOST_IDLE_BYTES = 32, 512 * 2**20
 # Training asks for the same tapes at every step, so the last forward and backward pass may keep more.
 _MOST_LATEST_BYTES = max(_memory_size() // 8, _MOST_IDLE_BYTES)
 # The allocator recycles smaller results by itself.
-_LEAST_LENT = 2**16
+_LEAST_REUSED = 2**16
 # A training loop still holds one step's result when it asks for the next.
-_MOST_LOANS = 2
+_MOST_RESULT_BUFFERS = 2
 
 # Own prototype, so as not to change that of `ctypes.pythonapi`.
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
@@ -48,7 +48,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
     return np.ndarray(shape, dtype, room, -address_of(room) % support.ALIGNMENT)
 
 
-class _Loan:
+class _ResultBuffer:
     """Room for a result, which is free again once the caller has let go of every view of it."""
 
     def __init__(self, size: int) -> None:
@@ -81,7 +81,7 @@ class Workspace:
         self._table = (ctypes.c_uint64 * (threads * self.row_length))()
         self.address = ctypes.addressof(self._table)
         self._copies: dict[int, np.ndarray] = {}
-        self._loans: dict[int, list[_Loan]] = {}
+        self._results: dict[int, list[_ResultBuffer]] = {}
         self._free = _free
 
     def copy(self, place: int, array: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
@@ -94,23 +94,23 @@ class Workspace:
     def result(self, place: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
         """An array for the caller to keep."""
         size = math.prod(shape) * dtype.itemsize
-        if size < _LEAST_LENT:
+        if size < _LEAST_REUSED:
             return aligned_empty(shape, dtype)
-        loans = self._loans.setdefault(place, [])
-        for loan in loans:
-            if loan.size == size and loan.is_free:
-                return loan.lend(shape, dtype)
-        loans.append(_Loan(size))
-        del loans[:-_MOST_LOANS]
-        return loans[-1].lend(shape, dtype)
+        buffers = self._results.setdefault(place, [])
+        for buffer in buffers:
+            if buffer.size == size and buffer.is_free:
+                return buffer.lend(shape, dtype)
+        buffers.append(_ResultBuffer(size))
+        del buffers[:-_MOST_RESULT_BUFFERS]
+        return buffers[-1].lend(shape, dtype)
 
     def size(self) -> int:
         total: int = sum(self._table[support.CAPACITY :: support.SLOT_WORDS])
         for copy in self._copies.values():
             total += copy.nbytes
-        for loans in self._loans.values():
-            for loan in loans:
-                total += loan.size
+        for buffers in self._results.values():
+            for buffer in buffers:
+                total += buffer.size
         return total
 
     def __del__(self) -> None:

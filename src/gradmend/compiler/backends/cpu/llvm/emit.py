@@ -195,7 +195,7 @@ class _Emitter(Frame):
         divides = remainder(loop.count, loop.lanes) == 0
         is_short = (most := constant_bound(loop.count)) is not None and most < loop.lanes
         width = min(loop.lanes, self.unit.width)
-        longest = 0 if self.unit.is_thrifty and width == loop.lanes else _LONGEST_COPIED
+        longest = 0 if self.unit.optimises_for_size and width == loop.lanes else _LONGEST_COPIED
         if divides or not (is_short or sum(1 for _ in walk(loop.body)) > longest):
             done = count.apply("smax", 0) & -loop.lanes
             self._vectors(loop, loop.lanes, self.code.const(0), done, masks=False)
@@ -289,11 +289,11 @@ def _entry(unit: Unit, callee: str, function: Function, name: str, linkage: str 
     return name
 
 
-def emit(forward: Block, backward: Block, width: int, target: Target, is_thrifty: bool) -> tuple[str, int]:
+def emit(forward: Block, backward: Block, width: int, target: Target, optimises_for_size: bool) -> tuple[str, int]:
     """A module with the functions `forward` and `backward`, and the number of slots that they use."""
     statements = list(walk([*forward, *backward]))
     kept = [s.memory.kept for s in statements if isinstance(s, Alloc) and s.memory.kept is not None]
-    unit = Unit(Module(target.attributes), target, width, max(kept, default=-1) + 1, is_thrifty)
+    unit = Unit(Module(target.attributes), target, width, max(kept, default=-1) + 1, optimises_for_size)
     unit.growing = {s.memory for s in statements if isinstance(s, Grow)}
     for name, block in (("forward", forward), ("backward", backward)):
         code = Function(unit.module, f"{name}.body", "i32", [("ptr", 1)])

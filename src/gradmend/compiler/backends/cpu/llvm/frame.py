@@ -35,7 +35,7 @@ class Unit:
     # Slots in a row of the workspace. Those of the arrays that are kept for the backward pass come first.
     slots: int
     # Whether short code matters more than fast code.
-    is_thrifty: bool
+    optimises_for_size: bool
     growing: set[Memory] = field(default_factory=set)
 
     def element(self, memory: Memory) -> str:

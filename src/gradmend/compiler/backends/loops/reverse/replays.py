@@ -12,7 +12,7 @@ from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.estimates import trips
 from gradmend.compiler.backends.loops.flow import decisive_sums, may_decide_otherwise, own_edges, reached
 from gradmend.compiler.backends.loops.overlap import shared_sums
-from gradmend.compiler.backends.loops.reverse.tape import Path, Tape
+from gradmend.compiler.backends.loops.reverse.tape import Path, TapePlan
 from gradmend.compiler.backends.loops.schedule.costs import in_simple_steps
 from gradmend.compiler.backends.loops.statements import (
     Block,
@@ -56,7 +56,7 @@ def _steps(block: Block, weight: Callable[[Statement], float] = lambda _: 1) -> 
     return sum(map(weight, block)) + sum(inner)
 
 
-def is_costly_batch(loop: For, tape: Tape) -> bool:
+def is_costly_batch(loop: For, tape: TapePlan) -> bool:
     """Whether it runs recurrences side by side that compute much, and save so little that any batch can afford it."""
     saved, inner = tape.volumes[loop], [s for s in walk(loop.body) if isinstance(s, For) and tape.volumes[s]]
     if loop.is_checkpointed or saved > _SMALL_ITEM * trips(loop) or trips(loop) < _FEWEST_ITEMS:
@@ -66,7 +66,7 @@ def is_costly_batch(loop: For, tape: Tape) -> bool:
     return bool(inner) and shared_sums(loop) is not None and all(shared_sums(each) is None for each in inner)
 
 
-def is_worth_replaying(loop: For, points: dict[Load, Path], tape: Tape) -> bool:
+def is_worth_replaying(loop: For, points: dict[Load, Path], tape: TapePlan) -> bool:
     """`tape` holds what the loop saves if it is not replayed."""
     inside = made_in(loop.body)
     if any(isinstance(s, For) and s.running and s.running not in inside for s in walk(loop.body)):
@@ -76,7 +76,7 @@ def is_worth_replaying(loop: For, points: dict[Load, Path], tape: Tape) -> bool:
     if not points:
         return True
     wanted = reached((edge[::-1] for edge in own_edges(loop.body)), tape.saved & inside)
-    trial = Tape()
+    trial = TapePlan()
     for load in (load for load in points if load.out in wanted):
         trial.save(load, points[load])
     left, spared = trial.volumes[loop], tape.volumes[loop] - trial.volumes[loop]

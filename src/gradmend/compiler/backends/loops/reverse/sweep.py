@@ -19,7 +19,7 @@ from gradmend.compiler.backends.loops.flow import Holder, finite_values, gradien
 from gradmend.compiler.backends.loops.overlap import Timeline
 from gradmend.compiler.backends.loops.reverse.partials import pulled_back
 from gradmend.compiler.backends.loops.reverse.replays import as_replay, checkpoints, is_costly_batch, is_worth_replaying
-from gradmend.compiler.backends.loops.reverse.tape import Path, Tape
+from gradmend.compiler.backends.loops.reverse.tape import Path, TapePlan
 from gradmend.compiler.backends.loops.statements import (
     Alloc,
     Block,
@@ -49,7 +49,7 @@ _REPLAY_ALLOWANCE = 1024
 _SHORT_TAPE = 250_000
 
 
-class _Program:
+class _Primal:
     """The forward program and what is known of it."""
 
     def __init__(self, block: Block, sources: dict[int, int], results: dict[int, int]) -> None:
@@ -104,7 +104,7 @@ class _Program:
 class _Shared:
     """What the sweeps of one attempt have in common."""
 
-    program: _Program
+    program: _Primal
     # For a value, the cell in which nested blocks add up its adjoint.
     adjoints: dict[Holder, Memory] = field(default_factory=dict)
     worth_replaying: set[For] = field(default_factory=set)
@@ -124,7 +124,7 @@ class _Sweep:
     def __init__(self, shared: _Shared, block: Block, outer: _Sweep | None = None) -> None:
         self.shared, self.program, self.block = shared, shared.program, block
         self.is_replay = outer is not None
-        self.tape = Tape(self.program.batches)
+        self.tape = TapePlan(self.program.batches)
         own = [s.memory for s in block if isinstance(s, Alloc) and (s.memory.shape or not s.memory.is_local)]
         # Memory that is still there when this sweep turns back. Cells are not kept: they belong in registers.
         self.lasting: set[Memory] = {*own, *(outer.lasting if outer else ())}
@@ -260,7 +260,7 @@ def differentiate(block: Block, sources: dict[int, int], results: dict[int, int]
 
     `sources` and `results` map the argument number of each input and output to that of its adjoint.
     """
-    program = _Program(block, sources, results)
+    program = _Primal(block, sources, results)
     while True:
         sweep = _Sweep(_Shared(program), program.block)
         backward = sweep.backward()

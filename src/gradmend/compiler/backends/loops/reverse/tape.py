@@ -41,7 +41,7 @@ Path: TypeAlias = "tuple[Statement, ...]"
 _LONGEST_PADDED_BREAK = 64
 
 
-class Place(NamedTuple):
+class Slot(NamedTuple):
     memory: Memory
     at: Position
 
@@ -59,7 +59,7 @@ def _first_since_change(memory: Memory, loop: For, parent: Statement) -> Stateme
     return block[place]
 
 
-class Tape:
+class TapePlan:
     def __init__(self, batches: Container[Statement] = ()) -> None:
         # The outermost loops whose axis comes last, because their iterations will run in vector lanes.
         self._batches = batches
@@ -77,7 +77,7 @@ class Tape:
         self._after: dict[Statement, Block] = defaultdict(list)
         self._openings: dict[Statement, Block] = defaultdict(list)
         self._loop_rows: dict[For, Dim] = {}
-        self._snapshots: dict[tuple[Statement, Memory], Callable[[Position], Place]] = {}
+        self._snapshots: dict[tuple[Statement, Memory], Callable[[Position], Slot]] = {}
         self._made: dict[Statement, set[Value | Memory]] = {}
 
     def _inside(self, statement: Statement) -> set[Value | Memory]:
@@ -109,7 +109,7 @@ class Tape:
             return symbol(loop.index) + 1, self._openings[loop]
         return maximum(loop.count, 0), self._before[loop]
 
-    def _reserve(self, like: Memory, element: Shape, path: Path) -> Place:
+    def _reserve(self, like: Memory, element: Shape, path: Path) -> Slot:
         """Room for one `element` each time that the last statement of `path` runs."""
         loops, memory = _loops(path), Memory(like.dtype, element, narrow=like.narrow)
         at: Position = ()
@@ -125,7 +125,7 @@ class Tape:
             else:
                 memory.shape, at = (bound, *memory.shape), (symbol(loop.index), *at)
         self._note(memory, element, path)
-        return Place(memory, at)
+        return Slot(memory, at)
 
     def _note(self, memory: Memory, element: Shape, path: Path) -> None:
         loops = _loops(path)
@@ -135,7 +135,7 @@ class Tape:
             self.nested_volumes[loop] += elements if element or loop is not loops[-1] else 0
         self.memories[path[0]].append(memory)
 
-    def _room_for_copy(self, source: Memory, path: Path, readers: list[For]) -> Callable[[Position], Place] | None:
+    def _room_for_copy(self, source: Memory, path: Path, readers: list[For]) -> Callable[[Position], Slot] | None:
         """Where each element of `source` goes before the last statement of `path`, if `readers` repay a copy."""
         bounds = [self._bound(size, path) for size in source.shape]
         split = max((axis + 1 for axis, bound in enumerate(bounds) if bound is None), default=0)
@@ -145,7 +145,7 @@ class Tape:
             if volume(fixed) > reads:
                 return None
             copy = self._reserve(source, fixed, path)
-            return lambda at: Place(copy.memory, copy.at + at)
+            return lambda at: Slot(copy.memory, copy.at + at)
         # Sizes that hang on the data are only guessed, so the readers' counts must hang on the same.
         counted = values_of(*(loop.count for loop in readers))
         if not set(values_of(*loose)) <= set(counted) or 2 * volume(loose + fixed) > reads:
@@ -155,9 +155,9 @@ class Tape:
         first = self._claim_rows(rows, before, path[-1], path)
         before.append(Grow(memory, first + rows))
         self._note(memory, loose + fixed, path)
-        return lambda at: Place(memory, (first + flat_position(Memory(source.dtype, loose), at[:split]), *at[split:]))
+        return lambda at: Slot(memory, (first + flat_position(Memory(source.dtype, loose), at[:split]), *at[split:]))
 
-    def _snapshot(self, load: Load, path: Path) -> Place | None:
+    def _snapshot(self, load: Load, path: Path) -> Slot | None:
         """A copy of the whole array, taken before a loop that reads it many times over and does not change it."""
         for depth, loop in enumerate(path):
             if not isinstance(loop, For) or load.memory in self._inside(loop) or load.memory in written_in([loop]):

@@ -31,12 +31,12 @@ def lane_dtype(block: Block) -> DType:
     return FLOAT32 if work[FLOAT32] > _LEAST_SINGLE * (work[FLOAT32] + work[FLOAT64]) else FLOAT64
 
 
-def schedule(block: Block, width: int, registers: int, thrift: int = 1) -> Block:
+def schedule(block: Block, width: int, registers: int, size_penalty: int = 1) -> Block:
     """`width` floats fill one of the processor's `registers` vector registers.
 
-    Tiles and threads make the code longer. With `thrift`, a nest needs that many times more work to get them.
+    Tiles and threads make the code longer. With `size_penalty`, a nest needs that many times more work to get them.
     """
-    vectorised = Vectoriser(width, registers, thrift)
+    vectorised = Vectoriser(width, registers, size_penalty)
     block = Packing().apply(vectorised(pad_scratch(block)), vectorised)
-    block = Threader(width, vectorised, thrift)(block)
-    return tiled(separate_overlaps(block, width) if thrift == 1 else block)
+    block = Threader(width, vectorised, size_penalty)(block)
+    return tiled(separate_overlaps(block, width) if size_penalty == 1 else block)

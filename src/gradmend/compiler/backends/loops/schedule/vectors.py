@@ -85,8 +85,8 @@ def _steps(nest: Nest) -> float:
 
 
 class Vectoriser:
-    def __init__(self, width: int, registers: int, thrift: int) -> None:
-        self.width, self.registers, self.thrift = width, registers, thrift
+    def __init__(self, width: int, registers: int, size_penalty: int) -> None:
+        self.width, self.registers, self.size_penalty = width, registers, size_penalty
         self._packing, self._is_splitting = Packing(), False
         self._independent: dict[For, bool] = {}
 
@@ -145,7 +145,7 @@ class Vectoriser:
         if has_loop(loop.body):
             each = self._cheapest(loop.body, nest, marks)
         else:
-            if _suits_a_tile(nest, costs, self.thrift) and not any(map(blocks_of, loop.body)):
+            if _suits_a_tile(nest, costs, self.size_penalty) and not any(map(blocks_of, loop.body)):
                 self._add_rows(nest, costs, marks, _SCALAR_TILE)
             each = costs.block(loop.body, nest)
         return _Plan(4 + trips(loop) * costs.iteration(loop, each), marks)
@@ -172,7 +172,7 @@ class Vectoriser:
 
     def _split(self, nest: Nest, rival: _Plan) -> _Plan | None:
         loop = nest[-1]
-        if trips(loop) < _SHORTEST_SPLIT or self.thrift > 1 or self._is_splitting:
+        if trips(loop) < _SHORTEST_SPLIT or self.size_penalty > 1 or self._is_splitting:
             return None
         if (split := split_recurrence(loop)) is None:
             return None
@@ -185,7 +185,7 @@ class Vectoriser:
 
     def _may_be_few(self, loop: For) -> bool:
         """Whether it is a batch of unknown size, with enough work in each item to repay a second version."""
-        if self.thrift > 1 or _size(loop.body) > _LONGEST_REPEATED:
+        if self.size_penalty > 1 or _size(loop.body) > _LONGEST_REPEATED:
             return False
         is_batch = all(value.low is not None and value.high is None for value in values_of(loop.count))
         return is_batch and sum(map(_steps, _innermost(loop.body, ()))) >= _LEAST_REPEATED
@@ -195,7 +195,7 @@ class Vectoriser:
         loop, width = around[-1], costs.width
         marks: Marks = {loop: {"lanes": width}}
         nest = max(_innermost([loop], around[:-1]), key=lambda each: _steps(each) * _size(each[-1].body))
-        if _size(loop.body) > _LONGEST_ROW or not _suits_a_tile(nest, costs, self.thrift):
+        if _size(loop.body) > _LONGEST_ROW or not _suits_a_tile(nest, costs, self.size_penalty):
             return marks
         # Half of the registers hold what the innermost loop carries.
         cells = sum(memory.is_cell for memory in written_in(nest[-1].body))
@@ -251,9 +251,9 @@ def _accesses(loop: For) -> list[Load | Store]:
     return [s for s in walk(loop.body) if isinstance(s, (Load, Store)) and s.at]
 
 
-def _suits_a_tile(nest: Nest, costs: Costs, thrift: int) -> bool:
+def _suits_a_tile(nest: Nest, costs: Costs, size_penalty: int) -> bool:
     body = list(walk(nest[-1].body))
-    if len(body) > _SHORT_BODY or _steps(nest) < _LEAST_TILED * thrift * (1 if costs.lanes else _SCALAR_RARITY):
+    if len(body) > _SHORT_BODY or _steps(nest) < _LEAST_TILED * size_penalty * (1 if costs.lanes else _SCALAR_RARITY):
         return False
     if any(isinstance(s, Let) and operation(s.op) > _SLOW for s in body):
         return False

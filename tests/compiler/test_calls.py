@@ -3,6 +3,7 @@
 import logging
 import random
 import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -202,8 +203,9 @@ def test_a_checkpoint_never_gives_the_gradient_of_other_draws(framework, route):
         np.random.seed(3)
         return noisy(x)
 
-    with pytest.raises(TypeError, match="outside the checkpoint"):
-        checkpointed_slopes(framework, gradmend.differentiable(noisy, route=route))
+    with pytest.raises(TypeError, match="outside the checkpoint") if framework == "tensorflow" else nullcontext():
+        value, gradient = checkpointed_slopes(framework, gradmend.differentiable(noisy, route=route))
+        np.testing.assert_allclose(gradient, 2 * value / X)
     value, gradient = checkpointed_slopes(framework, gradmend.differentiable(seeded, route=route))
     np.testing.assert_allclose(gradient, 2 * value / X)
 

@@ -14,8 +14,8 @@ from gradmend import frameworks
 from gradmend._usercode import user_line
 from gradmend.compiler import trees
 from gradmend.compiler.api import differentiable
-from gradmend.compiler.complex_values import complex_of, joined
 from gradmend.compiler.backends.python.record import Invocation
+from gradmend.compiler.complex_values import complex_of, joined
 from gradmend.compiler.errors import NotDifferentiableError, Unsupported
 from gradmend.compiler.frontend import origins
 from gradmend.compiler.frontend.engine import running_engine

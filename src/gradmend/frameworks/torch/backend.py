@@ -14,7 +14,7 @@ from gradmend import frameworks
 from gradmend._usercode import user_line
 from gradmend.compiler.backend import Backend, HostFunction, Pullback, Spec, probed_specs
 from gradmend.compiler.host import HostOp
-from gradmend.frameworks.torch.checkpointing import run_once
+from gradmend.frameworks.torch.checkpointing import is_repeating, run_once
 from gradmend.frameworks.torch.host_calls import device_of, host_call, portable, to_array, to_tensor
 
 Types = Sequence[tuple[Sequence[Any], np.dtype[Any]]]
@@ -64,7 +64,8 @@ class TorchBackend:
         return tensor.to(torch_dtype(dtype))
 
     def is_recomputing(self) -> bool:
-        return torch._C._current_graph_task_id() != -1 and torch.is_grad_enabled()
+        # PyTorch's own checkpoint is given the first run again. Those of other libraries are not.
+        return torch._C._current_graph_task_id() != -1 and torch.is_grad_enabled() and not is_repeating()
 
     def parts(self, tensor: Any) -> tuple[Any, Any]:
         return (plain := self.read(tensor).resolve_conj()).real, plain.imag

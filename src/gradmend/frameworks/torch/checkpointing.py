@@ -43,6 +43,10 @@ def _segments() -> Iterator[tuple[Any, bool]]:
                 yield names.get("ctx", names.get("frame")), frame.f_code.co_name != "forward"
 
 
+def is_repeating() -> bool:
+    return any(is_repeated and segment in _runs for segment, is_repeated in _segments() if segment is not None)
+
+
 def run_once(function: HostFunction) -> HostFunction:
     segments = dict(each for each in _segments() if each[0] is not None)
     if not segments:

@@ -57,6 +57,11 @@ def smallest(trial, chosen, wanted):
     return shrunk(trial.source, still_fails)
 
 
+def summary(tally, seed):
+    counts = ", ".join(f"{family} {verdict} {count}" for (family, verdict), count in sorted(tally.items()))
+    return f"{tally.total()} programs, to seed {seed}, in {time.process_time():.0f} s of CPU time: {counts}"
+
+
 def main():
     chosen, tally, failures = options(), Counter(), 0
     if chosen.forced:
@@ -71,13 +76,14 @@ def main():
             continue
         verdict, detail = outcome
         tally[trial.family, verdict] += 1
+        if tally.total() % 25 == 0:
+            print(summary(tally, seed), file=sys.stderr, flush=True)
         if verdict in (judge.WRONG, judge.FAILED) or (verdict == judge.DECLINED and chosen.declined):
             print(f"{trial}: {verdict}: {detail}", flush=True)
             failures += verdict != judge.DECLINED
             if verdict != judge.DECLINED and failures <= chosen.shrink:
                 print(smallest(trial, chosen, outcome), flush=True)
-    counts = ", ".join(f"{family} {verdict} {count}" for (family, verdict), count in sorted(tally.items()))
-    print(f"{tally.total()} programs, to seed {seed}, in {time.process_time():.0f} s of CPU time: {counts}")
+    print(summary(tally, seed))
     return 1 if failures else 0
 
 

@@ -21,6 +21,12 @@ Stack = tuple[Position, ...]
 """The user's own frames, innermost first."""
 
 
+def level_with(stack: Stack, other: Stack) -> Stack:
+    """The frames from the innermost one that runs in a function which `other` also runs in."""
+    functions = {(position.file, position.function) for position in other}
+    return stack[next((depth for depth, at in enumerate(stack) if (at.file, at.function) in functions), 0) :]
+
+
 Fact = str | float | Position
 Shape = tuple[int | None, ...]
 

@@ -92,14 +92,14 @@ class Judge:
         starved, spoiled = self._count(request, tracks)
         history = self._trends.check(request) if request.steps else None
         wanted = False
-        if starved or spoiled or is_new or request.failed:
+        if starved or spoiled or is_new or request.failed or request.has_new_cuts:
             flow = cache(lambda: first if is_new else _linked(request))
             if request.failed and (recorded := flow()):
                 self._report(request, search.faults(recorded))
             wanted = self._starved(request, tracks, starved, flow) if starved else False
             if spoiled:
                 wanted |= self._spoiled(request, site, spoiled, flow)
-            if is_new:
+            if is_new or request.has_new_cuts:
                 site.drawn.add(shape)
                 self._survey(request, flow())
         site.spoiled = site.spoiled + request.steps if spoiled else 0

@@ -4,10 +4,11 @@ People cut on purpose all the time, for targets, baselines, rewards and truncate
 asks what the cut value is used for.
 """
 
+import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gradmend.diagnose import search
+from gradmend.diagnose import search, source
 from gradmend.diagnose.flow import Cut, Edge, Flow, Node, Role, ancestors, descendants, leaf
 from gradmend.diagnose.roles import usual_name
 from gradmend.diagnose.search import Routes, Verdict
@@ -138,13 +139,27 @@ class _Step:
             return join.role is Role.ADD and not weights and not _is_scalar(dead) and self._is_activation(live)
         if _is_scalar(left) or _is_scalar(dead):
             is_size = usual_name(leaf(left).op) in _SIZES or (leaf(left).role is Role.REDUCE and _is_scalar(join))
-            is_balance = left in self._useful or leaf(left) in self._useful
+            is_balance = _is_scalar(left) and (left in self._useful or leaf(left) in self._useful)
+            if not _is_scalar(left):
+                is_size = _is_scalar(dead) and any(getattr(node, "attr", "") in _SIZES for node in _syntax(cut, dead))
             is_divisor = name == "div" or (name == "add" and _is_scalar(join) and _is_divisor(join, after))
             return is_size and is_divisor and not is_balance
         if _is_layer(join) and leaf(live) in sources:
             return True
+        if join.role is Role.ADD and self._is_straight_through(cut, left, dead):
+            return False
         is_same_size = dead.shape == left.shape
         return (name == "concat" and bool(weights)) or (is_same_size and (bool(weights) or name == "add"))
+
+    def _is_straight_through(self, cut: Cut, left: Node, dead: Node) -> bool:
+        """Whether the value's own copy is subtracted, in the framework or outside it, so that only its slope stays."""
+        operands = (node.inputs[-1].origin for node in self._useful if usual_name(node.op) == "sub" and node.inputs)
+        if any(edge.cut and edge.origin is left for operand in operands for edge in operand.inputs):
+            return True
+        syntax = _syntax(cut, dead)
+        copies = {source.assigned_name(cut.stack[0]), ast.unparse(source.enclosing(cut.stack[0])[-1])} if syntax else ()
+        differences = (node for node in syntax if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub))
+        return any(ast.unparse(node.right) in copies for node in differences)
 
     def draws(self) -> Iterator[Verdict]:
         """A draw that could have been reparameterised, and that the loss uses with no score function to make up."""
@@ -178,6 +193,11 @@ class _Step:
             if node not in scores and any(edge.origin in reached and edge.cut is None for edge in node.inputs):
                 reached.add(node)
         return not reached.isdisjoint(self._summed)
+
+
+def _syntax(cut: Cut, entry: Node) -> list[ast.AST]:
+    """The code that a value went through outside the framework."""
+    return source.between(cut.stack[0], entry.place.stack[0]) if cut.stack and entry.place.stack else []
 
 
 def _linear_in(term: Node) -> Iterator[Node]:

@@ -105,6 +105,8 @@ class Request:
     """Looks at each source. Called at a few steps only, before `check` returns."""
     optimizer: Optimizer | None = None
     """The one that is about to apply these gradients, if the recorder knows."""
+    has_new_cuts: bool = False
+    """Whether the step has cut at a line that earlier ones did not, and so is worth searching for partial cuts."""
     carried: Sequence[int] = ()
     """The sources, by index, whose gradient still includes one that an earlier update has applied."""
     steps: int = 1

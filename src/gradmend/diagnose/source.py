@@ -13,6 +13,7 @@ from gradmend.diagnose.flow import Position
 
 _IGNORE = re.compile(r"#\s*gradmend:\s*ignore\b")
 _CONTEXT = 3
+_NEAR = 8  # lines
 
 
 def tree(file: str) -> ast.Module | None:
@@ -148,3 +149,14 @@ def function_at(definition: Position) -> ast.FunctionDef | None:
     """The function whose `def` is on that line."""
     functions = (node for node in ast.walk(tree(definition.file) or ast.Pass()) if isinstance(node, ast.FunctionDef))
     return next((node for node in functions if node.lineno == definition.line), None)
+
+
+def between(start: Position, end: Position) -> list[ast.AST]:
+    """The syntax from the statement at `start` to the one at `end`; if they are far apart, that of the first."""
+    statements = [next((n for n in reversed(enclosing(at)) if isinstance(n, ast.stmt)), None) for at in (start, end)]
+    first, last = statements
+    if first is None:
+        return []
+    is_near = last is not None and end.file == start.file and 0 <= last.lineno - first.lineno <= _NEAR
+    lines = range(first.lineno, ((last if is_near and last else first).end_lineno or 0) + 1)
+    return [node for node in ast.walk(tree(start.file) or first) if getattr(node, "lineno", 0) in lines]

@@ -16,6 +16,7 @@ _MEASURING = frozenset(
 )
 _BENCHMARKING = frozenset({"timeit", "block_until_ready"})
 _IN_PLACE = re.compile(r"assign|_\(|optimizer\.|opt\.|\.append\(")
+_SUMMARIES = frozenset({"norm", "global_norm", "item"})
 _MOST_ROUNDS = 8
 
 
@@ -24,7 +25,7 @@ class Fate(Enum):
     DISCARDED = auto()  # an update is computed from it, and is never read
     KEPT = auto()  # summed, stored or drawn: it is wanted for its own sake
     UNKNOWN = auto()  # there is no loop of the user's to read, or one that may only be timing the gradient
-    PRINTED = auto()
+    PRINTED = auto()  # or only its size is kept
     DROPPED = auto()
 
 
@@ -62,12 +63,15 @@ def of_gradient(stack: Stack) -> Use:
     names = {_name(node) for node in ast.walk(module)}
     is_read_later = taint.is_attribute and any("hook" in name or name == "retain_grad" for name in names)
     is_read_later |= any(taint.holds(node) for node in _after(loop, _function(chains[depth])))
-    if is_read_later or any(map(taint.is_kept_by, readers)):
+    keepers = [statement for statement in readers if taint.is_kept_by(statement)]
+    if is_read_later or any(_SUMMARIES.isdisjoint(map(_name, _own_nodes(statement))) for statement in keepers):
         return Use(Fate.KEPT, stack)
     is_ignored = not taint.is_attribute and any(isinstance(each, ast.Expr) and taint.is_seed(each) for each in readers)
     if is_ignored or not names.isdisjoint(_MEASURING):
         return Use(Fate.UNKNOWN, stack)
-    is_printed = any(isinstance(statement, ast.Expr) and not taint.is_seed(statement) for statement in readers)
+    is_printed = bool(keepers) or any(
+        isinstance(statement, ast.Expr) and not taint.is_seed(statement) for statement in readers
+    )
     return Use(Fate.PRINTED if is_printed else Fate.DROPPED, stack)
 
 

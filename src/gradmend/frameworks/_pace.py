@@ -49,7 +49,7 @@ class Pace:
         self._left = self._close_look if troubled - self._troubled else max(self._left - 1, int(wanted))
         self._troubled, self._calm = troubled, 0 if self._left else self._calm + 1
         self._gap = (self._stride - 1) * min(1 + self._calm // _SAMPLES_A_STRIDE, _WIDEST)
-        self._last = replace(request, flow=lambda: None, measure=lambda: None, failed=False)
+        self._last = replace(request, flow=lambda: None, measure=lambda: None, failed=False, has_new_cuts=False)
         self._last.loss, self._last.weights, self._last.carried = None, None, ()
         return wanted
 

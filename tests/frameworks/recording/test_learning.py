@@ -4,11 +4,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from gradmend.diagnose import causes, runner, text
 from tests.diagnose.forking import MARK, Result, mistake, sections
 
-SCRIPTS = sections(Path(__file__).parents[2] / "cases" / "torch" / "learning.txt")
+CASES = Path(__file__).parents[2] / "cases" / "torch"
+SCRIPTS = sections(CASES / "learning.txt") | sections(CASES / "training.txt")
 PRELUDE = SCRIPTS["broadcast_criterion"].partition("criterion =")[0]
 
 
@@ -17,14 +19,16 @@ def run(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     monkeypatch.setattr(sys, "argv", [])
     monkeypatch.setattr(sys, "path", list(sys.path))
-    numbers = iter(range(100))
+    numbers, threads = iter(range(100)), torch.get_num_threads()
+    torch.set_num_threads(1)  # on tensors this small, more only spin
 
     def run_script(script, **options):
         path = tmp_path / f"train{next(numbers)}.py"
         path.write_text(MARK.sub("", script))
         return runner.run(str(path), echo=False, **options)
 
-    return run_script
+    yield run_script
+    torch.set_num_threads(threads)
 
 
 @pytest.mark.parametrize("name", SCRIPTS)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gradmend.diagnose import source
 from gradmend.diagnose.causes._cause import Cause
-from gradmend.diagnose.flow import Cut, Stack
+from gradmend.diagnose.flow import Cut, Fact, Stack
 
 CAUSE = Cause(
     name="bad-custom-gradient",
@@ -202,5 +202,5 @@ def _wrong(rule: Rule, index: int, gradient: NDArray[Any], true: NDArray[Any], c
         kind, label = "values", f"its result is {error:.0%} away from finite differences"
     advice = "return the upstream gradient times the derivative; or delete the rule, and let the framework derive it"
     what = f"the gradient of {rule.name} is wrong for its float argument {index + 1}"
-    facts = {"kind": kind, "argument": index, "function": rule.definitions[-1]}
-    return Cut(CAUSE.name, rule.name, rule.stack, what, label, advice, facts=facts | {"factor": factor})  # type: ignore[arg-type]
+    facts: dict[str, Fact] = {"kind": kind, "argument": index, "factor": factor, "function": rule.definitions[-1]}
+    return Cut(CAUSE.name, rule.name, rule.stack, what, label, advice, facts=facts)

@@ -49,12 +49,13 @@ def _decayed_rate(history: History, optimizer: Optimizer) -> Cut | None:
         return None
     last = max(point.step for point in history.points if (point.rate or 0.0) > _GONE * max(rates))
     has_converged = bool(losses) and 0 <= losses[-1] < 0.01 * losses[0]
-    if last > history.steps // 2 or has_converged or rates[-1] > _GONE * max(rates):
+    is_moving = any(motion.speed > _GONE for motion in history.fed)  # the schedule may count something else
+    if last > history.steps // 2 or has_converged or is_moving or rates[-1] > _GONE * max(rates):
         return None
     what, label = f"the rate is gone after {last} of {history.steps} steps", "this brings the rate to nothing"
     advice = "step a schedule that counts epochs once for each epoch, or give its lengths in batches"
-    facts = {"kind": "decayed-rate", "step": history.stack[0], "steps": last} if history.stack else {}
-    return Cut(_NAME, "schedule", optimizer.schedule or optimizer.made, what, label, advice, facts=facts)  # type: ignore[arg-type]
+    facts: dict[str, Fact] = {"kind": "decayed-rate", "step": history.stack[0], "steps": last} if history.stack else {}
+    return Cut(_NAME, "schedule", optimizer.schedule or optimizer.made, what, label, advice, facts=facts)
 
 
 def _too_small(history: History, optimizer: Optimizer, rate: float) -> Cut | None:
@@ -65,8 +66,8 @@ def _too_small(history: History, optimizer: Optimizer, rate: float) -> Cut | Non
         what = f"{halves[0].dtype} rounds away the updates of {1 - share:.0%} of the weights"
         label = f"a rate of {rate:.3g} moves a weight by less than its precision"
         advice = "keep the weights in float32 and compute in half precision (autocast, or bf16=True), or raise the rate"
-        facts = {"kind": "precision", "rate": rate, "dtype": halves[0].dtype}
-        return Cut(_NAME, "rate", optimizer.made, what, label, advice, facts=facts)  # type: ignore[arg-type]
+        facts: dict[str, Fact] = {"kind": "precision", "rate": rate, "dtype": halves[0].dtype}
+        return Cut(_NAME, "rate", optimizer.made, what, label, advice, facts=facts)
     if rate <= _TINY_RATE and all(motion.distance < 1e-4 for motion in history.fed if motion.first.any()):
         what, advice = f"a rate of {rate:.3g} is too low to matter", "raise it; 1e-3 is a usual start for Adam"
         return Cut(_NAME, "rate", optimizer.made, what, "", advice, facts={"kind": "tiny-rate", "rate": rate})
@@ -117,8 +118,8 @@ def stepped_late(stack: Stack, backward: Stack, passes: int) -> Cut:
 def never_stepped(stack: Stack, optimizer: Stack) -> Cut:
     """For an optimizer whose parameters got gradients at `stack`."""
     what, advice = "the optimizer never steps", "call optimizer.step() after the backward pass"
-    facts = {"kind": "no-step", **({"optimizer": optimizer[0]} if optimizer else {})}
-    return Cut(_NAME, "step", stack, what, "no step() follows", advice, facts=facts)  # type: ignore[arg-type]
+    facts: dict[str, Fact] = {"kind": "no-step", **({"optimizer": optimizer[0]} if optimizer else {})}
+    return Cut(_NAME, "step", stack, what, "no step() follows", advice, facts=facts)
 
 
 CAUSE = Cause(

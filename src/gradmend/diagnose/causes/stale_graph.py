@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gradmend.diagnose import source
 from gradmend.diagnose.causes._cause import Cause
-from gradmend.diagnose.flow import Cut, Fact, Node, Position, Stack, ancestors
+from gradmend.diagnose.flow import Cut, Fact, Node, Position, Stack, ancestors, level_with
 
 CAUSE = Cause(
     name="stale-graph",
@@ -76,7 +76,7 @@ def locate(failed: Pass, earlier: Sequence[Pass], running: Node | None, times: d
         first = min(readers, key=times.__getitem__, default=old)
         advice = "detach() it here: this loss is not meant to train what made the value"
         label = "this loss frees the graph that a later one needs"
-        stack = _level_with(first.place.stack, freeing.stack)
+        stack = level_with(first.place.stack, freeing.stack)
         return Cut(CAUSE.name, first.op, stack, "an input here", label, advice, facts=facts | {"kind": "undetached"})
     if any(node.place.stack == old.place.stack for node in fresh) or _is_in_loop(old.place.stack, failed.stack):
         if freeing.stack == failed.stack:
@@ -89,20 +89,13 @@ def locate(failed: Pass, earlier: Sequence[Pass], running: Node | None, times: d
     else:
         kind, label = "hoisted", "computed once, and used at every step"
         advice = "compute it inside the loop; if nothing behind it should train, detach() it"
-    stack = old.place.stack if _stores(old.place.stack) else _level_with(old.place.stack, failed.stack)
+    stack = old.place.stack if _stores(old.place.stack) else level_with(old.place.stack, failed.stack)
     return Cut(CAUSE.name, old.op, stack, label=label, help=advice, facts=facts | {"kind": kind})
 
 
 def _graph(losses: Sequence[Node]) -> set[Node]:
     """What a backward pass goes through. An op with several results is freed whole, whichever of them was used."""
     return {result for node in ancestors(losses, uncut=True) for result in node.siblings or [node]}
-
-
-def _level_with(stack: Stack, backward: Stack) -> Stack:
-    """The frames from the innermost one that runs in a function which `backward` also runs in."""
-    functions = {(position.file, position.function) for position in backward}
-    depth = next((depth for depth, at in enumerate(stack) if (at.file, at.function) in functions), 0)
-    return stack[depth:]
 
 
 def _is_in_loop(stack: Stack, backward: Stack) -> bool:
@@ -157,12 +150,12 @@ def _copies(position: Position) -> Iterator[ast.stmt]:
 
 def _carrier(made: Stack, used: Stack, backward: Stack) -> Stack:
     """The statement that keeps a value for the next step: in an attribute, or else in a variable of the loop."""
-    outer = _level_with(made, backward)
+    outer = level_with(made, backward)
     for depth, position in enumerate(made[: len(made) - len(outer)]):
         for statement in _copies(position):
             if any("." in target for target in _targets(statement)):
                 return (source.span(statement, position), *made[depth + 1 :])
-    readers = _level_with(used, backward)
+    readers = level_with(used, backward)
     if not outer or not readers:
         return outer
     user = _statement(readers[0])

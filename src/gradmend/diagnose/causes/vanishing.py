@@ -1,11 +1,11 @@
 """The gradient shrinks by many orders of magnitude through the layers."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from itertools import accumulate, pairwise
 
 from gradmend.diagnose.causes._cause import Cause
-from gradmend.diagnose.flow import Cut, Flow, Node, Role, ancestors, leaf
+from gradmend.diagnose.flow import Cut, Flow, Node, Role, Stack, ancestors, leaf
 from gradmend.diagnose.history import Blame, History, Watcher
 from gradmend.diagnose.recorder import Request
 
@@ -91,11 +91,11 @@ def _where_it_fades(flow: Flow, source: Node, strong: set[Node | None]) -> Cut |
     halfway = next(node for node, sofar in zip(lost, accumulate(lost.values()), strict=True) if sofar > total / 2)
     if _has_bypass(flow, halfway, strong):
         return None  # a side branch, such as the queries of attention, may well start faint
-    by_line: Counter[object] = Counter()
+    by_line: defaultdict[Stack, float] = defaultdict(float)
     guilty = [node for node in lost if node.role in _SATURATING and lost[node] > 0]
     guilty = guilty if sum(map(lost.__getitem__, guilty)) > total / 3 else list(lost)
     for node in guilty:
-        by_line[node.place.blame[:1]] += lost[node]  # type: ignore[assignment]
+        by_line[node.place.blame[:1]] += lost[node]
     node = max(guilty, key=lambda node: (by_line[node.place.blame[:1]], lost[node]))
     advice = ""
     if lost[worst] > total / 2:

@@ -175,6 +175,8 @@ class Checker:
         request = self.request(step, stack, tensors, norms, lasting, **details)
         self.loss = values.scalar(self.loss) if isinstance(self.loss, torch.Tensor) else self.loss
         request.loss, request.optimizer = self.loss, site.optimizer
+        if step is not None:
+            request.has_new_cuts, site.cuts = not step.tape.cuts <= site.cuts, site.cuts | step.tape.cuts
         request.weights = lambda: list(map(values.weight, tensors))
         request.carried = [index for index, each in enumerate(tensors) if self.piles.is_carried(each, site.optimizer)]
         if is_one_point and 0 in norms:  # the slope of a function at one point may well be zero

@@ -74,6 +74,8 @@ class Site:
     optimizer: Optimizer | None = None
     is_explained: bool = False
     """Whether a finding says why none of its parameters has a gradient."""
+    cuts: set[Cut | None] = field(default_factory=set)
+    """Those of the steps that it has had recorded."""
     idle: int = 0
     """Its steps that had no gradient to apply."""
 

@@ -35,8 +35,9 @@ class Stepping:
     def __init__(self, session: Session, listener: Listener, checker: Checker, names: Names) -> None:
         self._session, self._listener, self._checker, self._names = session, listener, checker, names
         self._schedule, self._piles = checker.schedule, checker.piles
-        self._unstepped = Unstepped(session, names)
+        self._unstepped = Unstepped(session, names, listener.read)
         self._has_stepped = False
+        self._trained: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
         self._idle_closures: list[Stack] = []
         self._running: Site | None = None
         """That of the step under way, if there is anything to do once it has ended."""
@@ -81,7 +82,7 @@ class Stepping:
     def after_backward(self, roots: list[torch.Tensor], accumulates: bool) -> None:
         self._piles.after_backward()
         if accumulates and self._unstepped.waiting:
-            self._unstepped.after_backward(cache(lambda: set(map(id, autograd_leaves(roots)))))
+            self._unstepped.after_backward(cache(lambda: autograd_leaves(roots)))
             if not self._has_stepped and self._checker.held_back is None:
                 self._checker.hold_back(roots)
 
@@ -111,13 +112,13 @@ class Stepping:
         self._listener.updating = not has_closure
 
     def _note_step(self, optimizer: Any) -> None:
-        if id(optimizer) in self._unstepped.waiting:
-            self._unstepped.stepped(optimizer)
+        self._unstepped.stepped(optimizer)
         if not self._listener.is_here or values.is_staging():
             return
         tape, stack, parameters = self._listener.tape, stacks.here().stack, strays.parameters(optimizer)
         self._schedule.last_update = Mark.now(self._listener)
         for parameter in parameters:
+            self._trained[id(parameter)] = parameter
             tape.note_write("step", stack, parameter)
         if tape.freeing and tape.freeing[-1].updated is None:
             tape.freeing[-1] = tape.freeing[-1]._replace(updated=frozenset(filter(None, map(tape.source, parameters))))
@@ -156,7 +157,7 @@ class Stepping:
         if self._checker.held_back is not None and not self._schedule.has_checked:
             self._session.check(self._checker.held_back)
         self._unstepped.settle()
-        weights = [each for optimizer in self._checker.strays.optimizers for each in strays.parameters(optimizer)]
+        weights = list(self._trained.values())
         if any(math.isnan(norm or 0.0) for norm in values.norms(weights)) and not self._session.has_found:
             self._session.gap("some weights became NaN after the last step that was checked")
         if len(self._idle_closures) == _IDLE_CLOSURES and not self._schedule.requests:

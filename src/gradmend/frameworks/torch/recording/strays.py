@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
-from gradmend.diagnose.flow import Cut, Stack
+from gradmend.diagnose.flow import Cut, Stack, level_with
 from gradmend.diagnose.session import Session
 from gradmend.frameworks.torch.recording import values
 from gradmend.frameworks.torch.recording.names import Names
@@ -75,7 +75,8 @@ class Strays:
             elif 0 < born < time and (is_kin or is_stale):
                 has_latecomers = True
                 advice = "make the optimizer once the model is complete, or call its add_param_group()"
-                self._suspect(parameter, made.blame, "made after the optimizer", advice)
+                blamed = made.blame if is_kin else level_with(made.blame, stack)  # a new layer, or a whole new model
+                self._suspect(parameter, blamed, "made after the optimizer", advice)
             else:
                 label = "they get gradients, and keep their " + ("initial values" if is_fresh else "values")
                 self._suspect(parameter, stack, label, _ADD_OR_FREEZE, certain=False, is_finding=is_fresh)

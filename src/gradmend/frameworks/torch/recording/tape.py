@@ -33,6 +33,7 @@ class Tape:
         self.freeing: list[Pass] = []
         """The backward passes that did not retain their graphs."""
         self.writes: list[Write] = []
+        self.cuts: set[Cut | None] = {None}
         self.last_compiled = -1
         """The time of the latest call of compiled code, whose ops are not on the tape."""
         self.made_in_forward: deque[torch.Tensor] = deque(maxlen=8)
@@ -143,6 +144,7 @@ class Tape:
         if not read:
             return self._constant(output, place)
         edges = [Edge(origin, self._cut(op, place, origin, live, output)) for origin, live in read]
+        self.cuts.update(edge.cut for edge in edges)
         for number in numbers if self._exits and roles.role(op) is not Role.MOVE else ():
             constant = Node("constant", place, role=Role.CONSTANT, digest=host.digest(number), zero=not np.any(number))
             constant.shape, constant.coarse = np.shape(number), host.is_coarse(number)
@@ -218,6 +220,7 @@ class Tape:
         if node in self._fed:
             cut = ops.left(ops.plain_name(name), place.blame) if values.is_float(tensor) else None
             node = _undetached(node, place) if cut is not None or name in ("numpy", "__array__") else node
+            self.cuts.add(cut)
             self._exits.append(Exit(node, place, len(self), cut, values.digest(tensor)))
 
     def flow(self, losses: Sequence[Node], since: int) -> Flow:

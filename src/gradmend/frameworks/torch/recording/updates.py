@@ -11,6 +11,7 @@ import torch
 from gradmend.diagnose import stacks, usage
 from gradmend.diagnose.causes import not_updated
 from gradmend.diagnose.flow import Stack
+from gradmend.diagnose.keras_models import Labels
 from gradmend.diagnose.recorder import Optimizer, Standing
 from gradmend.diagnose.session import Session
 from gradmend.frameworks.torch.recording import libraries, strays, values
@@ -92,6 +93,10 @@ class _Idle:
     fresh_starts: int = 0
     """The passes before which the gradients of the one before had been thrown away."""
     has_overflowed: bool = False
+    has_waited: bool = False
+    """Whether another optimizer has stepped in the meantime."""
+    inputs: list[torch.Tensor] = field(default_factory=list)
+    """The other leaves of its first pass, whose gradient may be what the script is after."""
     lines: set[Stack] = field(default_factory=set)
     fingerprints: list[int | None] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
@@ -100,8 +105,8 @@ class _Idle:
 class Unstepped:
     """The optimizers that have not stepped yet."""
 
-    def __init__(self, session: Session, names: Names) -> None:
-        self._session, self._names = session, names
+    def __init__(self, session: Session, names: Names, read: Labels) -> None:
+        self._session, self._names, self._read = session, names, read
         self.waiting: dict[int, _Idle] = {}
 
     def add(self, optimizer: Any, made: Stack) -> None:
@@ -110,26 +115,30 @@ class Unstepped:
 
     def stepped(self, optimizer: Any) -> None:
         """An optimizer that was replaced, or that wraps another, has its parameters in common with this one."""
-        held, idle = set(map(id, strays.parameters(optimizer))), self.waiting[id(optimizer)]
+        if (idle := self.waiting.pop(id(optimizer), None)) is None:
+            for other in self.waiting.values():
+                other.has_waited = True
+            return
+        held = set(map(id, strays.parameters(optimizer)))
         is_wasted = idle.fresh_starts >= _LEAST_PASSES and len(idle.lines) == 1 and not idle.has_overflowed
-        if is_wasted and self._is_unexplained(idle):
+        if is_wasted and not idle.has_waited and self._is_unexplained(idle):
             self._session.blame(not_updated.stepped_late(stacks.here().stack, min(idle.lines), idle.passes), idle.names)
         self.waiting = {key: idle for key, idle in self.waiting.items() if held.isdisjoint(map(id, idle.parameters))}
-        self.waiting.pop(id(optimizer), None)
 
     def before_backward(self) -> None:
         for idle in self.waiting.values():
             if 0 < idle.passes < _MOST_PASSES:
                 idle.fresh_starts += all(parameter.grad is None for parameter in idle.parameters)
 
-    def after_backward(self, reached: Callable[[], set[int]]) -> None:
+    def after_backward(self, reached: Callable[[], list[torch.Tensor]]) -> None:
         for idle in self.waiting.values():
             if idle.passes >= _MOST_PASSES or all(parameter.grad is None for parameter in idle.parameters):
                 continue
             idle.passes += 1
             stack = stacks.here().stack
-            if stack not in idle.lines and not reached().isdisjoint(map(id, idle.parameters)):
+            if stack not in idle.lines and not set(map(id, idle.parameters)).isdisjoint(map(id, reached())):
                 idle.lines.add(stack)
+                idle.inputs += [leaf for leaf in reached() if not isinstance(leaf, torch.nn.Parameter)]
             if idle.fresh_starts and idle.passes <= _LEAST_PASSES:
                 norms = values.norms([parameter.grad for parameter in idle.parameters])
                 idle.has_overflowed |= not all(math.isfinite(norm or 0.0) for norm in norms)
@@ -151,5 +160,6 @@ class Unstepped:
         """Whether the weights have not moved, and the gradients are not taken for their own sake."""
         standings = {self._names.standing(weakref.ref(parameter)) for parameter in idle.parameters}
         is_studied = any(usage.of_gradient(line).fate is usage.Fate.KEPT for line in idle.lines)
+        is_studied |= any(self._read.get(leaf) for leaf in idle.inputs if not any(leaf is p for p in idle.parameters))
         is_still = idle.fingerprints == list(map(values.fingerprint, idle.parameters))
         return is_still and not is_studied and standings != {Standing.EVALUATING}

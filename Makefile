@@ -38,12 +38,12 @@ matrix-%: .matrix/%/.ready
 	.matrix/$*/bin/pytest -q tests/compiler/cpu/test_arithmetic.py tests/compiler/cpu/test_loops.py
 	$(if $(filter numpy1,$*),,.matrix/$*/bin/pytest -q -m "not slow" tests/ci tests/notebooks)
 
-# `pip check` fails if installing gradmend has replaced something that another package needs.
+# The constraint fails the build if installing gradmend would replace a package that is there.
 .PRECIOUS: .matrix/%/.ready
 .matrix/%/.ready: requirements/matrix/%.yml pyproject.toml
 	micromamba create --yes --quiet --prefix $(CURDIR)/.matrix/$* --file $<
-	.matrix/$*/bin/python -m pip install --quiet -e .
-	.matrix/$*/bin/python -m pip check
+	.matrix/$*/bin/python -m pip list --format=freeze > .matrix/$*/before.txt
+	.matrix/$*/bin/python -m pip install --quiet --constraint .matrix/$*/before.txt -e .
 	touch $@
 
 demo: setup

@@ -14,6 +14,7 @@ SOURCES = [
     "%%time\n\nx = 1",
     "\n%%capture\n%%time\n%time y = 2\nx = 1",
     "  y = 2\n  x = 1",
+    "y = f'{len=!r}'\nx = 1",
     "y = '''\n!not a command\n%nor a magic'''\r\nx = 1\r\n",
     "y = (5\n% 3)\n\x0c\nx = 1",
 ]

@@ -4,14 +4,28 @@ import re
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
-from itertools import dropwhile, takewhile
+from itertools import dropwhile, pairwise, takewhile
+from tokenize import TokenInfo
 
-from IPython.core.inputtransformer2 import TransformerManager
+from IPython.core.inputtransformer2 import SystemAssign, TransformerManager
 
 # These magics run ordinary code, but under a name such as `<timed exec>`, where no line could be named or mended.
 _AROUND_A_CELL = re.compile(r"\s*%%(time|capture|prun|gradmend)(\s|$)")
 _AROUND_A_LINE = re.compile(r"^(\s*(?:[\w, ]+=\s*)?)%time\s+(?=\S)")
 _CAPTURED_AS = re.compile(r"\s*%%capture(\s+-\S+)*\s+\w")
+
+
+class _SystemAssign(SystemAssign):
+    """IPython 7, which Colab has, does not find `files = !ls` among the tokens of Python 3.12."""
+
+    @classmethod
+    def find(cls, tokens_by_line: list[list[TokenInfo]]) -> "_SystemAssign | None":
+        for line in tokens_by_line:
+            # A brace means an f-string, in which `{x=!r}` is Python.
+            for before, token in pairwise(takewhile(lambda token: token.string != "{", line)):
+                if (before.string, token.string) == ("=", "!"):
+                    return cls(token.start)
+        return None
 
 
 def lines_of(text: str) -> list[str]:
@@ -29,6 +43,7 @@ class Cell:
     def python(self) -> list[str]:
         """One line for each line of the source. Magics and shell lines are calls of IPython."""
         manager = TransformerManager()
+        manager.token_transformers.append(_SystemAssign)
         lines = [line.rstrip("\r\n") + "\n" for line in lines_of(self.source)]
         head = list(takewhile(_is_heading, lines))
         body = lines[len(head) :]

@@ -9,8 +9,8 @@ import numpy as np
 from gradmend._usercode import is_user_file
 from gradmend.checks import custom_gradient
 from gradmend.compiler import differentiable
-from gradmend.compiler.frontend.array import stop_gradient
 from gradmend.compiler.frontend.engine import running_engine
+from gradmend.compiler.frontend.library.values import detached
 
 Function = Callable[..., Any]
 
@@ -37,7 +37,7 @@ def compiled(matmul: Function, with_gradient: bool) -> Function:
     @differentiable(arrays="numpy")
     def product(inputs: Any, kernel: Any) -> Any:
         if not with_gradient and running_engine() is not None:
-            inputs, kernel = stop_gradient(inputs), stop_gradient(kernel)
+            inputs, kernel = detached(inputs), detached(kernel)
         return np.asarray(inner(inputs, kernel)).astype(inputs.dtype)
 
     return product

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.frontend import array
 from gradmend.compiler.frontend.engine import running_engine
+from gradmend.compiler.frontend.library.values import detached, primitive
 
 
 def check_temperature(temperature: Any, optional: bool = False) -> None:
@@ -36,7 +36,7 @@ def sigmoid(x: Any) -> Any:
 
 
 def constant(x: Any) -> Any:
-    return x if running_engine() is None else array.stop_gradient(x)
+    return x if running_engine() is None else detached(x)
 
 
 def joined(hard: Any, soft: Any) -> Any:
@@ -44,4 +44,4 @@ def joined(hard: Any, soft: Any) -> Any:
     soft = floats(soft)
     hard = floats(hard, like=soft)
     dtype = np.result_type(hard.dtype, soft.dtype)
-    return hard if running_engine() is None else array.straight_through(hard.astype(dtype), soft.astype(dtype))
+    return hard if running_engine() is None else primitive("straight_through", hard.astype(dtype), soft.astype(dtype))

@@ -6,15 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gradmend.compiler.errors import Unsupported
+from gradmend.compiler.frontend.array import Array
+from gradmend.compiler.frontend.callback import Callback
+from gradmend.compiler.frontend.dtypes import common_type, rounding_for
+from gradmend.compiler.frontend.reading import Reading
 from gradmend.compiler.ir.sizes import Dim
-
-if TYPE_CHECKING:
-    from gradmend.compiler.frontend.array import Array
-    from gradmend.compiler.frontend.callback import Callback
-    from gradmend.compiler.frontend.reading import Reading
+from gradmend.compiler.ir.types import CASTS, FLOAT32, FLOAT64, DType, held_as
 
 
 class Engine(ABC):
@@ -98,3 +98,47 @@ def engine() -> Engine:
     if current is None:
         raise RuntimeError("a traced array was used after the differentiable function that made it had returned")
     return current
+
+
+# Their results are among their operands' values, or are whole numbers that those can hold.
+_NEVER_ROUNDED = {"broadcast", "reshape", "transpose", "concatenate", "gather", "where", "maximum", "minimum"} | {
+    *("negative", "absolute", "sign", "floor", "ceil", "rint", "stop_gradient", "straight_through")
+}
+
+
+def to_float(x: Array, dtype: DType) -> Array:
+    """The values of `x` as floats of `dtype`, in fresh memory."""
+    apply, held, rounding = engine().apply, held_as(dtype), rounding_for(dtype)
+    result = x
+    if rounding is not None and x.kind == "float":
+        # Before narrowing, since rounding twice is not the same.
+        result, rounding = apply(rounding, (result,), {})[0], None
+    if held_as(x.dtype) != held:
+        result = apply(CASTS[held], (result,), {})[0]
+    if rounding is not None:
+        result = apply(rounding, (result,), {})[0]
+    result = x._copied() if result is x else result
+    result.dtype, result.weak = dtype, False
+    return result
+
+
+def bind(name: str, *operands: Array, **params: Any) -> Any:
+    """Run a primitive on operands that are already checked. Several results come as a list.
+
+    Floats of different precisions are promoted by NumPy's rule.
+    """
+    floats = [x for x in operands if x.dtype.kind == "f"]
+    dtype = common_type([x.dtype for x in floats if not x.weak], "f")
+    if any(x.dtype is not dtype for x in floats):
+        operands = tuple(to_float(x, dtype) if x.dtype.kind == "f" and x.dtype is not dtype else x for x in operands)
+    results = engine().apply(name, operands, params)
+    if dtype is not FLOAT32 and dtype is not FLOAT64:
+        results = [_labelled(each, dtype, name) if each.kind == "float" else each for each in results]
+    return results[0] if len(results) == 1 else results
+
+
+def _labelled(fresh: Array, dtype: DType, name: str) -> Array:
+    if name not in _NEVER_ROUNDED and (rounding := rounding_for(dtype)):
+        (fresh,) = engine().apply(rounding, (fresh,), {})
+    fresh.dtype = dtype
+    return fresh

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gradmend.compiler.ir.bounds import upper_bound
 from gradmend.compiler.ir.graph import Block, Loop, Op, Span, Value, walk, written_by
-from gradmend.compiler.ir.sizes import Dim, at_most, linear_in, symbol, upper_bound, values_in
+from gradmend.compiler.ir.sizes import Dim, at_most, linear_in, symbol, values_in
 
 
 def defined_in(block: Block) -> set[Value]:

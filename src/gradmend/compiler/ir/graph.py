@@ -10,34 +10,13 @@ it cannot prove that. So a route that also runs branches not taken must clamp th
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from gradmend.compiler.errors import Site
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, values_in
-from gradmend.compiler.ir.types import DType, kind_of
-
-_serials = itertools.count(1)
-
-
-class Value:
-    """An array or a scalar. An integer scalar can be an atom of a `Sym`, with inclusive bounds."""
-
-    __slots__ = ("dtype", "high", "is_buffer", "kind", "low", "order", "shape")
-
-    def __init__(self, shape: Shape, dtype: DType, low: Dim | None = None, high: Dim | None = None) -> None:
-        self.shape = shape
-        self.dtype = dtype
-        self.kind = kind_of(dtype)
-        self.low = low
-        self.high = high
-        self.is_buffer = False
-        self.order = (next(_serials), 0)
-
-    def __repr__(self) -> str:
-        return f"v{self.order[0]}"
+from gradmend.compiler.ir.sizes import Value as Value
 
 
 class Span(NamedTuple):

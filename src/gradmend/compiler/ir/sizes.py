@@ -6,21 +6,41 @@ and `bool` answer only what bounds can prove, and raise `NeedsValue` otherwise.
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from gradmend.compiler.errors import NeedsValue, Unsupported
-
-if TYPE_CHECKING:
-    from gradmend.compiler.ir.graph import Value
+from gradmend.compiler.ir.types import DType, kind_of
 
 # Past the first intricacy, an integer is better computed once and given a name. Past the second, proofs take minutes.
 INTRICATE, _MOST_INTRICATE = 16, 4000
 _USUAL_DEGREE = 4
+
+
+_serials = itertools.count(1)
+
+
+class Value:
+    """An array or a scalar. An integer scalar can be an atom of a `Sym`, with inclusive bounds."""
+
+    __slots__ = ("dtype", "high", "is_buffer", "kind", "low", "order", "shape")
+
+    def __init__(self, shape: Shape, dtype: DType, low: Dim | None = None, high: Dim | None = None) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self.kind = kind_of(dtype)
+        self.low = low
+        self.high = high
+        self.is_buffer = False
+        self.order = (next(_serials), 0)
+
+    def __repr__(self) -> str:
+        return f"v{self.order[0]}"
 
 
 @dataclass(frozen=True)
@@ -357,40 +377,6 @@ def remainder(a: Dim, b: Dim) -> Dim:
     if isinstance(rest, int) and isinstance(b, int):
         return rest % b
     return symbol(Term("remainder", rest, b))
-
-
-def upper_bound(dim: Dim, is_fixed: Callable[[Value], bool]) -> Dim | None:
-    """A bound on `dim` made only of the values that `is_fixed` accepts, or None if there is none."""
-    loose = [atom for atom in atoms(dim) if not all(map(is_fixed, values_in(symbol(atom))))]
-    if not loose:
-        return dim
-    atom = max(loose, key=_order)
-    parts = linear_in(dim, atom)
-    if parts is None:
-        return None
-    slope, rest = parts
-    rising = at_most(0, slope)
-    if not rising and not at_most(slope, 0):
-        return None
-
-    def at(bound: Dim | None) -> Dim | None:
-        return None if bound is None else upper_bound(slope * bound + rest, is_fixed)
-
-    if not isinstance(atom, Term):
-        return at(atom.high if rising else atom.low)
-    if atom.op in ("minimum", "maximum"):
-        found = [bound for bound in map(at, (atom.a, atom.b)) if bound is not None]
-        if rising == (atom.op == "maximum"):
-            return maximum(*found) if len(found) == 2 else None
-        return reduce(minimum, found) if found else None
-    if not at_most(1, atom.b):
-        return None
-    if atom.op == "remainder":
-        return at(atom.b - 1 if rising else 0)
-    reach = upper_bound(atom.a if rising else -atom.a, is_fixed)
-    if reach is None or not all(map(is_fixed, values_in(atom.b))):
-        return None
-    return at(floor_divide(reach if rising else -reach, atom.b))
 
 
 # Each is named after the elementwise primitive that computes it.

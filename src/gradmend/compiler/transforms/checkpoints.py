@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 from gradmend.compiler.ir import sizes
+from gradmend.compiler.ir.bounds import upper_bound
 from gradmend.compiler.ir.graph import (
     Block,
     Graph,
@@ -129,7 +130,7 @@ class _Meter:
         self._integers, self._recurrences = integers, recurrences
 
     def _value(self, dim: Dim | None) -> int:
-        bound = None if dim is None else sizes.upper_bound(dim, self._integers.__contains__)
+        bound = None if dim is None else upper_bound(dim, self._integers.__contains__)
         return (
             _TYPICAL_COUNT if bound is None else max(sizes.evaluate(bound, self._integers.__getitem__, sizes.TERMS), 0)
         )
@@ -160,7 +161,7 @@ class _Meter:
         inner = (self._recurrences[each] for each in _loops(loop.body) if each in self._recurrences)
         taped = {*state, *(buffer for recurrence in inner for buffer in self.state(recurrence))}
         size, stored = sum(self._bytes(x, x.shape) for x in state), sum(self._stored(loop.body, x) for x in taped)
-        is_open = loop.count is None or sizes.upper_bound(loop.count, self._integers.__contains__) is None
+        is_open = loop.count is None or upper_bound(loop.count, self._integers.__contains__) is None
         steps = max(_TYPICAL_LONG_COUNT, 2 * _LONG_RUN // max(stored, 1)) if is_open else self._value(loop.count)
         if steps * stored <= _LONG_RUN or steps < _TYPICAL_COUNT:
             return 0

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import numpy as np
 
 from gradmend.compiler.ir import sizes
+from gradmend.compiler.ir.bounds import upper_bound
 from gradmend.compiler.ir.graph import Block, Graph, Loop, Op, Value, blocks_of, dims_in, ops_in, written_by
 from gradmend.compiler.ir.sizes import Dim
 from gradmend.compiler.ir.types import CASTS, FLOAT32, FLOAT64, DType
@@ -126,7 +127,7 @@ class _Collections:
     def _count(self, dims: Iterable[Dim | None]) -> float:
         total = 1.0
         for dim in dims:
-            bound = None if dim is None else sizes.upper_bound(dim, self.extents.__contains__)
+            bound = None if dim is None else upper_bound(dim, self.extents.__contains__)
             total *= math.inf if bound is None else max(sizes.evaluate(bound, self.extents.__getitem__, sizes.TERMS), 1)
         return total
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.frontend.array import Array, stop_gradient
+from gradmend.compiler.frontend.array import Array
 from gradmend.compiler.frontend.library import activations, reductions, shapes, translating
 from gradmend.compiler.frontend.library.arithmetic import clip, isnan, multiply
 from gradmend.compiler.frontend.library.axes import along, as_dim, as_dims, as_int, one_axis, rank_of, with_axis
@@ -30,6 +30,7 @@ from gradmend.compiler.frontend.library.values import (
     cast,
     contiguous,
     copy,
+    detached,
     expanded,
     floats,
     primitive,
@@ -230,7 +231,7 @@ def keeps(x: Traced, axes: tuple[Any, ...]) -> bool:
 
 def _detach(x: Traced) -> Traced:
     """`x.detach().numpy()` is how a tensor becomes an array, so that conversion takes the gradient up again."""
-    result: Traced = x._detached() if isinstance(x, Array) else stop_gradient(x)
+    result: Traced = x._detached() if isinstance(x, Array) else detached(x)
     result.before_detach = x
     return result
 

@@ -10,18 +10,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import reduce
 
+from gradmend.compiler.ir.bounds import upper_bound
 from gradmend.compiler.ir.graph import Block, Branch, Graph, Loop, Op, Value, ops_in, walk
-from gradmend.compiler.ir.sizes import (
-    Dim,
-    at_most,
-    maximum,
-    minimum,
-    product,
-    substitute,
-    symbol,
-    upper_bound,
-    values_in,
-)
+from gradmend.compiler.ir.sizes import Dim, at_most, maximum, minimum, product, substitute, symbol, values_in
 from gradmend.compiler.ir.types import BOOL, INT
 
 # A limit this large only stands for none, and nothing could be padded to it.

@@ -9,8 +9,9 @@ from functools import lru_cache
 from typing import Any
 
 from gradmend.compiler.backends.loops.statements import For
+from gradmend.compiler.ir.bounds import upper_bound
 from gradmend.compiler.ir.graph import Value
-from gradmend.compiler.ir.sizes import Dim, Shape, evaluate, upper_bound
+from gradmend.compiler.ir.sizes import Dim, Shape, evaluate
 
 _TYPICAL_SIZE = 128
 _TYPICAL_DATA = 16

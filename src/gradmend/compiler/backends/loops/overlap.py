@@ -21,8 +21,9 @@ from gradmend.compiler.backends.loops.statements import (
     values_of,
     walk,
 )
+from gradmend.compiler.ir.bounds import upper_bound
 from gradmend.compiler.ir.graph import Value
-from gradmend.compiler.ir.sizes import Dim, at_most, linear_in, upper_bound
+from gradmend.compiler.ir.sizes import Dim, at_most, linear_in
 
 Order = Literal["earlier", "earlier or same", "any"]
 _MOST_PAIRS = 4000

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gradmend.compiler.backends.python.array import Recorded
+from gradmend.compiler.backends.python.tape import Tape
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.callback import Callback, HostCallback
 from gradmend.compiler.frontend.library.values import asarray, detached
 
-if TYPE_CHECKING:
-    from gradmend.compiler.backends.python.recorder import Recorder
-
 
 class RecordedCallback(Callback):
-    def __init__(self, recorder: Recorder, function: Callable[..., Any], examples: Sequence[Any]) -> None:
-        self._recorder, self._function, self._examples, self.operands = recorder, function, examples, []
+    def __init__(self, tape: Tape, function: Callable[..., Any], examples: Sequence[Any]) -> None:
+        self._tape, self._function, self._examples, self.operands = tape, function, examples, []
 
     def __getattr__(self, name: str) -> Any:
         """The shape takes an evaluation, which the function may count or may not survive, so it is found on demand."""
@@ -34,7 +32,7 @@ class RecordedCallback(Callback):
         return lambda _: lambda *args: np.array(self(*(np.asarray(arg, float) for arg in args))._values())[()]
 
     def _pullback(self, x: Any, *rest: Any) -> tuple[Recorded, Callable[[np.ndarray], np.ndarray | None]]:
-        tape = self._recorder.tape
+        tape = self._tape
         source = Recorded._fresh(tape, np.array(asarray(x)._values()), True)
         start, result = len(tape.steps), self(source, *rest)
         home = result._home()

@@ -122,9 +122,7 @@ def attribute(owner: Any, name: str) -> Any:
         surroundings.met_value(value)
     if is_numeric(value) and modeller_of(owner) is not None:
         # A sparse matrix or a spline would not see the gradient of what is written to its arrays.
-        from gradmend.compiler.backends.python.foreign import watch
-
-        watch(recorder, type(owner), owner, arrays_in(see(value)))
+        recorder.watch(recorder, type(owner), owner, arrays_in(see(value)))
     return see(value)
 
 

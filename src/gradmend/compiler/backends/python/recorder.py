@@ -79,6 +79,8 @@ class Recorder(Engine):
         self.arrays_written: dict[int, np.ndarray] = {}
         self.blame = Blame(self.tape)
         self.files = Files()
+        # Seals a foreign object once differentiated values are written to its arrays. The record fills it in.
+        self.watch: Callable[[Recorder, Any, Any, list[Recorded]], None]
         self._fetch = fetch
         self._resolve = resolve
         self._blocks: WeakValueDictionary[int, Block] = WeakValueDictionary()
@@ -91,7 +93,7 @@ class Recorder(Engine):
         return self.resolve(function)(*args, **kwargs)
 
     def callback(self, function: Callable[..., Any], examples: Sequence[Array]) -> RecordedCallback:
-        return RecordedCallback(self, function, examples)
+        return RecordedCallback(self.tape, function, examples)
 
     def float_inputs(self) -> list[Array]:
         return [array for _, array, home in self.tensors.values() if home]

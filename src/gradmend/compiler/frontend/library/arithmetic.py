@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.frontend.array import bind
+from gradmend.compiler.frontend.engine import bind
 from gradmend.compiler.frontend.library.complex_pair import Complex
 from gradmend.compiler.frontend.library.registry import followed_by, method, numpy
 from gradmend.compiler.frontend.library.ufuncs import ufunc

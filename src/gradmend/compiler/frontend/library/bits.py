@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.frontend.array import bind
-from gradmend.compiler.frontend.engine import engine
+from gradmend.compiler.frontend.engine import bind, engine
 from gradmend.compiler.frontend.library import prelude
 from gradmend.compiler.frontend.library.arithmetic import less, logical_not, real_operands
 from gradmend.compiler.frontend.library.ufuncs import ufunc

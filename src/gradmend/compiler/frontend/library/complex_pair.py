@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.frontend.array import Array, bind, to_float
+from gradmend.compiler.frontend.array import Array
 from gradmend.compiler.frontend.dtypes import common_type, real_type
-from gradmend.compiler.frontend.engine import engine
+from gradmend.compiler.frontend.engine import bind, engine, to_float
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.ir.sizes import Dim, Shape
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.frontend.array import bind
+from gradmend.compiler.frontend.engine import bind
 from gradmend.compiler.frontend.library import arithmetic, rounding
 from gradmend.compiler.frontend.library.axes import aligned, as_dim, as_shape, permuted, reshaped
 from gradmend.compiler.frontend.library.complex_pair import Complex

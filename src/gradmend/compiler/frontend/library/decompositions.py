@@ -6,7 +6,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.frontend.array import bind
+from gradmend.compiler.frontend.engine import bind
 from gradmend.compiler.frontend.library.complex_pair import Complex
 from gradmend.compiler.frontend.library.creation import offsets
 from gradmend.compiler.frontend.library.joining import block, concatenate

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from gradmend.compiler.frontend.array import bind
+from gradmend.compiler.frontend.engine import bind
 from gradmend.compiler.frontend.library.arithmetic import conjugate
 from gradmend.compiler.frontend.library.axes import as_dim, as_dims, as_ints, require_order, some_axes
 from gradmend.compiler.frontend.library.complex_pair import Complex

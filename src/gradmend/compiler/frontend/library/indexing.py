@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.frontend.array import bind
+from gradmend.compiler.frontend.engine import bind
 from gradmend.compiler.frontend.library.axes import as_dim, flattened, permuted, require_order, reshaped, size_vector
 from gradmend.compiler.frontend.library.values import (
     INT,

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradmend.compiler.frontend.array import bind
 from gradmend.compiler.frontend.dtypes import real_type
+from gradmend.compiler.frontend.engine import bind
 from gradmend.compiler.frontend.library.arithmetic import root_of_squares, squared_magnitude
 from gradmend.compiler.frontend.library.axes import as_int, some_axes
 from gradmend.compiler.frontend.library.complex_pair import Complex

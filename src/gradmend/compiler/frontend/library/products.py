@@ -4,7 +4,7 @@ from collections import Counter
 from string import ascii_letters
 from typing import Any
 
-from gradmend.compiler.frontend.array import bind
+from gradmend.compiler.frontend.engine import bind
 from gradmend.compiler.frontend.library.arithmetic import conjugate, multiply
 from gradmend.compiler.frontend.library.axes import as_int, as_ints, flattened, one_axis, permuted, rank_of, reshaped
 from gradmend.compiler.frontend.library.complex_pair import Complex

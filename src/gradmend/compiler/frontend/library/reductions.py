@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.frontend.array import bind
+from gradmend.compiler.frontend.engine import bind
 from gradmend.compiler.frontend.library import arithmetic
 from gradmend.compiler.frontend.library.axes import along, permuted, require_order, reshaped, some_axes, with_axis
 from gradmend.compiler.frontend.library.complex_pair import Complex

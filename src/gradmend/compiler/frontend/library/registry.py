@@ -59,9 +59,9 @@ def guarded(function: Implementation, name: str) -> Implementation:
             raise
         if out is None:
             return result
-        from gradmend.compiler.frontend.library.indexing import deliver
-
-        return deliver(result, out)
+        (out,) = out if isinstance(out, tuple) else (out,)
+        ENTRIES["numpy"]["copyto"](out, result)
+        return out
 
     call.always_traced = getattr(function, "always_traced", False)  # type: ignore[attr-defined]
     return function if getattr(function, "checks_options", False) else call

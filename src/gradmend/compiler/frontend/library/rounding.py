@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from gradmend.compiler.frontend.array import bind
+from gradmend.compiler.frontend.engine import bind
 from gradmend.compiler.frontend.library.arithmetic import isinf, less
 from gradmend.compiler.frontend.library.axes import as_int
 from gradmend.compiler.frontend.library.complex_pair import Complex

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.frontend.array import bind
+from gradmend.compiler.frontend.engine import bind
 from gradmend.compiler.frontend.library.arithmetic import isnan, less, less_equal, minimum
 from gradmend.compiler.frontend.library.axes import with_axis
 from gradmend.compiler.frontend.library.creation import zeros

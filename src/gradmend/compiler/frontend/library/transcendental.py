@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmend.compiler.frontend.array import bind
+from gradmend.compiler.frontend.engine import bind
 from gradmend.compiler.frontend.library.arithmetic import absolute, divide, equal, isinf, multiply, signbit
 from gradmend.compiler.frontend.library.complex_pair import Complex
 from gradmend.compiler.frontend.library.precision import like

@@ -7,10 +7,11 @@ import numpy as np
 
 from gradmend import frameworks
 from gradmend.compiler.errors import NeedsValue, Unsupported
-from gradmend.compiler.frontend.array import Array, bind, to_float
+from gradmend.compiler.frontend.array import Array
 from gradmend.compiler.frontend.dtypes import BFLOAT16, common_type, default_float, real_type
-from gradmend.compiler.frontend.engine import engine
+from gradmend.compiler.frontend.engine import bind, engine, to_float
 from gradmend.compiler.frontend.library.complex_pair import Complex
+from gradmend.compiler.frontend.library.registry import ENTRIES
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.ir.ops.calls import Routine
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most
@@ -49,9 +50,7 @@ def asarray(x: Any) -> Traced:
     if is_plain(x):
         return _lift_plain(x)
     if isinstance(x, (Sequence, np.ndarray)):
-        from gradmend.compiler.frontend.library.joining import stack
-
-        return stack(list(x))
+        return ENTRIES["numpy"]["stack"](list(x))
     return engine().lift(x)
 
 

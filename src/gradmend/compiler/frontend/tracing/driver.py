@@ -22,11 +22,13 @@ from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing import chains, loops, outside, overflow, pools
 from gradmend.compiler.frontend.tracing.allowance import Allowance
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
-from gradmend.compiler.frontend.tracing.builder import Builder, Outliner, TooLong
+from gradmend.compiler.frontend.tracing.builder import Builder, Outliner
 from gradmend.compiler.frontend.tracing.builder import builder as current_builder
+from gradmend.compiler.frontend.tracing.callbacks import StagedCallback
 from gradmend.compiler.frontend.tracing.calls import call
 from gradmend.compiler.frontend.tracing.effects import Changes, Effects
 from gradmend.compiler.frontend.tracing.facts import SHORT_ONES_UNROLLED, UNROLLED, VARYING, CannotRoll, Facts, Restart
+from gradmend.compiler.frontend.tracing.graph_writer import TooLong
 from gradmend.compiler.frontend.tracing.guards import Guards
 from gradmend.compiler.frontend.tracing.inputs import Inputs, is_array, result_model, spec_of
 from gradmend.compiler.frontend.tracing.lists import Listed
@@ -225,7 +227,7 @@ def _can_unroll(loop: Construct) -> bool:
 def _trace(builder: Builder, request: Request) -> Captured:
     inputs = builder.inputs = Inputs(builder)
     builder.reading = request.reading
-    builder.caller, builder.run_block = call, run_block
+    builder.caller, builder.run_block, builder.staged_callback = call, run_block, StagedCallback
     builder.can_call_host, builder.outliner = request.can_call_host, request.outliner
     builder.before_write = overflow.require_floats
     builder.is_on_host = request.is_on_host

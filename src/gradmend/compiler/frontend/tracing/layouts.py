@@ -14,8 +14,9 @@ from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import CannotRoll, Restart
 from gradmend.compiler.frontend.tracing.values import NOTHING, UNBOUND, Maybe, OneOf, is_same
+from gradmend.compiler.ir.bounds import upper_bound
 from gradmend.compiler.ir.graph import Value, whole
-from gradmend.compiler.ir.sizes import Dim, Shape, maximum, upper_bound, values_in
+from gradmend.compiler.ir.sizes import Dim, Shape, maximum, values_in
 from gradmend.compiler.ir.types import BOOL, INT, DType
 
 Slot = tuple[Shape, DType]

@@ -32,6 +32,7 @@ from gradmend.compiler.frontend.tracing.rows import Rows, columns_of, holds_arra
 from gradmend.compiler.frontend.tracing.storage import Storage
 from gradmend.compiler.frontend.tracing.values import is_same
 from gradmend.compiler.ir import sizes
+from gradmend.compiler.ir.bounds import upper_bound
 from gradmend.compiler.ir.graph import Span, Value
 from gradmend.compiler.ir.sizes import Dim, Sym
 from gradmend.compiler.ir.types import BOOL
@@ -154,7 +155,7 @@ class Listed(list[Any]):
         self._close_row()
         count = self.length
         item = self.item if self.is_staged else join_all(map(layout_of, super().__iter__()))
-        bound = sizes.upper_bound(count, builder().inputs.sizes.__contains__)
+        bound = upper_bound(count, builder().inputs.sizes.__contains__)
         if bound is not None and bound != count:
             return ListLayout(item, bound, ragged=True)
         is_plain = not self.is_staged and isinstance(item, Number)

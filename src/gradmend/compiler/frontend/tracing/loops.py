@@ -9,8 +9,9 @@ from typing import Any
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.tracing import exits, peeling
 from gradmend.compiler.frontend.tracing.branches import branch
-from gradmend.compiler.frontend.tracing.builder import TooLong, builder
+from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import APART, SHORT_ONES_UNROLLED, UNROLLED, CannotRoll
+from gradmend.compiler.frontend.tracing.graph_writer import TooLong
 from gradmend.compiler.frontend.tracing.open_loop import SHORT, Body
 from gradmend.compiler.frontend.tracing.rolled import RolledLoop
 from gradmend.compiler.frontend.tracing.truth import at_most

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gradmend.compiler.errors import Site
 from gradmend.compiler.frontend.tracing.facts import Key
 from gradmend.compiler.ir.graph import Block, Value
 from gradmend.compiler.ir.sizes import Dim
-
-if TYPE_CHECKING:
-    from gradmend.compiler.frontend.tracing.storage import Storage
 
 
 @dataclass(eq=False)
@@ -52,8 +49,8 @@ class Region:
     # Expressions that the branch condition shows not to be negative.
     givens: tuple[Dim, ...] = ()
     relies_on_givens: bool = False
-    # The older arrays that the user's code changes in place, here or deeper, and the earliest time that it may.
-    written: dict[Storage, int] = field(default_factory=dict)
+    # The `Storage` of each older array that the user's code changes in place, here or deeper, and when it first may.
+    written: dict[Any, int] = field(default_factory=dict)
 
     def finish(self) -> None:
         while self.at_end:

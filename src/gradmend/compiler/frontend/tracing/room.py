@@ -6,6 +6,7 @@ from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import UNROLLED, VARYING, CannotRoll
 from gradmend.compiler.frontend.tracing.regions import Construct, Region
 from gradmend.compiler.ir import sizes
+from gradmend.compiler.ir.bounds import upper_bound
 from gradmend.compiler.ir.graph import Value, free_values
 from gradmend.compiler.ir.sizes import Dim
 
@@ -21,7 +22,7 @@ def require_room(length: Dim, room: Dim) -> None:
 
 def static_bound(size: Dim | None) -> Dim | None:
     """In the inputs' sizes, which gives a buffer of one size where a tighter bound might vary with the data."""
-    return None if size is None else sizes.upper_bound(size, builder().inputs.sizes.__contains__)
+    return None if size is None else upper_bound(size, builder().inputs.sizes.__contains__)
 
 
 def _elements_per_row(around: list[Region], width: Dim) -> Dim:
@@ -65,7 +66,7 @@ class Capacity:
             return builder().is_visible(value, self.home) and value.order < self.value.order
 
         bound = static_bound(size)
-        return sizes.upper_bound(size, is_fixed) if bound is None and size is not None else bound
+        return upper_bound(size, is_fixed) if bound is None and size is not None else bound
 
     def reserve(self, length: Dim, more: Dim) -> None:
         """Make room for `more` rows each time that this point can be reached. `length` are there already."""

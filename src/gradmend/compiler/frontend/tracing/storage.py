@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gradmend.compiler.errors import Site, Unsupported
 from gradmend.compiler.frontend.tracing.facts import CHANGES_PILES, VIEWS, CannotRoll, Key
+from gradmend.compiler.frontend.tracing.graph_writer import GraphWriter
 from gradmend.compiler.frontend.tracing.regions import Construct, Region
 from gradmend.compiler.ir.graph import Index, Value, whole
 from gradmend.compiler.ir.ops.structural import numpy_index
 from gradmend.compiler.ir.sizes import Dim, Shape
 from gradmend.compiler.ir.types import DType
-
-if TYPE_CHECKING:
-    from gradmend.compiler.frontend.tracing.builder import Builder
 
 ALIASED = "an array is changed in place and then read under another name, through a reshape or a carried variable"
 
@@ -26,7 +24,7 @@ class Storage:
     Such copies are *twins*. Writing to one makes the others stale, and reading a stale one gives up.
     """
 
-    def __init__(self, builder: Builder, shape: Shape, dtype: DType) -> None:
+    def __init__(self, builder: GraphWriter, shape: Shape, dtype: DType) -> None:
         self.builder = builder
         self.shape = shape
         self.dtype = dtype

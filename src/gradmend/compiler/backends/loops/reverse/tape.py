@@ -32,8 +32,9 @@ from gradmend.compiler.backends.loops.statements import (
     values_of,
     written_in,
 )
+from gradmend.compiler.ir.bounds import upper_bound
 from gradmend.compiler.ir.graph import Value
-from gradmend.compiler.ir.sizes import Dim, Shape, maximum, product, symbol, upper_bound
+from gradmend.compiler.ir.sizes import Dim, Shape, maximum, product, symbol
 from gradmend.compiler.ir.types import INT
 
 # The statements from the top of a sweep down to one that is inside them all.

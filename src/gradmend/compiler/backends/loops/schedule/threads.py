@@ -30,8 +30,9 @@ from gradmend.compiler.backends.loops.statements import (
     rewrite,
     with_blocks,
 )
+from gradmend.compiler.ir.bounds import upper_bound
 from gradmend.compiler.ir.graph import Value
-from gradmend.compiler.ir.sizes import Dim, product, remainder, symbol, upper_bound
+from gradmend.compiler.ir.sizes import Dim, product, remainder, symbol
 
 # Work is counted in sixteenths of a cycle. A part must outweigh the time that a thread takes to wake.
 _UNIT = 16

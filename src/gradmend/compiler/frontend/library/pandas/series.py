@@ -17,7 +17,7 @@ from gradmend.compiler.frontend.library.constants import unwrapped
 from gradmend.compiler.frontend.library.creation import iota
 from gradmend.compiler.frontend.library.pandas.labelled import Labelled, joined
 from gradmend.compiler.frontend.library.pandas.statistics import REDUCTIONS, SCANS
-from gradmend.compiler.frontend.library.registry import guarded, only
+from gradmend.compiler.frontend.library.registry import ENTRIES, guarded, only
 from gradmend.compiler.frontend.library.sorting import argsort
 from gradmend.compiler.frontend.library.transcendental import sqrt
 from gradmend.compiler.frontend.library.values import (
@@ -169,9 +169,7 @@ class Series(Labelled):
         )
 
     def to_frame(self, name: Any = None) -> Any:
-        from gradmend.compiler.frontend.library.pandas.frame import Frame
-
-        return Frame({next(each for each in (name, self.name, 0) if each is not None): self.copy()}, self._index)
+        return ENTRIES["pandas"]["DataFrame"]({next(each for each in (name, self.name, 0) if each is not None): self})
 
     def _reduced(self, name: str, *args: Any, axis: Any = None, skipna: bool = True, **options: Any) -> Traced:
         options.pop("numeric_only", None)

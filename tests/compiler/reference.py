@@ -3,23 +3,13 @@
 import numpy as np
 
 from gradmend.compiler.ir import sizes
-from gradmend.compiler.ir.graph import Loop, Op, Span, blocks_of, reads
+from gradmend.compiler.ir.graph import Loop, Op, Span
 from gradmend.compiler.ir.ops.structural import compute
-
-
-def assert_scoped(block, defined):
-    """Every value is defined before its use, in the same block or one around it."""
-    defined = set(defined)
-    for node in block:
-        assert defined.issuperset(reads(node)), f"{node} reads a value that is out of scope"
-        defined.update(getattr(node, "results", ()))
-        for inner in blocks_of(node):
-            assert_scoped(inner, defined | {getattr(node, "index", None)})
-    return defined
+from gradmend.compiler.ir.verifier import verify
 
 
 def evaluate(graph, arrays, extents):
-    assert assert_scoped(graph.body, graph.sizes + graph.inputs).issuperset(graph.outputs)
+    verify(graph)
     given = zip(graph.sizes + graph.inputs, [*extents, *arrays], strict=True)
     values = {value: np.asarray(array, value.dtype) for value, array in given}
 
@@ -31,8 +21,6 @@ def evaluate(graph, arrays, extents):
     def run_op(op):
         params = {name: settled(item) for name, item in op.params.items()}
         operands = [values[operand] for operand in op.operands]
-        floats = {operand.dtype for operand in op.operands if operand.kind == "float"}
-        assert len(floats) < 2, f"{op.name} mixes precisions"
         for entry, size in zip(params.get("index", ()), operands[0].shape if operands else (), strict=False):
             start, step, count = entry if isinstance(entry, Span) else (entry, 1, 1)
             assert not count or (0 <= start < size and 0 <= start + step * (count - 1) < size), "unchecked index"

@@ -139,7 +139,8 @@ def check(case, imports="", tensor=np.asarray, tolerance=1e-8):
             capture_graph(function, *args)
         return None
     graph, arrays, sizes = capture_graph(function, *args)
-    assert_same(evaluate(graph, arrays, sizes), wanted, tolerance)
+    # The arguments that were written follow the results.
+    assert_same(evaluate(graph, arrays, sizes)[: len(wanted)], wanted, tolerance)
     if tensor is np.asarray and not case.startswith("~"):
         assert_same_precision(function.__globals__["dtypes"], args)
     return graph

@@ -11,7 +11,7 @@ for name in ("fork", "register_at_fork", "getuid", "geteuid", "sysconf", "sched_
 for name in ("SIGKILL", "SIGHUP", "SIGALRM", "alarm", "setitimer"):
     vars(signal).pop(name, None)
 sys.modules.update(dict.fromkeys(["fcntl", "resource", "pwd", "grp", "termios"]))
-import gradmend, gradmend.cli, gradmend.mend.session
+import gradmend, gradmend.cli, gradmend.fix.session
 
 @gradmend.differentiable(route="tensor")
 def total(x):

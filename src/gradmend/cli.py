@@ -164,7 +164,7 @@ def explain(
 def main() -> None:
     # `fix` brings in LibCST, which the other commands should not wait for.
     if sys.argv[1:2] not in (["run"], ["explain"]):
-        from gradmend.mend.command import fix
+        from gradmend.fix.command import fix
 
         app.command(context_settings=_PASS_THROUGH)(fix)
     app(prog_name="gradmend")

@@ -1,7 +1,7 @@
 """Finds the folder that serves a framework.
 
 Each folder's `__init__` says which values are its tensors, without importing the framework. Its
-modules implement the interfaces that `compiler`, `diagnose`, `checks` and `mend` define.
+modules implement the interfaces that `compiler`, `diagnose`, `checks` and `fix` define.
 """
 
 import pkgutil

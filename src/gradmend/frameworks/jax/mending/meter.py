@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax._src import api, xla_bridge
 
-from gradmend.mend.trials import meter
+from gradmend.fix.trials import meter
 
 
 def _concrete(value: Any) -> np.ndarray | None:

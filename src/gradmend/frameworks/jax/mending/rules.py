@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from gradmend.mend.dialect import Dialect
-from gradmend.mend.repairs.returns import (
+from gradmend.fix.dialect import Dialect
+from gradmend.fix.repairs.returns import (
     corrected,
     fill,
     is_complete,
@@ -15,11 +15,11 @@ from gradmend.mend.repairs.returns import (
     returned,
     without_rule,
 )
-from gradmend.mend.repairs.site import Patch, Repair, Site, Target
-from gradmend.mend.repairs.updates import RATES
-from gradmend.mend.syntax import find, positional, receiver
-from gradmend.mend.syntax.flow import names, targets
-from gradmend.mend.syntax.nodes import items, last_name, only, parameters
+from gradmend.fix.repairs.site import Patch, Repair, Site, Target
+from gradmend.fix.repairs.updates import RATES
+from gradmend.fix.syntax import find, positional, receiver
+from gradmend.fix.syntax.flow import names, targets
+from gradmend.fix.syntax.nodes import items, last_name, only, parameters
 
 DIALECT = Dialect(
     package="jax",

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from gradmend.mend.repairs.returns import (
+from gradmend.fix.repairs.returns import (
     corrected,
     fill,
     is_complete,
@@ -20,9 +20,9 @@ from gradmend.mend.repairs.returns import (
     returned,
     without_rule,
 )
-from gradmend.mend.repairs.site import Patch, Site
-from gradmend.mend.syntax import Document, Edit, callee, find
-from gradmend.mend.syntax.nodes import items, last_name, only, parameters
+from gradmend.fix.repairs.site import Patch, Site
+from gradmend.fix.syntax import Document, Edit, callee, find
+from gradmend.fix.syntax.nodes import items, last_name, only, parameters
 
 _SUM_TO_SHAPE = '''
 def sum_to_shape(gradient, like):

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from gradmend.mend.repairs import finite_differences
-from gradmend.mend.repairs.site import Patch, Site
-from gradmend.mend.syntax import argument, callee
-from gradmend.mend.syntax.nodes import last_name
+from gradmend.fix.repairs import finite_differences
+from gradmend.fix.repairs.site import Patch, Site
+from gradmend.fix.syntax import argument, callee
+from gradmend.fix.syntax.nodes import last_name
 
 _HSV_TO_RGB = '''
 def hsv_to_rgb(images):

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from gradmend.fix.repairs.site import Patch, Site
+from gradmend.fix.syntax import Document, Edit, argument, callee, find
+from gradmend.fix.syntax.nodes import is_literal, items, last_name, with_argument
 from gradmend.frameworks.tensorflow.mending.tapes import REQUESTS
 from gradmend.frameworks.tensorflow.mending.watching import asked, sources
-from gradmend.mend.repairs.site import Patch, Site
-from gradmend.mend.syntax import Document, Edit, argument, callee, find
-from gradmend.mend.syntax.nodes import is_literal, items, last_name, with_argument
 
 _MAKERS = ("Variable", "constant", "convert_to_tensor", "range", "placeholder", "get_variable", "cast", "uniform")
 

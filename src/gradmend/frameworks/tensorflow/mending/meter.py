@@ -13,7 +13,7 @@ from tensorflow.python.framework import op_callbacks
 
 from gradmend import frameworks
 from gradmend.diagnose.hooks import Hooks
-from gradmend.mend.trials import meter
+from gradmend.fix.trials import meter
 
 
 def _plain(value: Any) -> Any:

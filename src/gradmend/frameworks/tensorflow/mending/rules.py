@@ -1,8 +1,8 @@
 """TensorFlow's spelling and its own repairs."""
 
+from gradmend.fix.dialect import Dialect
+from gradmend.fix.repairs.site import Repair
 from gradmend.frameworks.tensorflow.mending import custom_gradients, equivalents, integers, tapes, updates, watching
-from gradmend.mend.dialect import Dialect
-from gradmend.mend.repairs.site import Repair
 
 DIALECT = Dialect(
     package="tensorflow",

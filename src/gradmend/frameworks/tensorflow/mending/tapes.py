@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from gradmend.mend.repairs.site import Patch, Site
-from gradmend.mend.syntax import Document, Edit, argument, callee, find, receiver
-from gradmend.mend.syntax.flow import Downstream, free_names, written
-from gradmend.mend.syntax.nodes import last_name, parameters, positional, with_argument, without_argument
+from gradmend.fix.repairs.site import Patch, Site
+from gradmend.fix.syntax import Document, Edit, argument, callee, find, receiver
+from gradmend.fix.syntax.flow import Downstream, free_names, written
+from gradmend.fix.syntax.nodes import last_name, parameters, positional, with_argument, without_argument
 
 REQUESTS = ("gradient", "jacobian", "batch_jacobian")
 

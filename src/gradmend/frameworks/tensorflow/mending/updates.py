@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from gradmend.mend.repairs.site import Patch, Site, Target
-from gradmend.mend.repairs.updates import RATES
-from gradmend.mend.syntax import argument, find
-from gradmend.mend.syntax.flow import targets
+from gradmend.fix.repairs.site import Patch, Site, Target
+from gradmend.fix.repairs.updates import RATES
+from gradmend.fix.syntax import argument, find
+from gradmend.fix.syntax.flow import targets
 
 _BY_HAND = "for variable, gradient in zip({0}, {1}):\n    variable.assign_sub({2} * gradient)"
 

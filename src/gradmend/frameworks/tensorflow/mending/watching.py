@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from gradmend.fix.repairs.site import Patch, Site
+from gradmend.fix.syntax import Document, Edit, argument, callee, find, positional, receiver
+from gradmend.fix.syntax.flow import targets, written
+from gradmend.fix.syntax.nodes import items, last_name, only, without_argument
 from gradmend.frameworks.tensorflow.mending.tapes import REQUESTS, Tape, requests
-from gradmend.mend.repairs.site import Patch, Site
-from gradmend.mend.syntax import Document, Edit, argument, callee, find, positional, receiver
-from gradmend.mend.syntax.flow import targets, written
-from gradmend.mend.syntax.nodes import items, last_name, only, without_argument
 
 _MOST_REQUESTS = 3
 _KERAS_VARIABLES = ("trainable_variables", "trainable_weights", "kernel", "bias")

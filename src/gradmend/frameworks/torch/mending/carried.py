@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import libcst as cst
 
+from gradmend.fix.repairs.site import Patch, Site, Target
+from gradmend.fix.syntax import Document, Edit, argument, callee, find, receiver
+from gradmend.fix.syntax.flow import feeding, free_names, names, targets, written
+from gradmend.fix.syntax.nodes import is_literal, last_name, only, with_argument, without_argument
 from gradmend.frameworks.torch.mending import loops
-from gradmend.mend.repairs.site import Patch, Site, Target
-from gradmend.mend.syntax import Document, Edit, argument, callee, find, receiver
-from gradmend.mend.syntax.flow import feeding, free_names, names, targets, written
-from gradmend.mend.syntax.nodes import is_literal, last_name, only, with_argument, without_argument
 
 _DETACHED = ("{0} = {0}.detach()", "{0} = tuple(part.detach() for part in {0})")
 _CHANGES_WEIGHTS = ("step", "add_", "sub_", "copy_", "first_step", "load_state_dict")

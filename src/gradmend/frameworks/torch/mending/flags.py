@@ -2,11 +2,11 @@
 
 import libcst as cst
 
-from gradmend.mend.repairs.conversions import origin
-from gradmend.mend.repairs.site import Site
-from gradmend.mend.syntax import Edit, argument, callee, receiver
-from gradmend.mend.syntax.flow import Downstream, targets
-from gradmend.mend.syntax.nodes import last_name, only
+from gradmend.fix.repairs.conversions import origin
+from gradmend.fix.repairs.site import Site
+from gradmend.fix.syntax import Edit, argument, callee, receiver
+from gradmend.fix.syntax.flow import Downstream, targets
+from gradmend.fix.syntax.nodes import last_name, only
 
 _CUTS = ("left-framework", "stop-gradient", "discrete-op", "outside-tape", "python-callback")
 

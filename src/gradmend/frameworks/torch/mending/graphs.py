@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from gradmend.fix.repairs.returns import corrected, is_complete, padded, without_rule
+from gradmend.fix.repairs.site import Patch, Site, Target
+from gradmend.fix.syntax import argument, callee, find
+from gradmend.fix.syntax.flow import names, targets
+from gradmend.fix.syntax.nodes import items, last_name, parameters, with_argument, without_argument
 from gradmend.frameworks.torch.mending import loops
-from gradmend.mend.repairs.returns import corrected, is_complete, padded, without_rule
-from gradmend.mend.repairs.site import Patch, Site, Target
-from gradmend.mend.syntax import argument, callee, find
-from gradmend.mend.syntax.flow import names, targets
-from gradmend.mend.syntax.nodes import items, last_name, parameters, with_argument, without_argument
 
 _PAUSES = ("no_grad", "inference_mode")
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from gradmend.fix.repairs.site import Patch, Site, Target
+from gradmend.fix.syntax import Document, argument, callee, find, receiver
+from gradmend.fix.syntax.flow import targets
+from gradmend.fix.syntax.nodes import last_name, only, with_argument, without_argument
 from gradmend.frameworks.torch.mending import loops
-from gradmend.mend.repairs.site import Patch, Site, Target
-from gradmend.mend.syntax import Document, argument, callee, find, receiver
-from gradmend.mend.syntax.flow import targets
-from gradmend.mend.syntax.nodes import last_name, only, with_argument, without_argument
 
 _HALVES = ("bfloat16", "float16", "half")
 

@@ -4,10 +4,10 @@ import re
 
 import libcst as cst
 
-from gradmend.mend.repairs.site import Site
-from gradmend.mend.syntax import Document, callee, find, positional, receiver
-from gradmend.mend.syntax.flow import free_names, names, targets, written
-from gradmend.mend.syntax.nodes import last_name, parameters
+from gradmend.fix.repairs.site import Site
+from gradmend.fix.syntax import Document, callee, find, positional, receiver
+from gradmend.fix.syntax.flow import free_names, names, targets, written
+from gradmend.fix.syntax.nodes import last_name, parameters
 
 LOOPS = (cst.For, cst.While)
 

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from gradmend.mend.trials import meter
+from gradmend.fix.trials import meter
 
 _REQUESTS = {torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad}
 _EXITS = {"numpy", "item", "tolist", "__array__", "__float__"}

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from gradmend.fix.repairs.site import Patch, Site, Target
+from gradmend.fix.syntax import Document, argument, callee, find, receiver
+from gradmend.fix.syntax.flow import names, targets, written
+from gradmend.fix.syntax.nodes import last_name, only, without_argument
 from gradmend.frameworks.torch.mending import loops
-from gradmend.mend.repairs.site import Patch, Site, Target
-from gradmend.mend.syntax import Document, argument, callee, find, receiver
-from gradmend.mend.syntax.flow import names, targets, written
-from gradmend.mend.syntax.nodes import last_name, only, without_argument
 
 _CONTAINERS = {cst.List: "List", cst.ListComp: "List", cst.Dict: "Dict", cst.DictComp: "Dict"}
 _ADDS_PARAMETERS = ("add_adapter", "load_adapter", "add_module", "append", "resize_token_embeddings")

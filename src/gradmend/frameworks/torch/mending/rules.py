@@ -1,9 +1,9 @@
 """PyTorch's spelling and its own repairs."""
 
+from gradmend.fix.dialect import Dialect
+from gradmend.fix.repairs.site import Repair
 from gradmend.frameworks.torch.mending import carried, graphs, libraries, parameters, updates, writes
 from gradmend.frameworks.torch.mending.flags import drop_pasted_flags as tidy
-from gradmend.mend.dialect import Dialect
-from gradmend.mend.repairs.site import Repair
 
 __all__ = ["DIALECT", "REPAIRS", "tidy"]
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from gradmend.fix.repairs.site import Patch, Site, Target
+from gradmend.fix.syntax import Document, Edit, callee, find, receiver
+from gradmend.fix.syntax.flow import names, written
+from gradmend.fix.syntax.nodes import last_name, only
 from gradmend.frameworks.torch.mending import loops
-from gradmend.mend.repairs.site import Patch, Site, Target
-from gradmend.mend.syntax import Document, Edit, callee, find, receiver
-from gradmend.mend.syntax.flow import names, written
-from gradmend.mend.syntax.nodes import last_name, only
 
 _READS_GRADIENTS = ("clip_grad_norm_", "clip_grad_value_", "clip_gradients", "unscale_")
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from gradmend.fix.repairs.site import Patch, Site
+from gradmend.fix.syntax import Document, Edit, argument, callee, find, receiver
+from gradmend.fix.syntax.flow import targets
+from gradmend.fix.syntax.nodes import last_name, only, with_argument, without_argument
 from gradmend.frameworks.torch.mending import loops
-from gradmend.mend.repairs.site import Patch, Site
-from gradmend.mend.syntax import Document, Edit, argument, callee, find, receiver
-from gradmend.mend.syntax.flow import targets
-from gradmend.mend.syntax.nodes import last_name, only, with_argument, without_argument
 
 _WHY = "make a new tensor, since the backward pass needs the old one"
 _WITHOUT_TWIN = {"zero_": "{torch}.zeros_like({0})", "fill_": "{torch}.full_like({0}, {1})", "copy_": "{1:p}.clone()"}

@@ -1,7 +1,0 @@
-"""Questions about a source file's syntax tree, and edits to it that keep its layout."""
-
-from gradmend.mend.syntax.document import Document, Span
-from gradmend.mend.syntax.edit import Edit
-from gradmend.mend.syntax.nodes import argument, callee, find, positional, receiver
-
-__all__ = ["Document", "Edit", "Span", "argument", "callee", "find", "positional", "receiver"]

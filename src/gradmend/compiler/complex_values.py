@@ -23,17 +23,7 @@ def complex_of(real: Any, imag: Any) -> Any:
 
 def joined(tree: Any, join: Callable[[Any, Any], Any]) -> Any:
     """`tree` with each pair of parts made one value."""
-    if type(tree) is Parts:
-        return join(*tree)
-    if isinstance(tree, dict):
-        changed = {key: joined(item, join) for key, item in tree.items()}
-        return tree if all(changed[key] is tree[key] for key in tree) else changed
-    if not isinstance(tree, (tuple, list)):
-        return tree
-    items = [joined(item, join) for item in tree]
-    if all(new is old for new, old in zip(items, tree, strict=True)):
-        return tree
-    return items if isinstance(tree, list) else getattr(tree, "_make", tuple)(items)
+    return trees.folded(Parts, lambda parts: join(*parts), tree)
 
 
 def parted(tree: Any, parts: dict[int, Parts]) -> Any:

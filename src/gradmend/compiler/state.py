@@ -79,6 +79,19 @@ class Source:
     key: Hashable
 
 
+class Made(NamedTuple):
+    """Stands for an object that the function made. One that is stored twice has one key."""
+
+    kind: type
+    key: int
+    attributes: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class StoredList(Stored):
+    """A long list of doubles, which leaves the op as one array."""
+
+
 class Store(NamedTuple):
     """`structure` goes to `target`, which is a function or else an input to overwrite."""
 
@@ -104,7 +117,18 @@ class Number(float):
         args, kwargs = trees.mapped(lambda leaf: leaf.tensor if type(leaf) is cls else leaf, (args, kwargs or {}))
         return function(*args, **kwargs)
 
+    @classmethod
+    def each_of(cls, vector: Any, history: History) -> list[Number]:
+        """Most are never used, so each takes its tensor out of the vector when that is asked for."""
+        numbers = list(map(cls, vector.tolist()))
+        for place, number in enumerate(numbers):
+            vars(number).update(history=history, element=(vector, place))
+        return numbers
+
     def __getattr__(self, name: str) -> Any:
+        if name == "tensor" and "element" in vars(self):
+            self.tensor = operator.getitem(*self.element)
+            return self.tensor
         if name in ("backward", "item", "detach"):
             return getattr(self.tensor, name)
         raise AttributeError(f"'float' object has no attribute '{name}'")
@@ -211,13 +235,25 @@ def put_in_place(stores: Sequence[Store], outputs: Iterable[Any], sources: Sourc
     ]
     for result in filter(frameworks.owner, results):
         keeper_of(result).after_backward(result, history.spend)
+    made: dict[int, Any] = {}
     for store, value in found:
         if not isinstance(store.target, Source):
-            store.target(value)
+            store.target(_with_objects(value, made))
         elif isinstance(target := sources[store.target.key], np.ndarray):
             _write_array(target, value, history)
         else:
             keeper_of(target).write(target, value, store.is_detached)
+
+
+def _with_objects(tree: Any, made: dict[int, Any]) -> Any:
+    def built(stand_in: Made) -> Any:
+        if stand_in.key not in made:
+            made[stand_in.key] = object.__new__(stand_in.kind)
+            for name, value in stand_in.attributes.items():
+                object.__setattr__(made[stand_in.key], name, _with_objects(value, made))
+        return made[stand_in.key]
+
+    return trees.folded(Made, built, tree)
 
 
 def _value_for(outputs: Any, sources: Sources, history: History, leaf: Any) -> Any:
@@ -230,13 +266,17 @@ def _value_for(outputs: Any, sources: Sources, history: History, leaf: Any) -> A
         behind = [tensor] if leaf.reaches is None else [sources[key] for key in leaf.reaches]
         if any(frameworks.owner(each) and keeper.carries_gradient(each) for each in behind):
             if not keeper.after_backward(tensor, history.spend):
-                return tensor
+                return list(tensor) if isinstance(leaf, StoredList) else tensor
+            if isinstance(leaf, StoredList):
+                return Number.each_of(tensor, history)
             _remember(_kept, tensor, _Kept(history, not leaf.is_tensor))
             return Number.of(tensor, history) if leaf.is_number else tensor
-        is_tensor = not leaf.is_number and (leaf.is_tensor or leaf.reaches != ())
+        is_tensor = not (leaf.is_number or isinstance(leaf, StoredList)) and (leaf.is_tensor or leaf.reaches != ())
         if is_tensor or (value := backend.concrete(tensor)) is None:
             return keeper.detached(tensor)
     array = np.array(value, leaf.dtype if isinstance(leaf.dtype, np.dtype) else None)
+    if isinstance(leaf, StoredList):
+        return array.tolist() if leaf.is_number else list(array)
     return array.item() if leaf.is_number else array if array.shape else array[()]
 
 

@@ -1,5 +1,6 @@
 """Nested tuples, lists and dicts. A user's own subclass of one is a leaf, because it cannot be rebuilt."""
 
+import operator
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from functools import lru_cache
@@ -46,3 +47,18 @@ def refilled(tree: Any, is_gap: Callable[[Any], bool], values: Iterable[Any]) ->
     """`tree` with the next of `values` in place of each leaf that is a gap."""
     remaining = iter(values)
     return mapped(lambda leaf: next(remaining) if is_gap(leaf) else leaf, tree)
+
+
+def folded(kind: type, change: Callable[[Any], Any], tree: Any) -> Any:
+    """`tree` with each named tuple of that kind changed as a whole. What holds none is returned itself."""
+    if type(tree) is kind:
+        return change(tree)
+    if not _is_branch(type(tree)):  # type: ignore[arg-type]
+        return tree
+    old = list(tree.values() if isinstance(tree, dict) else tree)
+    items = [folded(kind, change, item) for item in old]
+    if all(map(operator.is_, items, old)):
+        return tree
+    if isinstance(tree, dict):
+        return dict(zip(tree, items, strict=True))
+    return items if isinstance(tree, list) else getattr(tree, "_make", tuple)(items)

@@ -92,6 +92,38 @@ def test_a_write_to_a_complex_argument_reaches_the_caller():
     assert torch.autograd.grad(z.real.sum(), angle)[0].item() == pytest.approx(-(wanted.imag * np.arange(3)).sum())
 
 
+class Tank:
+    def __init__(self, rate):
+        self.rate, self.level = rate, 1.0
+
+
+class Cascade:
+    def run(self, rates):
+        self.tanks, self.outflows = [Tank(rate) for rate in rates], []
+        self.last = self.tanks[-1]
+        for _ in range(40):
+            flow = 0.5
+            for tank in self.tanks:
+                tank.level += flow / 9
+                flow = tank.rate * tank.level
+                tank.level -= flow / 9
+            self.outflows.append(flow)
+        return flow
+
+
+def test_a_simulator_keeps_the_objects_and_the_history_that_compiled_code_made():
+    torch = pytest.importorskip("torch")
+    ours, plain = Cascade(), Cascade()
+    op = gradmend.differentiable(ours.run, route="native")
+    for point in (POINT, 2 * POINT):
+        op(rates := torch.tensor(point, requires_grad=True)), plain.run(point)
+        assert type(ours.last) is Tank and ours.last is ours.tanks[1]
+        assert ours.last.level.item() == pytest.approx(plain.last.level)
+        np.testing.assert_allclose(ours.outflows, plain.outflows)
+    (ours.outflows[20] * 1).backward()
+    np.testing.assert_allclose(rates.grad, differences(lambda p: (plain.run(p), plain.outflows[20])[1], point), 1e-6)
+
+
 def test_the_jacobian_of_a_complex_result():
     np.testing.assert_allclose(
         gradmend.jacobian(lambda w: np.exp(1j * w * TIMES))(0.7), 1j * TIMES * np.exp(0.7j * TIMES)
@@ -117,7 +149,7 @@ def test_numba_functions_are_compiled_from_their_source():
             found += term(p[0], i) * p[1]
         return found + squared(p).sum()
 
-    assert gradmend.differentiable(total).explain(POINT).startswith("native")
+    assert "recorded" not in gradmend.differentiable(total).explain(POINT)
     np.testing.assert_allclose(gradmend.grad(total)(POINT), differences(total, POINT), 1e-6)
     np.testing.assert_allclose(gradmend.hessian(total)(POINT), differences(gradmend.grad(total), POINT), 1e-6, 1e-8)
 

@@ -98,6 +98,19 @@ def bands_and_triangles(p):
     )
 
 
+FACTOR = linalg.cholesky_banded(np.stack([-G, 3 + G]))
+
+
+@case(1, 2)
+def tridiagonal_forms(p):
+    side, middle = -p[0] * G, 3 + p[1] * G
+    factored = linalg.cho_solve_banded((linalg.cholesky_banded(np.stack([middle, side]), lower=True), True), G)
+    *_, solution, status = linalg.lapack.dgtsv(side[1:], middle, G[1:], G)
+    modes = linalg.eigh_tridiagonal(middle, side[1:], select="i", select_range=(0, 2))[0].sum()
+    spread = linalg.solve_continuous_lyapunov(np.array([[-p[0], 1], [0, -p[1]]]), np.eye(2)).sum()
+    return factored + solution + status + modes + spread + linalg.cho_solve_banded((FACTOR, False), middle)
+
+
 @case(1, 2)
 def complex_bands(p):
     return abs(linalg.solve_banded((1, 1), np.stack([1j * G, 2 + 1j * p[0] * G, G * p[1]]), G + 1j))

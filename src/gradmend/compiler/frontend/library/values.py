@@ -12,6 +12,7 @@ from gradmend.compiler.frontend.dtypes import BFLOAT16, common_type, default_flo
 from gradmend.compiler.frontend.engine import bind, engine, to_float
 from gradmend.compiler.frontend.library.complex_pair import Complex
 from gradmend.compiler.frontend.library.registry import ENTRIES
+from gradmend.compiler.frontend.models import Model
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.ir.ops.calls import Routine
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most
@@ -34,6 +35,8 @@ def is_plain(x: Any) -> bool:
         return all(map(is_plain, x))
     if isinstance(x, np.ndarray):
         return x.dtype != object or all(map(is_plain, x.flat))
+    if isinstance(x, Model):
+        return not (x._is_traced or hasattr(x, "_as_array"))
     if isinstance(x, (Surface, Sym)) or hasattr(x, "_as_array") or frameworks.owner(x):
         return False
     return all(map(is_plain, x)) if isinstance(x, Sequence) else True
@@ -49,6 +52,8 @@ def asarray(x: Any) -> Traced:
         return asarray(x._as_array())
     if is_plain(x):
         return _lift_plain(x)
+    if isinstance(x, Model):
+        raise Unsupported(f"a differentiated {type(x).__name__.strip('_')} cannot be used as an array")
     if isinstance(x, (Sequence, np.ndarray)):
         return ENTRIES["numpy"]["stack"](list(x))
     return engine().lift(x)

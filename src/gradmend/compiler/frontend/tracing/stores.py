@@ -14,18 +14,23 @@ from gradmend.compiler import state, trees
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.dtypes import HALF_INPUT
 from gradmend.compiler.frontend.library import asarray
+from gradmend.compiler.frontend.models import Model
 from gradmend.compiler.frontend.origins import offers
 from gradmend.compiler.frontend.surface import Surface
+from gradmend.compiler.frontend.tracing.array_layouts import Number
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.guards import held
 from gradmend.compiler.frontend.tracing.inputs import Input, is_whole
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import holds_traced, up_to_date
+from gradmend.compiler.frontend.tracing.records import Fields
+from gradmend.compiler.frontend.tracing.rolled import SHORT
 from gradmend.compiler.frontend.tracing.values import is_same, peeked, present, settled
 from gradmend.compiler.ir.graph import Block, Value
-from gradmend.compiler.ir.sizes import Sym
-from gradmend.compiler.state import Source, Store, Stored
+from gradmend.compiler.ir.sizes import Sym, pinned
+from gradmend.compiler.ir.types import FLOAT64
+from gradmend.compiler.state import Made, Source, Store, Stored, StoredList
 from gradmend.compiler.transforms.activity import varied
 from gradmend.compiler.transforms.simplify import needed_for
 
@@ -37,16 +42,23 @@ class Stores:
         self.is_staging = is_staging
         self.found: list[Store] = []
         self.outputs: list[Value] = []
+        # The objects whose attributes are being looked into, by identity.
+        self._open: set[int] = set()
 
     def _structure(self, value: Any, is_tensor: bool = False) -> Any:
         b, value = builder(), settled(present(value))
+        if self._is_long_list(value):
+            self.outputs.append(asarray(value).read())
+            return StoredList(FLOAT64, value.item.weak, False, ())
         if isinstance(value, (list, tuple)):
             items = [self._structure(item) for item in value]
             return items if isinstance(value, list) else getattr(value, "_make", tuple)(items)
         if type(value) is dict and id(value) in b.born:
             return {key: self._structure(item) for key, item in up_to_date(value).items()}
-        if id(value) in b.attributes or offers(value, "_is_lazy"):
-            raise Unsupported("an object that the function made is stored outside it")
+        if id(value) in b.attributes:
+            return self._made(value)
+        if isinstance(value, Model) or offers(value, "_is_lazy"):
+            raise Unsupported("an iterator, a local function or an object of SciPy's or pandas' is stored")
         if not isinstance(value, (Surface, Sym)) and not (is_tensor and isinstance(value, np.generic)):
             b.guards.is_repeatable &= isinstance(value, (int, float, str, type(None), np.generic))
             return value
@@ -56,6 +68,20 @@ class Stores:
         if own is not None and not (array.storage.was_written and not self._is_written_back(own)):
             return Source(own.value)
         return self._output(array, is_tensor)
+
+    def _is_long_list(self, value: Any) -> bool:
+        item = value.item if isinstance(value, Listed) and value.is_staged else None
+        is_of_doubles = isinstance(item, Number) and not item.shape and item.dtype == FLOAT64
+        return is_of_doubles and (pinned(value.length) or 0) > SHORT and not self.is_staging()
+
+    def _made(self, value: Any) -> Made:
+        fields = builder().attributes[id(value)]
+        if type(fields) is not Fields or fields.is_copied or id(value) in self._open or self.is_staging():
+            raise Unsupported("an object that the function made is stored outside it")
+        self._open.add(id(value))
+        attributes = {name: self._structure(fields.read(name)) for name in fields.entries}
+        self._open.remove(id(value))
+        return Made(type(value), id(value), attributes)
 
     def _output(self, array: StagedArray, is_tensor: bool) -> Stored:
         self.outputs.append(array.read())

@@ -4,7 +4,6 @@ Step sizes carry no gradient. Beside the solution runs a *probe*, its derivative
 error is controlled too: steps that suit the value may be far too long for its derivative.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from gradmend.compiler.frontend.library.arithmetic import isfinite, maximum
 from gradmend.compiler.frontend.library.creation import eye, zeros
 from gradmend.compiler.frontend.library.implicit import with_gradient_of
 from gradmend.compiler.frontend.library.linalg import inv
+from gradmend.compiler.frontend.library.transcendental import sqrt
 from gradmend.compiler.frontend.library.values import copy, detached, require, select
 
 _JUMP = (
@@ -34,7 +34,7 @@ _DEEPEST = 18
 
 
 def _norm(x: Any) -> Any:
-    return math.sqrt((x * x).mean())
+    return sqrt((x * x).mean())
 
 
 def _finite(x: Any) -> Any:

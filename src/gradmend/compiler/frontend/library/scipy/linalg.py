@@ -18,7 +18,7 @@ from gradmend.compiler.frontend.library.axes import as_dim, as_int
 from gradmend.compiler.frontend.library.creation import eye, offsets, zeros
 from gradmend.compiler.frontend.library.decompositions import adjoint, mirrored, square
 from gradmend.compiler.frontend.library.joining import block, concatenate, roll, stack
-from gradmend.compiler.frontend.library.matrices import tril, triu
+from gradmend.compiler.frontend.library.matrices import diag, tril, triu
 from gradmend.compiler.frontend.library.perturbation import first_order
 from gradmend.compiler.frontend.library.precision import in_double
 from gradmend.compiler.frontend.library.products import conjugated
@@ -35,13 +35,14 @@ from gradmend.compiler.frontend.library.values import (
     as_python_int,
     asarray,
     detached,
+    doubles,
     floats,
     known,
     require,
     sampled,
     select,
 )
-from gradmend.compiler.frontend.models import Model
+from gradmend.compiler.frontend.models import Model, Result
 from gradmend.compiler.ir.sizes import at_most
 
 _HINTS = ("check_finite", "overwrite_a", "overwrite_b", "overwrite_ab", "lapack_driver")
@@ -115,15 +116,58 @@ def solve_banded(l_and_u: Any, ab: Any, b: Any) -> Traced:
     return systems.solve_bands(below, above, ab, b)
 
 
+def _mirrored_bands(bands: Traced, is_lower: bool) -> Traced:
+    """Those of a triangle's adjoint. Moving along its band takes an entry to the place of its mirror image."""
+    reach = len(bands) - 1
+    return stack([roll(conjugated(bands[row]), row if is_lower else row - reach) for row in range(reach, -1, -1)])
+
+
 @linalg()
 def solveh_banded(ab: Any, b: Any, *, lower: bool = False) -> Traced:
     given, reach = floats(ab), len(ab) - 1
-    # Moving along its band takes an entry to the place of its mirror image.
-    if lower:
-        bands = [*(roll(conjugated(given[row]), row) for row in range(reach, 0, -1)), *given]
-    else:
-        bands = [*given, *(roll(conjugated(given[reach - row]), -row) for row in range(1, reach + 1))]
-    return systems.solve_bands(reach, reach, stack(bands), b)
+    mirror = _mirrored_bands(given, lower)
+    return systems.solve_bands(reach, reach, concatenate([mirror[:-1], given] if lower else [given, mirror[1:]]), b)
+
+
+@linalg()
+def cholesky_banded(ab: Any, *, lower: bool = False) -> _Factored:
+    return _Factored(floats(ab).copy(), lower)
+
+
+@linalg()
+def cho_solve_banded(cb_and_lower: Any, b: Any) -> Traced:
+    factor, lower = cb_and_lower
+    if isinstance(factor, _Factored):
+        only("cho_solve_banded: lower", bool(lower), factor.is_lower)
+        return solveh_banded(factor.matrix, b, lower=lower)
+    mirror, reach = _mirrored_bands(floats(factor), lower), len(factor) - 1
+    below, above = (factor, mirror) if lower else (mirror, factor)
+    return systems.solve_bands(0, reach, above, systems.solve_bands(reach, 0, below, b))
+
+
+@Namespace("scipy.linalg.lapack")()
+def dgtsv(dl: Any, d: Any, du: Any, b: Any) -> tuple[Any, ...]:
+    """The factors that it also gives are not available."""
+    bands = stack([concatenate([zeros(1), du]), doubles(d), concatenate([dl, zeros(1)])])
+    return *[Result("dgtsv")] * 3, systems.solve_bands(1, 1, bands, b), 0
+
+
+@linalg()
+def eigh_tridiagonal(d: Any, e: Any, eigvals_only: bool = False, select: str = "a", select_range: Any = None) -> Any:
+    only("eigh_tridiagonal: select", select, "a", "i")
+    matrix = diag(floats(d)) + diag(floats(e), 1) + diag(floats(e), -1)
+    chosen = slice(None) if select == "a" else slice(select_range[0], select_range[1] + 1)
+    if eigvals_only:
+        return decompositions.eigvalsh(matrix)[chosen]
+    return tuple(each[..., chosen] for each in decompositions.eigh(matrix))
+
+
+@linalg()
+def solve_sylvester(a: Any, b: Any, q: Any) -> Traced:
+    a, b, q = square(a), square(b), floats(q)
+    only("solve_sylvester: whether the solution has at most 2,500 elements", int(q.size) <= 2500, True)
+    system = np.kron(a, eye(len(b), dtype=b.dtype)) + np.kron(eye(len(a), dtype=a.dtype), b.T)
+    return dense.solve(system, q.reshape(-1)).reshape(q.shape)
 
 
 @linalg()
@@ -137,10 +181,10 @@ def lu_factor(a: Any) -> _Factored:
 
 
 class _Factored(Model):
-    """What `lu_factor` gives. It serves `lu_solve` alone."""
+    """Stands for the factors of a matrix. It serves only to solve with."""
 
-    def __init__(self, matrix: Traced) -> None:
-        self.matrix = matrix
+    def __init__(self, matrix: Traced, is_lower: bool = False) -> None:
+        self.matrix, self.is_lower = matrix, bool(is_lower)
 
     def _iterated(self) -> tuple[Any, ...]:
         return self, self
@@ -240,6 +284,10 @@ def lstsq(a: Any, b: Any) -> tuple[Traced, ...]:
 linalg.update(
     {
         "inv": dense.inv,
+        "eigvalsh_tridiagonal": lambda d, e, select="a", select_range=None: eigh_tridiagonal(
+            d, e, True, select, select_range
+        ),
+        "solve_continuous_lyapunov": lambda a, q: solve_sylvester(a, adjoint(square(a)), q),
         "det": in_double(dense.det),
         "norm": lambda a, ord=None, axis=None, keepdims=False: dense.norm(a, ord, axis, keepdims),
         "pinv": lambda a: dense.pinv(a, dense.resolution(floats(a))),

@@ -113,6 +113,16 @@ def loops_over_rows(p):
     return total
 
 
+@case(0.3, 2, quick=True)
+def loops_over_dates_and_words(p):
+    total = 0.0
+    for row in DAYS.itertuples():
+        total = p[0] * total + (row.rain if row.site == "a" else p[1] * row.Index.day)
+    for date, day in DAYS.iterrows():
+        total = 0.9 * total + day.temp * (p[1] if date.month < 3 else 1.0)
+    return total
+
+
 @case(0.3, 2)
 def loops_that_write(p):
     frame, level = PLAIN.copy(), pd.Series(0.0, index=DAYS.index)

@@ -302,6 +302,10 @@ def test_a_search_whose_result_only_selects_is_no_error():
     assert gradient == pytest.approx(X[8:].sum())
 
 
+def test_a_search_among_constants_is_no_error():
+    assert gradmend.grad(lambda p: p * golden_section(2.0) * quantile_by_counting(1.0))(1.5) == pytest.approx(2)
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "solve",

@@ -73,6 +73,10 @@ class Engine(ABC):
     def float_inputs(self) -> list[Array]:
         """All that a gradient may be asked for, of what has been met so far."""
 
+    def steering_inputs(self, others: Sequence[Array] = ()) -> list[Array]:
+        """Those of the float inputs that may decide what the innermost loop has done so far, or what `others` are."""
+        return self.float_inputs()
+
     @abstractmethod
     def place(self) -> str:
         """The user's line that is being run."""

@@ -1,6 +1,6 @@
 """What `bisections` puts into a hand-written bisection, so that its result has the derivative of the root."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,24 +27,20 @@ def _in_numpy(x: Any) -> Any:
     return asarray(x)._in_dialect(None)
 
 
-def _is_idle() -> bool:
-    return running_engine() is None or not engine().float_inputs()
-
-
 def opening(*ends: Any) -> tuple[Any, ...]:
     """The first bracket, safe from writes in place."""
     return tuple(detached(end) if isinstance(end, Surface) else np.copy(end) if _is_float(end) else end for end in ends)
 
 
-def unidentified(end: Any) -> Any:
-    if not _is_float(end) or _is_idle():
+def unidentified(end: Any, through: Sequence[Any] = ()) -> Any:
+    if not _is_float(end) or running_engine() is None:
         return end
-    return without_gradient(asarray(end), f"{engine().place()}: {_UNIDENTIFIED}")
+    return without_gradient(asarray(end), f"{engine().place()}: {_UNIDENTIFIED}", through)
 
 
 def midpoint(function: Callable[[Any], Any], point: Any, start: Any, low: Any, other: Any, is_step: bool) -> Any:
     """`other` is the bracket's other end, or with `is_step`, how far `point` lies from `low`."""
-    if not _is_float(point) or _is_idle():
+    if not _is_float(point) or running_engine() is None:
         return point
     dialect, x = asarray(point).dialect, _in_numpy(point)
     low, other, start = _in_numpy(low), _in_numpy(other), list(map(_in_numpy, start))
@@ -56,7 +52,7 @@ def midpoint(function: Callable[[Any], Any], point: Any, start: Any, low: Any, o
     residual = engine().callback(gap, [x])
     slopes = residual.slopes(detached(x)) if residual.shape == tuple(map(int, x.shape)) else None
     if slopes is None:
-        return unidentified(point)
+        return unidentified(point, residual.operands)
     root, step = at_root(residual, x, slopes)
     width, first = (abs(detached(b if is_step else b - a)) for a, b in ((low, other), start))
     has_closed = low != start[0]

@@ -114,9 +114,9 @@ def at_root(residual: Callback, solution: Traced, slopes: Traced | None = None) 
     return x, detached(step)
 
 
-def without_gradient(value: Traced, problem: str) -> Traced:
-    """`value`, which depends on the inputs in some unknown way. A gradient that reaches it is an error."""
-    sources = engine().float_inputs()
+def without_gradient(value: Traced, problem: str, through: Sequence[Traced] = ()) -> Traced:
+    """`value`, which depends on the loop's inputs and on `through` in no known way. Its gradient is an error."""
+    sources = engine().steering_inputs(through)
     if not sources or value.kind != "float":
         return value
     results = called(_Refusal(problem), [value, *sources], (value.shape, value.dtype))

@@ -21,11 +21,12 @@ from gradmend.compiler.frontend.tracing.regions import Construct, Region
 from gradmend.compiler.frontend.tracing.run_ahead import known_integer
 from gradmend.compiler.frontend.tracing.storage import Storage, spoil_twins_across_iterations
 from gradmend.compiler.ir import sizes
-from gradmend.compiler.ir.graph import Value, dims_in
+from gradmend.compiler.ir.graph import Value, dims_in, free_values
 from gradmend.compiler.ir.ops.calls import Routine
 from gradmend.compiler.ir.sizes import Dim, Sym
 from gradmend.compiler.ir.types import INT, held_as
 from gradmend.compiler.state import Number
+from gradmend.compiler.transforms.simplify import needed_for
 
 # This leaves room for arithmetic on indices. A call that makes a larger integer of a float runs as Python.
 LARGEST_FROM_FLOAT = 2**44
@@ -214,6 +215,16 @@ class Builder(GraphWriter):
 
     def float_inputs(self) -> list[Array]:
         return [self.from_value(each.value) for each in self.inputs.taken.values() if each.value.kind == "float"]
+
+    def steering_inputs(self, others: Sequence[Array] = ()) -> list[Array]:
+        loop, *inner = [region.depth for region in self.regions if region.construct.is_loop] or [0]
+        if inner:
+            # The rest of the outer loop, which is not traced yet, runs before the inner one does again.
+            return self.float_inputs()
+        asked = list(map(self.read, others))
+        inside = [node for region in self.regions[loop:] for node in region.block]
+        needed = needed_for([node for region in self.regions for node in region.block], [*free_values(inside), *asked])
+        return [each for each in self.float_inputs() if self.read(each) in needed]
 
     def place(self) -> str:
         return self.site.quoted() if self.site else ""

@@ -187,9 +187,11 @@ def _translated(function: Any, implementation: Callable[..., Any], args: Argumen
             return outlining.pure_call(function, _for_library(args), kwargs, reason)
         return NotImplemented
     b.has_many_small_ops |= origins.module_of(function).startswith(_MANY_SMALL_OPS)
-    # A framework has settings, and an object a state, unless it only makes distributions or picks an FFT.
+    # A framework has settings, and an object a state, unless it is a distribution's, an FFT or LAPACK's.
     is_object = not isinstance(function, (FunctionType, BuiltinFunctionType, MethodType, type, np.ufunc, type(np.sum)))
-    is_object &= not (type(function).__name__.endswith("_gen") or origins.module_of(function).startswith("scipy.fft"))
+    is_object &= not (
+        type(function).__name__.endswith(("_gen", "fortran")) or origins.module_of(function).startswith("scipy.fft")
+    )
     b.guards.is_repeatable &= not is_object and not (is_frameworks and not holds_traced((args, kwargs, result)))
     if any(function is each for each in _BLANKS) and isinstance(result, StagedArray):
         result.storage.is_in_order = not {"F", "f"} & {each for each in (*args, *kwargs.values()) if type(each) is str}

@@ -24,8 +24,8 @@ from gradmend.compiler.frontend.tracing.guards import held
 from gradmend.compiler.frontend.tracing.inputs import Input, is_whole
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.objects import holds_traced, up_to_date
+from gradmend.compiler.frontend.tracing.open_loop import SHORT
 from gradmend.compiler.frontend.tracing.records import Fields
-from gradmend.compiler.frontend.tracing.rolled import SHORT
 from gradmend.compiler.frontend.tracing.values import is_same, peeked, present, settled
 from gradmend.compiler.ir.graph import Block, Value
 from gradmend.compiler.ir.sizes import Sym, pinned

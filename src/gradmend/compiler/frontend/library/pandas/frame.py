@@ -17,10 +17,11 @@ from gradmend.compiler.frontend.library.axes import rank_of
 from gradmend.compiler.frontend.library.constants import Constant, require_own, unwrapped, wrapped
 from gradmend.compiler.frontend.library.joining import stack
 from gradmend.compiler.frontend.library.pandas.labelled import Labelled, joined
+from gradmend.compiler.frontend.library.pandas.rows import Record, Row, RowIterator, element
 from gradmend.compiler.frontend.library.pandas.series import Series, is_numeric, position
 from gradmend.compiler.frontend.library.pandas.statistics import REDUCTIONS
 from gradmend.compiler.frontend.library.registry import guarded, only
-from gradmend.compiler.frontend.library.values import Traced, asarray, copy, weakly
+from gradmend.compiler.frontend.library.values import Traced, asarray, copy
 from gradmend.compiler.frontend.models import Model, Rows, lifted
 
 # One that holds no numbers stays real.
@@ -144,7 +145,10 @@ class Frame(Labelled):
         rows, names = (key[0], self._names(kind, key[1])) if isinstance(key, tuple) else (key, list(self._columns))
         if not isinstance(names, list):
             column = self._columns[names]
-            return column._read(kind, rows) if isinstance(column, Series) else getattr(wrapped(column), kind)[rows]
+            if isinstance(column, Series):
+                return column._read(kind, rows)
+            place = position(kind, self._index, rows)
+            return getattr(wrapped(column), kind)[rows] if place is None else element(column, place)
         part = Frame({name: self._columns[name] for name in names}, self._index)
         if (place := position(kind, self._index, rows)) is None:
             found = getattr(self._numbers(), kind)[unwrapped(rows)]
@@ -249,116 +253,16 @@ class Frame(Labelled):
             return Frame({name: column_of(each, self._index) for name, each in results.items()}, self._index)
         return Series(asarray(list(results.values())), pd.Index(list(results)))
 
-    def itertuples(self, index: bool = True, name: Any = "Pandas") -> _Iterator:
+    def itertuples(self, index: bool = True, name: Any = "Pandas") -> RowIterator:
         frame = self.copy()
         if index:
             frame = Frame({"Index": column_of(self._index.to_series(), self._index), **frame._columns}, self._index)
-        return _Iterator(Rows(len(self), partial(Record, frame)))
+        return RowIterator(Rows(len(self), partial(Record, frame)))
 
-    def iterrows(self) -> _Iterator:
+    def iterrows(self) -> RowIterator:
         frame, labels = self.copy(), column_of(self._index.to_series(), self._index)
 
         def pair(place: Any) -> tuple[Any, Row]:
-            return _element(labels, place) if isinstance(labels, Series) else _Label(labels, place), Row(frame, place)
+            return element(labels, place), Row(frame, place)
 
-        return _Iterator(Rows(len(self), pair))
-
-
-def _element(column: Column, place: Any) -> Any:
-    return column._values[place] if isinstance(column, Series) else column.iloc[unwrapped(place)]
-
-
-class _Iterator(Model):
-    def __init__(self, rows: Rows) -> None:
-        self._rows = rows
-
-    def _iterated(self) -> Rows:
-        return self._rows
-
-    def __iter__(self) -> Any:
-        return map(self._rows.item, range(self._rows.length))
-
-
-class _Label(Model):
-    """A row's label that is no number. Most loops never look at it."""
-
-    def __init__(self, labels: pd.Series, place: Any) -> None:
-        self._labels, self._place = labels, place
-
-    def _real(self) -> Any:
-        return _element(self._labels, self._place)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._real(), name)
-
-    def __eq__(self, other: object) -> Any:
-        return self._real() == unwrapped(other)
-
-    def __hash__(self) -> int:
-        return hash(self._real())
-
-
-class Record(Model):
-    """What `itertuples` gives. A field is read when it is asked for, so only those used must be numbers."""
-
-    def __init__(self, frame: Frame, place: Any) -> None:
-        self._frame, self._place = frame, place
-
-    def _field(self, name: Any) -> Any:
-        found = _element(self._frame._columns[name], self._place)
-        return weakly(copy(found)) if isinstance(self._frame._columns[name], Series) else found
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name not in self._frame._columns:
-            raise AttributeError(name)
-        return self._field(name)
-
-    def __getitem__(self, key: Any) -> Any:
-        names = list(self._frame._columns)[unwrapped(key)]
-        return tuple(map(self._field, names)) if isinstance(key, slice) else self._field(names)
-
-    def _iterated(self) -> tuple[Any, ...]:
-        return tuple(map(self._field, self._frame._columns))
-
-    def __iter__(self) -> Any:
-        return iter(self._iterated())
-
-
-class Row(Model):
-    """One row as a series. It is put together only if more than single fields are asked for."""
-
-    def __init__(self, frame: Frame, place: Any) -> None:
-        self._frame, self._place = frame, place
-
-    def _lifted(self) -> Series:
-        columns = self._frame._numeric()
-        return Series(stack([_element(each, self._place) for each in columns.values()]), pd.Index(list(columns)))
-
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, (str, int)):
-            return _element(self._frame._columns[key], self._place)
-        return self._lifted()[key]
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") and name != "_as_array":
-            raise AttributeError(name)
-        if name == "name":
-            return self._frame._index[unwrapped(self._place)]
-        return (
-            self[name]
-            if name in self._frame._columns and not hasattr(pd.Series, name)
-            else getattr(self._lifted(), name)
-        )
-
-    def _iterated(self) -> Any:
-        return self._lifted()._iterated()
-
-    def __iter__(self) -> Any:
-        return iter(self._lifted())
-
-
-for _name in vars(Labelled):
-    if _name.strip("_").removeprefix("r") in ("add", "sub", "mul", "truediv", "pow", "neg") and _name.startswith("__"):
-        setattr(Row, _name, lambda self, *others, name=_name: getattr(self._lifted(), name)(*others))
+        return RowIterator(Rows(len(self), pair))

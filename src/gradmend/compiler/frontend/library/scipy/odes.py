@@ -69,6 +69,17 @@ class Problem(Model):
         states[order] = engine().call(integration_prelude.trajectory, self.system, self, times[order], False)
         return states
 
+    def agreed(self, values: Traced, states: Traced) -> Traced:
+        """SciPy's values, with the derivatives of `states`. The two integrations must have found the same solution."""
+        size = maximum(abs(values).max(initial=0.0), abs(self.state).max())
+        require(
+            abs(values - states) <= maximum(1000 * self.rtol, 0.01) * size + 1000 * self.atol,
+            RuntimeError,
+            "two integrations of this ODE disagree, so its derivative cannot be trusted. If a brief input can be "
+            "stepped over, limit the step size. If the system is chaotic, shorten the span",
+        )
+        return with_gradient_of(values, states)
+
     def expect_stiffness(self, evaluations: Traced) -> None:
         """An implicit step costs more the larger the system, so explicit ones are given longer there."""
         # Rounding limits what extrapolation can reach.
@@ -118,7 +129,7 @@ def _odeint(name: str, function: Any, options: Options) -> Traced:
     settings["max_step"] = select(doubles(options.get("hmax", 0.0)) > 0, options.get("hmax", 0.0), widest)
     problem = Problem(system, times[0], times[-1], state, settings, "RK45")
     problem.expect_stiffness(evaluations)
-    return with_gradient_of(values, engine().call(integration_prelude.trajectory, system, problem, times, False))
+    return problem.agreed(values, engine().call(integration_prelude.trajectory, system, problem, times, False))
 
 
 class _Survey:
@@ -179,7 +190,7 @@ class Interpolant(Model):
         shape = (*times.shape, *problem.state.shape)
         (values,) = on_host("solve_ivp", self._survey.interpolated, (self._given, times), (shape, FLOAT64))
         inside = with_gradient_of(select(way * (problem.end - times) < 0, problem.end, times), times)
-        states = with_gradient_of(values, problem.states_at(inside))
+        states = problem.agreed(values, problem.states_at(inside))
         return states.T if doubles(t).shape else states[0]
 
 
@@ -266,7 +277,7 @@ def _surveyed(
         problem.expect_stiffness(evaluations)
     states = problem.states_at(concatenate(times))
     for which, length in enumerate(lengths):
-        values[which] = with_gradient_of(values[which], states[iota(length) + sum(lengths[:which])])
+        values[which] = problem.agreed(values[which], states[iota(length) + sum(lengths[:which])])
     for which, (stop, flag) in enumerate(zip(stops, flags, strict=True), 1):
         fixed = times[which]
         times[which], values[which] = _crossings(system, stop, fixed, values[which])

@@ -177,6 +177,8 @@ def _as_failure(error: Exception, builder: Builder) -> Unsupported:
     if isinstance(error, Unsupported):
         failure = Unsupported(error.reason, error.site or builder.site)
         failure.is_passing = error.is_passing
+    elif isinstance(error, RecursionError):
+        failure = Unsupported("the function calls itself to a depth that depends on the data", builder.site)
     else:
         failure = Unsupported(f"tracing met {type(error).__name__}: {error}", builder.site)
         # The user's own error may be caught, or lie on a path that is not taken.

@@ -39,6 +39,11 @@ def floats_in(specs: Sequence[Spec]) -> list[int]:
     return [place for place, spec in enumerate(specs) if spec.dtype.kind == "f"]
 
 
+def mapped_in(axes: Sequence[int | None]) -> list[int]:
+    """The operands that have an axis for the batch."""
+    return [place for place, axis in enumerate(axes) if axis is not None]
+
+
 def conform(outputs: Sequence[Any], specs: Sequence[Spec]) -> list[np.ndarray]:
     """`outputs` in the promised dtypes. A broken promise about a shape must not reach compiled code."""
     if len(outputs) != len(specs):

@@ -24,7 +24,7 @@ from jax.interpreters import partial_eval as pe
 
 from gradmend import frameworks
 from gradmend.compiler.backend import Spec
-from gradmend.compiler.host import HostOp, floats_in
+from gradmend.compiler.host import HostOp, floats_in, mapped_in
 
 NEEDS_X64 = "needs 64 bits, which JAX has only with `jax_enable_x64`"
 Tensors = Sequence[Any]
@@ -203,10 +203,6 @@ def _backward_jvp(primals: Tensors, tangents: Tensors, *, op: HostOp) -> tuple[l
     return _backward.bind(*primals, op=op), found
 
 
-def _mapped(axes: Axes) -> list[int]:
-    return [place for place, axis in enumerate(axes) if axis is not None]
-
-
 def _size(operands: Tensors, axes: Axes) -> int:
     return int(next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None))
 
@@ -216,7 +212,7 @@ def _in_rows(x: Any, axis: int | None, size: int) -> Any:
 
 
 def _batched(op: HostOp, operands: Tensors, axes: Axes, size: int) -> tuple[HostOp, list[Any]]:
-    batched, with_rows = op.batched(_mapped(axes), size)
+    batched, with_rows = op.batched(mapped_in(axes), size)
     return batched, [_in_rows(x, axes[n], size) if n in with_rows else x for n, x in enumerate(operands)]
 
 
@@ -230,7 +226,7 @@ def _call_vmap(operands: Tensors, axes: Axes, *, op: HostOp) -> tuple[list[Any],
 def _linear_vmap(operands: Tensors, axes: Axes, *, op: HostOp, varied: tuple[int, ...]) -> tuple[list[Any], Axes]:
     size, places = _size(operands, axes), [*range(len(op.inputs)), *varied]
     # An input has rows if its tangent has, so that the result can still be transposed.
-    batched, with_rows = op.batched(sorted({places[n] for n in _mapped(axes[1:])}) or places[:1], size)
+    batched, with_rows = op.batched(sorted({places[n] for n in mapped_in(axes[1:])}) or places[:1], size)
     rows = [
         _in_rows(x, axis, size) if n in with_rows else x
         for n, x, axis in zip(places, operands[1:], axes[1:], strict=True)
@@ -245,7 +241,7 @@ def _linear_vmap(operands: Tensors, axes: Axes, *, op: HostOp, varied: tuple[int
 
 def _backward_vmap(operands: Tensors, axes: Axes, *, op: HostOp) -> tuple[list[Any], Axes]:
     size, count = _size(operands, axes), len(op.inputs)
-    if op.is_one_kernel(_mapped(axes[1 : 1 + count])) and _mapped(axes[1:]):
+    if op.is_one_kernel(mapped_in(axes[1 : 1 + count])) and mapped_in(axes[1:]):
         return _call_vmap(operands[1:], axes[1:], op=op.adjoint(op.varied))
     rows = [_in_rows(x, axis, size) for x, axis in zip(operands, axes, strict=True)]
     results = list(_backward.bind(*rows, op=op.row_by_row(size)))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch._C import _functorch
 
-from gradmend.compiler.host import HostOp, floats_in
+from gradmend.compiler.host import HostOp, floats_in, mapped_in
 
 Tensors = Sequence[Any]
 Axes = Sequence[int | None]
@@ -49,16 +49,12 @@ def host_call(op: HostOp, tensors: Tensors) -> list[Any]:
     return list(_Forward.apply(op.wrt(varied), *tensors)[1:])
 
 
-def _mapped(axes: Axes) -> list[int]:
-    return [place for place, axis in enumerate(axes) if axis is not None]
-
-
 def _in_rows(x: Any, axis: int | None, size: int) -> Any:
     return x.expand(size, *x.shape) if axis is None else x.movedim(axis, 0)
 
 
 def _batched(op: HostOp, tensors: Tensors, axes: Axes, size: int) -> tuple[HostOp, list[Any]]:
-    batched, with_rows = op.batched(_mapped(axes), size)
+    batched, with_rows = op.batched(mapped_in(axes), size)
     return batched, [_in_rows(x, axes[n], size) if n in with_rows else x for n, x in enumerate(tensors)]
 
 
@@ -154,7 +150,7 @@ class _Backward(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, axes: Axes, op: HostOp, *tensors: Any) -> tuple[Any, Any]:
         size = info.batch_size
-        if op.is_one_kernel(_mapped(axes[2 : 2 + len(op.inputs)])) and _mapped(axes[2:]):
+        if op.is_one_kernel(mapped_in(axes[2 : 2 + len(op.inputs)])) and mapped_in(axes[2:]):
             return tuple(host_call(*_batched(op.adjoint(op.varied), tensors[1:], axes[2:], size))), 0
         rows = [_in_rows(x, axis, size) for x, axis in zip(tensors, axes[1:], strict=True)]
         return _Backward.apply(op.row_by_row(size), *rows), 0

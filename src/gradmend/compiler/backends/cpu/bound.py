@@ -61,11 +61,11 @@ class BoundProgram:
     def is_ordered(self) -> bool:
         return self.program.is_ordered
 
-    @property
+    @cached_property
     def gradient_places(self) -> list[int]:
         return sorted(result.place for result in self.results if result.is_gradient)
 
-    @property
+    @cached_property
     def has_pullback(self) -> bool:
         return not (self.cotangents or self.gradient_places)
 

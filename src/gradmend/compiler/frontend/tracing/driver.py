@@ -41,7 +41,6 @@ from gradmend.compiler.frontend.tracing.stores import Stores, refuse_lost_writes
 from gradmend.compiler.frontend.tracing.values import present, settled
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Graph, free_values
-from gradmend.compiler.ir.ops.calls import routines_in
 from gradmend.compiler.ir.sizes import Sym
 from gradmend.compiler.ir.text import seal
 from gradmend.compiler.ir.types import held_as
@@ -74,8 +73,6 @@ class Captured:
     # A check stands in for an `except` clause, or guards a guess at a length, so Python must be able to take over.
     needs_fallback: bool
     guards: Guards
-    # It makes calls that have effects.
-    is_ordered: bool
     # What it stores outside itself. The graph's last outputs are for these.
     stores: list[Store]
     has_many_small_ops: bool = False
@@ -281,7 +278,6 @@ def _trace(builder: Builder, request: Request) -> Captured:
     extents = list(inputs.sizes.values())
     effects, guards = builder.effects, builder.guards
     guards.is_repeatable &= not (effects or request.folds_arrays)
-    is_ordered = any(routine.is_ordered for routine in routines_in(graph.body))
     needs_fallback = builder.has_caught or varies
     return Captured(
         graph,
@@ -292,7 +288,6 @@ def _trace(builder: Builder, request: Request) -> Captured:
         builder.frameworks,
         needs_fallback,
         guards,
-        is_ordered,
         stores.finished(graph.body, graph.inputs),
         builder.has_many_small_ops,
     )

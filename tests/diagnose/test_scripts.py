@@ -71,7 +71,9 @@ def is_quick(case):
     )
 
 
-@pytest.mark.parametrize("name", LEARNING)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * ("\nfit(" in text)) for name, text in LEARNING.items()]
+)
 def test_learning(server, tmp_path, name):
     result = server.run(tmp_path, LEARNING[name])
     assert mistake(LEARNING[name], result) is None, result.stderr

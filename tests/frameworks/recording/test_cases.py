@@ -17,9 +17,7 @@ def scripts():
     for framework in ("torch", "jax"):
         folder = CASES / framework
         for path in (*sorted(folder.glob("*.py")), *sorted(folder.glob("reports/*.py"))):
-            is_quick = path.parent == folder and (framework == "torch" or path.stem.startswith("grad"))
-            marks = () if is_quick else pytest.mark.slow
-            yield pytest.param(framework, path.read_text(), id=f"{framework}-{path.stem}", marks=marks)
+            yield pytest.param(framework, path.read_text(), id=f"{framework}-{path.stem}", marks=pytest.mark.slow)
         for name, text in sections(folder / "idioms.txt").items():
             yield pytest.param(framework, text, id=f"{framework}-{name}")
     for name, text in sections(CASES / "jax" / "learning.txt").items():

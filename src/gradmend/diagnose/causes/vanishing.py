@@ -49,7 +49,7 @@ def _matrices(history: History) -> int:
 
 def _matrices_below(history: History, request: Request, share: float) -> list[int]:
     """Biases are left out: before a normalisation or a softmax, theirs is only rounding noise."""
-    scale = max(abs(request.loss or 0.0) / 100, *(norm or 0.0 for norm in request.norms))
+    scale = max([abs(request.loss or 0.0) / 100, *(norm or 0.0 for norm in request.norms)])
     pairs = enumerate(zip(request.sources, request.norms, strict=True))
     faint = ((index, source) for index, (source, norm) in pairs if source.key and norm and norm < share * scale)
     motions = history.motions if math.isfinite(scale) else {}

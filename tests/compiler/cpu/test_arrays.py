@@ -102,9 +102,19 @@ def test_a_batch_of_costly_recurrences_keeps_a_tape_with_the_batch_last():
 
 def test_half_and_negative_powers():
     def powers(x):
-        return x**1.5, x**-1.5, x**-3, x**-12.0, x**2.5
+        return 2 ** np.floor(3 * x), 2**x, x**1.5, x**-1.5, x**-3, x**-12.0, x**2.5
 
     check(powers, 1 + np.abs(*normal(9)))
     edges = np.array([0.0, -2.0, np.inf, np.nan, 1e-20, 1e20])
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(value_and_gradient(powers, edges)[0], powers(edges), rtol=1e-14)
+
+
+def neighbours(x):
+    wide = np.sin(x[4:] + 2 * x[:-4] - x[1:-3])
+    return wide[:, 2:] * wide[:, :-2] + wide[:, 1:-1], np.sin(x[:-1:2] * x[1::2]), np.sin(x[::-1][1:] * x[::-1][:-1])
+
+
+def test_the_gradient_of_a_stencil_is_shared_among_threads_without_copies(eager_schedule):
+    for rows in (4, 5, 37):
+        check(neighbours, *normal((rows, 23)))

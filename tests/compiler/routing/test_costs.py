@@ -73,3 +73,17 @@ def appended_in_either_arm(x):
 
 def test_an_array_that_both_arms_append_to_is_compiled():
     oracle.check(gradmend.differentiable(appended_in_either_arm, route="native"), appended_in_either_arm, normal(40))
+
+
+def logged_until(x, end):
+    log, clock = x[None], 0.0
+    while clock < end:
+        log = np.vstack((log, np.sin(log[-1]) + clock))
+        clock += 0.25
+    return log
+
+
+def test_an_array_that_grows_by_a_known_clock_is_compiled_for_each_end():
+    op = gradmend.differentiable(logged_until, route="native")
+    for end in (200.0, 0.6, 25.0):
+        oracle.check(lambda x, end=end: op(x, end), lambda x, end=end: logged_until(x, end), normal(3))

@@ -73,6 +73,20 @@ class Iterations:
             return False
         return all(self._is_never_later(a, b) and self._is_never_later(b, a) for a in stores for b in others)
 
+    def farthest_meeting(self, places: set[Position]) -> int | None:
+        """The most iterations apart that two can be which touch one element, if an axis shows that."""
+        for along in zip(*places, strict=True):
+            highs, lows = ([self._reach(sign * place) for place in along] for sign in (1, -1))
+            pairs = [(high, low) for high in highs for low in lows if high and low and high[0] == -low[0]]
+            slopes, gaps = {high[0] for high, _ in pairs}, [high[1] + low[1] for high, low in pairs]
+            if (
+                len(pairs) == len(along) ** 2
+                and all(isinstance(each, int) for each in (*slopes, *gaps))
+                and 0 not in slopes
+            ):
+                return max(map(int, gaps)) // abs(int(slopes.pop()))
+        return None
+
     def _is_never_later(self, first: Position, second: Position) -> bool:
         return any(order != "any" for order in self._along(first, second))
 

@@ -11,12 +11,14 @@ from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
 from gradmend.compiler.frontend.tracing.frames import value_of
 from gradmend.compiler.frontend.tracing.layouts import blank
-from gradmend.compiler.frontend.tracing.open_loop import LoopVariable
+from gradmend.compiler.frontend.tracing.open_loop import ROUNDS, LoopVariable
 from gradmend.compiler.ir.graph import Span, Value
 from gradmend.compiler.ir.sizes import Dim, Shape, values_in
 from gradmend.compiler.ir.types import FLOAT64, held_as
 
 _UNEVEN = "an array does not grow by the same amount in every iteration"
+# The next pass corrects it.
+_GUESSED_ROUNDS = 100
 
 
 def _appended(start: Any, end: Any) -> tuple[int, Value] | None:
@@ -38,6 +40,8 @@ def noticed(variable: LoopVariable, start: Any, end: Any) -> bool:
         return False
     axis, piece = found
     size = b.inputs.portable(piece.shape[axis])
+    if size is not None and loop.rounds is None:
+        raise b.facts.restart_with(ROUNDS, loop.construct.key, value=_GUESSED_ROUNDS)
     if size is None or loop.count is None or loop.can_stop or b.facts.times_learnt(*variable.key("grows")) > 2:
         if b.facts.lets_lengths_vary():
             return False

@@ -20,6 +20,7 @@ from gradmend.compiler.ir.sizes import Dim
 from gradmend.compiler.ir.types import INT
 
 SHORT = 16
+ROUNDS = "rounds"
 
 
 @dataclass
@@ -41,8 +42,11 @@ class OpenLoop:
 
     def __init__(self, body: Body, count: Dim | None, peeled: int, enters: Truth = True) -> None:
         b = builder()
+        # The rounds that a `while` loop is taken to run, until running ahead has checked that. Zero if none can be.
+        self.rounds: int | None = b.facts.get(ROUNDS, b.key) if count is None and not body.can_stop else 0
+        count = self.rounds or count
         self.body, self.count, self.peeled, self.enters = body, count, peeled, enters
-        self.can_stop = body.can_stop or body.test is not None
+        self.can_stop = body.can_stop or (body.test is not None and not self.rounds)
         self.none_before_peeling = body.none_before_peeling
         self.outer = b.region
         self.counter = Value((), INT, 0, None if count is None else count - 1)

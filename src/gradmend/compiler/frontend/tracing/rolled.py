@@ -10,7 +10,7 @@ from gradmend.compiler.frontend.tracing.carried import Carried
 from gradmend.compiler.frontend.tracing.cells import Cell, pair, storages_in
 from gradmend.compiler.frontend.tracing.frames import value_of
 from gradmend.compiler.frontend.tracing.growth import Growth
-from gradmend.compiler.frontend.tracing.open_loop import OpenLoop
+from gradmend.compiler.frontend.tracing.open_loop import ROUNDS, OpenLoop
 from gradmend.compiler.frontend.tracing.run_ahead import rounds_of
 from gradmend.compiler.frontend.tracing.truth import both, negated
 from gradmend.compiler.frontend.tracing.values import NOTHING, peeked
@@ -128,11 +128,14 @@ class RolledLoop(OpenLoop):
         return False
 
     def _count_by_running_ahead(self) -> None:
-        if self.count is not None or self._running is None or builder().facts.is_news:
+        b = builder()
+        if (self.count is not None and not self.rounds) or b.facts.is_news:
             return
-        if (
-            rounds := rounds_of(builder().definitions, self.region.block, self.counter, self._running.buffers[0])
-        ) is not None:
+        running = self._running and self._running.buffers[0]
+        rounds = running and rounds_of(b.definitions, self.region.block, self.counter, running)
+        if self.rounds and rounds != self.rounds:
+            raise b.facts.restart_with(ROUNDS, self.construct.key, value=rounds or 0)
+        if rounds is not None:
             self.count = self.construct.count = rounds
             self.counter.high, self._running, self._trips = rounds - 1, None, None
 

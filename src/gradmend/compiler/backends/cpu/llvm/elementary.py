@@ -202,13 +202,16 @@ def arccos(x: Reg) -> Reg:
 
 
 def power(base: Reg, exponent: Reg) -> Reg:
-    """In single precision, by way of double. Double has no wider type to absorb the logarithm's rounding."""
-    if base.element == "double":
-        return from_libm("pow")(base, exponent)
+    """In single precision, by way of double. Double has no wider type, so only its powers of two are quick."""
     base, exponent = base.code.alike(base, exponent)
-    wide = exp(log(base.cast("fpext", "double")) * exponent.cast("fpext", "double"))
-    result = base.code.variable(wide.cast("fptrunc", "float"))
-    unusual = (base < 0) | result.get().differs(result.get())
+    if base.element == "double":
+        whole, count = _nearest(exponent, 1)
+        result = base.code.variable(((count + 1023) << 52).cast("bitcast", "double"))
+        unusual = ~(base.equals(2) & whole.equals(exponent) & (exponent.apply("fabs") < 1023))
+    else:
+        wide = exp(log(base.cast("fpext", "double")) * exponent.cast("fpext", "double"))
+        result = base.code.variable(wide.cast("fptrunc", "float"))
+        unusual = (base < 0) | result.get().differs(result.get())
     with base.code.when(base.code.any(unusual)):
         result.set(unusual.pick(from_libm("pow")(base, exponent), result.get()))
     return result.get()

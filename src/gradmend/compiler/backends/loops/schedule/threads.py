@@ -1,11 +1,13 @@
 """Cuts the outermost independent loop of each nest into parts for threads.
 
 A sum that several iterations add to gets a copy for each part. The copies are added up in order, so the
-result does not depend on which thread took which part.
+result does not depend on which thread took which part. Where only nearby iterations meet, as in the gradient of
+a stencil, nothing is copied: the even parts run first, and then the odd ones.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
@@ -13,7 +15,7 @@ from typing import Any
 
 from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.estimates import guess, trips
-from gradmend.compiler.backends.loops.overlap import shared_sums
+from gradmend.compiler.backends.loops.overlap import Iterations, shared_sums
 from gradmend.compiler.backends.loops.schedule.costs import operation
 from gradmend.compiler.backends.loops.statements import (
     Block,
@@ -28,18 +30,19 @@ from gradmend.compiler.backends.loops.statements import (
     loop_index,
     made_in,
     rewrite,
+    walk,
     with_blocks,
 )
 from gradmend.compiler.ir.bounds import upper_bound
 from gradmend.compiler.ir.graph import Value
-from gradmend.compiler.ir.sizes import Dim, product, remainder, symbol
+from gradmend.compiler.ir.sizes import Dim, floor_divide, product, remainder, symbol
 
 # Work is counted in sixteenths of a cycle. A part must outweigh the time that a thread takes to wake.
 _UNIT = 16
 _LEAST_PART = 150_000 * _UNIT
 # The work that each element of a sum's copy must come with: to be worth a thread, and to be worth balancing.
 _FOR_THREAD, _FOR_BALANCE = 2 * _UNIT, 40 * _UNIT
-_PARTS_PER_THREAD = 4
+_PARTS_PER_THREAD, _HALOS_A_LOOP = 4, 4
 # Threads are provided for if a size that is not known yet would make them pay at this value.
 _LARGE_SIZE = 1024
 
@@ -56,6 +59,13 @@ def _work(block: Block, outside: Callable[[Value], bool], width: int, lanes: int
             total += max(round(_UNIT * cycles * min(2 / lanes, 1)), 1)
             total += sum(_work(inner, outside, width, lanes) for inner in blocks_of(statement))
     return total
+
+
+def _halos(loop: For, sums: list[Memory]) -> dict[Memory, int]:
+    """The sums to whose elements only nearby iterations add, and how near."""
+    iterations, stores = Iterations(loop), [s for s in walk(loop.body) if isinstance(s, Store)]
+    found = {m: iterations.farthest_meeting({s.at for s in stores if s.memory is m}) for m in sums}
+    return {m: halo for m, halo in found.items() if halo is not None and _HALOS_A_LOOP * halo <= trips(loop)}
 
 
 class Threader:
@@ -80,16 +90,23 @@ class Threader:
             return False
         if (sums := shared_sums(loop)) is None:
             return False
+        halos = _halos(loop, sums)
+        sums = [memory for memory in sums if memory not in halos]
         copied = sum((product(memory.shape) for memory in sums), 1)
         if guess(work) < 2 * _FOR_THREAD * guess(copied):
             return False
-        if loop.lanes > self.width and not isinstance(loop.count, int):
+        if halos:
+            grain *= math.ceil(max(1, *halos.values()) / (loop.rows * loop.lanes))
+        elif loop.lanes > self.width and not isinstance(loop.count, int):
             grain = b.op("where", b.op("less", loop.count, grain * b.op("threads", 0)), self.width, grain)
         grains = b.op("floor_divide", loop.count + grain - 1, grain)
         parts = _part_count(b, work, copied, grains)
+        if halos:
+            parts = b.op("where", b.op("equal", parts, 1), 1, b.op("minimum", 2 * parts, grains))
         copies = {memory: b.alloc(Memory(memory.dtype, (parts, *memory.shape))) for memory in sums}
-        with b.loop(parts, threaded=True) as part:
-            self._one_part(b, loop, copies, part, (parts, grains, grain))
+        rounds = 2 if halos else 1
+        with b.loop(rounds) as turn, b.loop(floor_divide(parts + rounds - 1 - turn, rounds), threaded=True) as place:
+            self._one_part(b, loop, copies, rounds * place + turn, (parts, grains, grain))
         with b.aside() as merging:
             for memory, copy in copies.items():
                 with b.loop(parts) as part, b.loops(memory.shape) as at:

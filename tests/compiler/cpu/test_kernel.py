@@ -9,6 +9,7 @@ import pytest
 from scipy import special
 
 from gradmend.compiler.backends import cpu
+from gradmend.compiler.backends.cpu import workspace
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend import tracing
 from tests.compiler.cpu.harness import check, compiled, normal, run, value_and_gradient
@@ -136,3 +137,12 @@ def test_memory_follows_the_arrays_and_is_given_back():
         tracemalloc.stop()
     assert peak < 50 * arrays[0].nbytes
     assert left < arrays[0].nbytes
+
+
+def test_a_workspace_frees_only_its_allocations_once_modules_are_torn_down(monkeypatch):
+    space, freed = workspace.Workspace(None, 1, 1), []
+    space._table[:], space._free = (64, 128, 16), freed.append
+    for name in ("ALLOCATION", "SLOT_WORDS"):
+        monkeypatch.setattr(workspace.support, name, None)
+    del space
+    assert freed == [16]

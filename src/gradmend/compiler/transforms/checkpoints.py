@@ -39,7 +39,7 @@ Plan: TypeAlias = "tuple[tuple[int, int], ...]"
 _LONG_RUN, _TAPE_RATIO = 16 * 2**20, 4
 # A loop that may end early is split only once it has run long, and only if it stores this much at each step.
 _LEAST_WATCHED = 256
-_TYPICAL_COUNT, _TYPICAL_LONG_COUNT = 16, 2**14
+_TYPICAL_COUNT, _TYPICAL_LONG_COUNT, _SHORT_BLOCK = 16, 2**14, 8
 # Their reversal needs none of their values, or only a mask that a search for the winner does without.
 _NO_TAPE = {"add", "subtract", "negative", "where", "maximum", "minimum", "straight_through", *CASTS.values()}
 _NO_TAPE |= {"alloc", "load", "store", "gather", "scatter", "broadcast", "reshape", "transpose", "concatenate"}
@@ -170,7 +170,9 @@ class _Meter:
                 return 0
             if not runs_long:
                 return -_power_of_two(max(_LONG_RUN / stored, _TYPICAL_COUNT))
-        return _power_of_two(math.sqrt(steps * size / (_TAPE_RATIO * stored)))
+        length = _power_of_two(math.sqrt(steps * size / (_TAPE_RATIO * stored)))
+        # Short blocks spare little and copy the state often, so they wait until memory matters more than time.
+        return length if length >= _SHORT_BLOCK or steps * stored > _SHORT_BLOCK * _LONG_RUN else 0
 
 
 def _power_of_two(number: float) -> int:

@@ -82,7 +82,8 @@ class Workspace:
         self.address = ctypes.addressof(self._table)
         self._copies: dict[int, np.ndarray] = {}
         self._results: dict[int, list[_ResultBuffer]] = {}
-        self._free = _free
+        # When the interpreter exits, a module's names may be None by the time that this is freed.
+        self._free, self._allocations = _free, slice(support.ALLOCATION, None, support.SLOT_WORDS)
 
     def copy(self, place: int, array: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
         copy = self._copies.get(place)
@@ -114,7 +115,7 @@ class Workspace:
         return total
 
     def __del__(self) -> None:
-        for allocation in self._table[support.ALLOCATION :: support.SLOT_WORDS]:
+        for allocation in self._table[self._allocations]:
             self._free(allocation)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.estimates import trips, volume
+from gradmend.compiler.backends.loops.overlap import shared_sums
 from gradmend.compiler.backends.loops.schedule.lanes import Lanes
 from gradmend.compiler.backends.loops.statements import (
     Block,
@@ -27,6 +28,7 @@ from gradmend.compiler.backends.loops.statements import (
 from gradmend.compiler.ir.graph import Value
 
 _LEAST_REUSE = 6
+_LEAST_STREAMED, _SHORTEST_ROW = 2**14, 64
 T = TypeVar("T")
 
 
@@ -69,6 +71,13 @@ class _Usage:
         return self.kinds not in ({"load"}, {"add"})
 
 
+def _streams_rows(access: Load | Store, nest: tuple[For, ...]) -> bool:
+    """Whether `nest` passes once over a large array, along rows that could have the lanes themselves."""
+    size, inner = volume(access.memory.shape), nest[-1]
+    is_one_pass = size >= _LEAST_STREAMED and math.prod(map(trips, nest)) < 2 * size and trips(inner) >= _SHORTEST_ROW
+    return is_one_pass and inner.index in values_of(access.at[-1]) and shared_sums(inner) is not None
+
+
 class Packing:
     def __init__(self) -> None:
         self._usages: dict[Statement, dict[Memory, _Usage]] = {}
@@ -89,6 +98,8 @@ class Packing:
         parts = [lanes.split(place) for place in access.at]
         slopes = [None if part is None else part[0] for part in parts]
         if slopes.count(0) != len(slopes) - 1 or not {1, -1}.intersection(slopes[:-1]):
+            return None
+        if _streams_rows(access, nest[nest.index(lanes.loop) :]):
             return None
         axis = next(axis for axis, slope in enumerate(slopes) if slope != 0)
         around = [

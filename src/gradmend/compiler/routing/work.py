@@ -14,6 +14,7 @@ from gradmend.compiler.ir.ops.calls import is_ordered
 from gradmend.compiler.ir.sizes import Dim
 
 _TYPICAL_SIZE = 32
+_FACTORISATIONS = ("solve", "det", "slogdet", "cholesky", "eigh", "svd", "qr")
 
 
 def roughly(size: int | None) -> int:
@@ -42,6 +43,8 @@ class Meter:
             letters = node.params["spec"].partition("->")[0].replace(",", "")
             dims = dict(zip(letters, node.operands[0].shape + node.operands[1].shape, strict=True))
             return self._volume(dims.values())
+        if node.name in _FACTORISATIONS:
+            return self._volume((*node.operands[0].shape, node.operands[0].shape[-1]))
         touched = () if node.name in ("load", "gather") else node.operands[node.name == "store" :]
         return max((self._volume(value.shape) for value in (*node.results, *touched)), default=1)
 

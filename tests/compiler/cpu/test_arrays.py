@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from gradmend.compiler.ir.graph import ops_in
 from tests.compiler.cpu.harness import check, compiled, normal, scheduled, value_and_gradient
 
 
@@ -35,6 +36,10 @@ def test_two_products_with_a_vector_pass_over_the_matrix_once_each_way():
         assert sum(f"= {matrix}[" in nest for nest in re.split(r"^for ", text, flags=re.MULTILINE)) == 1
 
 
+def products_in(function, *arrays):
+    return [op for op in ops_in(compiled(function, *arrays)[0].interface.graph.body) if op.name == "contract"]
+
+
 def upper_products(x, y):
     out = np.zeros((x.shape[1], len(y)))
     for i in range(x.shape[1]):
@@ -45,6 +50,7 @@ def upper_products(x, y):
 def test_a_triangle_of_products_is_one_product_whose_other_half_leaks_nothing():
     x, y = normal((7, 40), (40, 7))
     check(upper_products, x, y)
+    assert any(op.result.shape == (40, 40) for op in products_in(upper_products, x, y))
     y[0, 0] = np.inf
     _, (gradient, _) = value_and_gradient(upper_products, x, y)
     assert np.isfinite(gradient[:, 1:]).all()

@@ -56,6 +56,16 @@ def test_a_large_input_that_changes_before_the_backward_pass_is_refused():
         result.sum().backward()
 
 
+def test_an_input_is_copied_where_pytorch_lets_it_change():
+    (array,) = normal((100, 200))
+    x = torch.tensor(array, requires_grad=True)
+    with torch.autograd.graph.allow_mutation_on_saved_tensors():
+        result = gradmend.differentiable(softmax, route="native")(changing := x * 1)
+        changing.mul_(2)
+        result.square().sum().backward()
+    torch.testing.assert_close(x.grad, torch.autograd.grad(torch.softmax(x, -1).square().sum(), x)[0])
+
+
 def test_indices_are_copied_even_if_they_are_large():
     places, table = np.zeros(20_000, int), torch.ones(3, requires_grad=True)
     result = gradmend.differentiable(lambda table, at: table[at], route="native")(table, torch.from_numpy(places))

@@ -33,6 +33,15 @@ def _result(op: HostOp, array: np.ndarray, device: Any) -> Any:
     return torch.from_numpy(array).to(device) if op.gives_fresh_arrays else to_tensor(array, device)
 
 
+def _checks_saved_tensors() -> bool:
+    """Whether the backward pass is refused if a saved input has changed. Hooks, as of a checkpoint, turn that off."""
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks(""):
+            return True
+    except RuntimeError:
+        return False
+
+
 def device_of(tensors: Tensors) -> Any:
     return next((tensor.device for tensor in tensors if tensor.device.type != "cpu"), torch.device("cpu"))
 
@@ -78,8 +87,7 @@ class _Forward(torch.autograd.Function):
 
     @staticmethod
     def forward(op: HostOp, *tensors: Any) -> tuple[Any, ...]:
-        # PyTorch refuses the backward pass if a saved input has been changed.
-        ticket, outputs = op.forward(list(map(to_array, tensors)), are_unchanging=True)
+        ticket, outputs = op.forward(list(map(to_array, tensors)), are_unchanging=_checks_saved_tensors())
         if not op.has_static_shapes:
             op.fix_shapes(outputs)
         device = device_of(tensors)

@@ -36,7 +36,12 @@ class _Hoister:
         index = self.slices[x].params["index"] if x in self.slices else ()
         dims = [entry if isinstance(entry, Span) else [entry] for entry in index]
         moves = [not self.fixed.issuperset(value for dim in each for value in values_in(dim)) for each in dims]
-        return moves.index(True) if sum(moves) == 1 and isinstance(index[moves.index(False)], Span) else None
+        if sum(moves) != 1 or not isinstance(span := index[moves.index(False)], Span):
+            return None
+        # A check within the loop may be all that keeps a span in range.
+        size = self.slices[x].operands[0].shape[moves.index(False)]
+        is_inside = span.step == 1 and at_most(0, span.start) and at_most(span.start + span.size, size)
+        return moves.index(True) if is_inside else None
 
     def _is_triangle(self, row: Dim | Span, rows: Dim, span: Dim | Span, columns: Dim) -> bool:
         count = self.loop.count

@@ -131,8 +131,8 @@ class RolledLoop(OpenLoop):
         b = builder()
         if (self.count is not None and not self.rounds) or b.facts.is_news:
             return
-        running = self._running and self._running.buffers[0]
-        rounds = running and rounds_of(b.definitions, self.region.block, self.counter, running)
+        running = self._running
+        rounds = rounds_of(b.definitions, self.region.block, self.counter, running.buffers[0]) if running else None
         if self.rounds and rounds != self.rounds:
             raise b.facts.restart_with(ROUNDS, self.construct.key, value=rounds or 0)
         if rounds is not None:

@@ -248,7 +248,8 @@ def _backward_vmap(operands: Tensors, axes: Axes, *, op: HostOp) -> tuple[list[A
     return results, [0] * len(results)
 
 
-def _without_tape(is_used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+def _without_tape(is_used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
+    equation = rest[-1]  # From JAX 0.12, the live inputs come before it.
     op = equation.params["op"]
     if op.is_pure and not any(is_used):
         return [False] * len(equation.invars), None

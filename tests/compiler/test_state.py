@@ -197,6 +197,21 @@ def test_a_variable_is_assigned_at_each_run_of_a_graph(mend):
     np.testing.assert_allclose([results[-1], mean.numpy()], [X / 4, 3 * X / 4])
 
 
+def test_what_was_read_of_a_variable_does_not_see_a_later_assignment(mend):
+    tf = imported("tensorflow")
+    mean = tf.Variable(X)
+
+    def drift(x):
+        before = [mean[1:], tf.reshape(mean, (1, 3)), tf.identity(mean), tf.transpose(mean), tf.convert_to_tensor(mean)]
+        before += [mean.numpy(), tf.expand_dims(mean, 0), tf.stop_gradient(mean)]
+        mean.assign(mean + x)
+        return tf.stack([tf.reduce_sum(each) for each in before])
+
+    wanted = drift(tf.constant(X))
+    mean.assign(X)
+    np.testing.assert_allclose(mend(drift)(tf.constant(X)), wanted)
+
+
 def test_state_that_a_staged_graph_cannot_differentiate_is_refused():
     jax, op = imported("jax"), gradmend.differentiable(Simulator.step)
     simulator = Simulator()

@@ -81,6 +81,14 @@ class Engine(ABC):
     def place(self) -> str:
         """The user's line that is being run."""
 
+    @property
+    def may_assign_variables(self) -> bool:
+        """If so, a view of an immutable tensor has to be a copy."""
+        return True
+
+    def before_assigning_variable(self) -> None:  # noqa: B027
+        pass
+
     @contextmanager
     def running(self) -> Iterator[None]:
         token = _current.set(self)

@@ -181,6 +181,7 @@ class Call:
         request.is_single = self.options.precision == "single"
         is_barred = self.framework is not None and self.backend.host_barrier(self.tensors)
         request.allowance = Allowance(is_patient=bool(self.options.route or is_barred))
+        request.can_report = not is_barred
         request.can_call_host = not is_barred and not (self.options.route == TENSOR and self.is_staging)
         is_remote = self.framework is not None and self.backend.on_accelerator(self.tensors)
         request.is_on_host = not (is_barred or is_remote or self.options.route == TENSOR)

@@ -125,10 +125,12 @@ class _Lowering:
             inner = Emitter(tensor_ops, guards, lambda *_: [])
             inner.sizes = sizes
             results = inner.run(part, list(map(tensor_ops.cast, tensors, (value.dtype for value in part.inputs))))
-            limit, fits = tensor_ops.constant(np.asarray(LARGEST_INT32), INT), []
+            limit, minus_one = (tensor_ops.constant(np.asarray(each), INT) for each in (LARGEST_INT32, -1))
+            fits = []
             for value, x in zip(wanted[:handed], results, strict=False):
                 if value.kind == "int":
-                    within = tensor_ops.elementwise("less_equal", tensor_ops.elementwise("absolute", x), limit)
+                    size = tensor_ops.elementwise("maximum", x, tensor_ops.elementwise("subtract", minus_one, x))
+                    within = tensor_ops.elementwise("less_equal", size, limit)
                     fits.append(tensor_ops.reduce(within, "all", range(len(value.shape))))
             return [*results, *fits]
 

@@ -48,6 +48,7 @@ def _assignment(combine: Callable[[Traced, Any], Any]) -> Callable[[Traced, Any]
     """The methods of a TensorFlow or Keras variable."""
 
     def assigned(variable: Traced, value: Any) -> Traced:
+        engine().before_assigning_variable()
         with engine().detaching():
             assign(variable, combine(variable, value))
         return variable

@@ -92,7 +92,9 @@ def translated(dialect: Dialect, function: Implementation, /, *args: Any, **kwar
 
 def frozen(dialect: Dialect, result: Any) -> Any:
     """`result` as tensors that share no memory with an array that may change."""
-    return in_dialect(dialect, mapped_arrays(lambda x: x if x.immutable or x.listed_sizes else copy(x), result))
+    is_fixed = not engine().may_assign_variables
+    shared = mapped_arrays(lambda x: x if (x.immutable and is_fixed) or x.listed_sizes else copy(x), result)
+    return in_dialect(dialect, shared)
 
 
 def _either(ours: Implementation, theirs: Implementation) -> Implementation:
@@ -131,7 +133,9 @@ def read(x: Traced, key: Any) -> Traced:
     array, key = _indexed(x, key)
     plain = array._in_dialect(None)
     if x.dialect.is_immutable:
-        return in_dialect(x.dialect, indexing.read(plain, key))
+        part = indexing.read(plain, key)
+        is_snapshot = x.dialect.is_certain and part.shape and engine().may_assign_variables
+        return in_dialect(x.dialect, part._copied() if is_snapshot else part)
     part = indexing.read(plain, key, copies_element=False)._in_dialect(x.dialect)
     return part if part.shape else part._as_element()
 

@@ -51,6 +51,8 @@ class Builder(GraphWriter):
         self.guards = Guards()
         self.open_calls: list[Any] = []
         self.recursions = 0
+        # Whether a print can be made when the op runs.
+        self.can_report = True
         # Makes a routine that runs one call on the recorded route, where that route can be had.
         self.outliner: Outliner | None = None
         # It calls parts of SciPy or pandas that a framework would run as dozens of ops.
@@ -149,6 +151,15 @@ class Builder(GraphWriter):
             return tensor
         array.weak = not isinstance(value, (np.ndarray, np.generic))
         return array
+
+    @property
+    def may_assign_variables(self) -> bool:
+        return self.changes.assigns_variables
+
+    def before_assigning_variable(self) -> None:
+        if not self.changes.assigns_variables:
+            self.changes.assigns_variables = True
+            raise Restart
 
     def ask_to_write(self, array: Any) -> None:
         """Starts again with `array`, which is from outside, as an input that can be written."""

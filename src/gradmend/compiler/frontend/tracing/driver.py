@@ -91,6 +91,7 @@ class Request:
     # Double precision may be dropped everywhere.
     is_single: bool = False
     can_call_host: bool = True
+    can_report: bool = True
     is_on_host: bool = False
     outliner: Outliner | None = None
     changes: Changes = field(default_factory=Changes)
@@ -227,6 +228,7 @@ def _trace(builder: Builder, request: Request) -> Captured:
     inputs = builder.inputs = Inputs(builder)
     builder.reading = request.reading
     builder.caller, builder.run_block, builder.staged_callback = call, run_block, StagedCallback
+    builder.can_report = request.can_report
     builder.can_call_host, builder.outliner = request.can_call_host, request.outliner
     builder.before_write = overflow.require_floats
     builder.is_on_host = request.is_on_host

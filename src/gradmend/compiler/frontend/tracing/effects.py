@@ -21,6 +21,7 @@ class Changes:
     places: dict[str, Any] = field(default_factory=dict)
     # The tensors and NumPy arrays from outside that are written in place, by id.
     arrays: dict[int, Any] = field(default_factory=dict)
+    assigns_variables: bool = False
 
 
 class Effects:

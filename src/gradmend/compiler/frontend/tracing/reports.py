@@ -96,7 +96,7 @@ def report(function: Any, node: ast.Call, evaluate: Callable[[ast.expr], Any]) -
         return spread, dict(pairs)
 
     routine = Report(function, arguments, b.site)
-    if b.can_call_host:
+    if b.can_report:
         called(routine, operands)
     elif len(b.regions) == 1 and not operands:
         # As in any staged function, it is shown once.

@@ -1,7 +1,7 @@
 """Fits an ODE's parameters with `solve_ivp` unchanged, beside finite differences, torchdiffeq and Diffrax.
 
 Each integrates with Dormand and Prince's pair in float64, at the same tolerances. A rival that is not installed is
-left out.
+left out. Times are CPU times, of all threads.
 """
 
 import time
@@ -15,7 +15,7 @@ import gradmend
 
 TOLERANCES = {"rtol": 1e-6, "atol": 1e-8}
 TIMES = np.linspace(0, 10, 50)
-ROUNDS, ITERATIONS = 5, 20
+ROUNDS, ITERATIONS = 5, 10
 
 
 class Problem(NamedTuple):
@@ -99,9 +99,9 @@ def with_diffrax(problem, observed):
 
 
 def seconds(call):
-    before = time.perf_counter()
+    before = time.process_time()
     call()
-    return time.perf_counter() - before
+    return time.process_time() - before
 
 
 def main():
@@ -121,10 +121,10 @@ def main():
         print(f"{'':12} {'first, s':>9} {'best, ms':>9} {'ratio':>7} {'gradient':>9} {'fit, s':>7} {'misfit':>9}")
         ours = steps["gradmend"](guess)[1]
         for name, step in steps.items():
-            gap, before = abs(step(guess)[1] - ours).max() / abs(ours).max(), time.perf_counter()
+            gap, before = abs(step(guess)[1] - ours).max() / abs(ours).max(), time.process_time()
             fit = optimize.minimize(step, guess, jac=True, method="L-BFGS-B", options={"maxiter": ITERATIONS})
             figures = f"{first[name]:9.2f} {best[name] * 1e3:9.2f} {best[name] / best['gradmend']:7.1f} {gap:9.0e}"
-            print(f"{name:12} {figures} {time.perf_counter() - before:7.2f} {fit.fun:9.1e}", flush=True)
+            print(f"{name:12} {figures} {time.process_time() - before:7.2f} {fit.fun:9.1e}", flush=True)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,10 @@ def test_array_code_is_compiled_where_that_spares_passes_over_large_arrays(funct
     assert gradmend.differentiable(function).explain(*map(torch.zeros, shapes)).startswith(route)
 
 
+def test_explain_gives_the_route_of_complex_arguments():
+    assert gradmend.differentiable(lambda z: z * z).explain(torch.ones(3, dtype=torch.complex64)).startswith("tensor")
+
+
 def test_results_outlive_later_calls_and_may_be_changed_in_place():
     op = gradmend.differentiable(softmax, route="native")
     arrays = normal(*[(100, 200)] * 4)

@@ -83,11 +83,14 @@ class Call:
     def backend(self) -> Backend:
         return backend_for(self.framework or "")
 
-    def run(self) -> Any:
+    def _of_real_parts(self) -> Call | None:
+        """The call with each complex argument in two, if there is one."""
         pairs = zip(self.arrays, self.specs, strict=True)
-        if parts := {id(each): Parts(*self.backend.parts(each)) for each, spec in pairs if spec.dtype.kind == "c"}:
-            return Call(self.options, *parted((tuple(self.args), self.kwargs), parts)).run()
-        return joined(self._routed(), complex_of)
+        parts = {id(each): Parts(*self.backend.parts(each)) for each, spec in pairs if spec.dtype.kind == "c"}
+        return Call(self.options, *parted((tuple(self.args), self.kwargs), parts)) if parts else None
+
+    def run(self) -> Any:
+        return real.run() if (real := self._of_real_parts()) else joined(self._routed(), complex_of)
 
     def _routed(self) -> Any:
         with journaling(self.framework is not None and self.backend.is_recomputing()) as done:
@@ -123,6 +126,8 @@ class Call:
             return self._recorded(failure, captured)
 
     def explain(self) -> list[Choice]:
+        if real := self._of_real_parts():
+            return real.explain()
         if self.options.route == RECORDED:
             return [Choice(None, "function", RECORDED, "it was asked for")]
         try:

@@ -24,8 +24,8 @@ from gradmend.compiler.backends.loops.winners import separate_winners
 
 # Tried in turn, until the code is short enough to optimise in full.
 _SIZE_PENALTIES = (1, 20, 400)
-# The least that they come to in LLVM IR.
-_LINES_A_LOOP, _LINES_A_STATEMENT = 15, 2
+# About the least that they come to in LLVM IR.
+_LINES_A_LOOP, _LINES_A_STATEMENT = 40, 5
 # Joining loops shows more fills to be needless.
 _FUSING = (without_needless_fills, fuse, without_needless_fills)
 

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from gradmend.fix.trials import meter
+from gradmend.frameworks.torch.functions import unbound_apply
 
 _REQUESTS = {torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad}
 _EXITS = {"numpy", "item", "tolist", "__array__", "__float__"}
@@ -112,7 +113,7 @@ class Meter(meter.Meter):
         self._unnudged = WeakTensorKeyDictionary()
         self._doubling: _Doubling | None = None
         os.environ["TORCHDYNAMO_DISABLE"] = "1"
-        apply = vars(torch.autograd.Function)["apply"].__func__
+        apply = unbound_apply()
         self.hooks.replace(torch.autograd.Function, "apply", classmethod(partial(self._on_apply, apply)))
         self.hooks.wrap("torch.optim:Optimizer.__init__", self._on_optimizer, "optimizers")
         self.hooks.wrap("torch.autograd:_engine_run_backward", self._on_engine, "checkpoints")

@@ -13,6 +13,7 @@ from torch import nn
 from gradmend._usercode import is_user_file
 from gradmend.diagnose import stacks
 from gradmend.diagnose.session import Session
+from gradmend.frameworks.torch.functions import unbound_apply
 from gradmend.frameworks.torch.recording import values
 from gradmend.frameworks.torch.recording.compiled import never_compile
 from gradmend.frameworks.torch.recording.listener import Listener
@@ -101,7 +102,7 @@ def _hook_parameters(session: Session, listener: Listener, names: Names) -> None
 
 def _hook_functions(session: Session, listener: Listener, rules: Rules) -> None:
     """An `autograd.Function` is one op, whatever its forward pass does."""
-    original = vars(torch.autograd.Function)["apply"].__func__
+    original = unbound_apply()
 
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
         # A checkpoint's parameters are no arguments of it, so its ops are worth seeing.

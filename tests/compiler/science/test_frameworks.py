@@ -86,6 +86,7 @@ def test_a_write_to_a_complex_argument_reaches_the_caller():
             z[i] *= np.exp(1j * angle * i)
 
     z, angle = torch.tensor(WAVE), torch.tensor(0.4, dtype=torch.float64, requires_grad=True)
+    assert "recorded" not in rotate.explain(z, angle)
     rotate(z, angle)
     wanted = WAVE * np.exp(0.4j * np.arange(3))
     np.testing.assert_allclose(z.detach(), wanted)

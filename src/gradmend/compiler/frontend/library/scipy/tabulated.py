@@ -202,12 +202,19 @@ _IN_ALL_ARGUMENTS: dict[str, Callable[..., Traced]] = {
 }
 
 
+def _result_dtype(name: str, *args: Traced) -> Any:
+    """SciPy's own, which follows no one rule."""
+    ones = (x.dtype.type(1).item() if x.weak else np.ones((1,) * bool(x.shape), x.dtype) for x in args)
+    with np.errstate(all="ignore"):
+        return np.asarray(getattr(import_module(MODULE), name)(*ones)).dtype
+
+
 def tabulated(name: str, *args: Any) -> Traced:
     if len(args) != _SLOPES[name].__code__.co_argcount - 2:
         raise Unsupported(f"this form of {name} is not supported")
-    dtype = common_dtype(*map(operand, args), 0.0)
-    if dtype.kind == "c":
+    if common_dtype(*map(operand, args)).kind == "c":
         return _by_values(name, partial(_slope, name), *args)
+    dtype = _result_dtype(name, *map(asarray, args))
     arrays = [each.copy() for each in broadcast_arrays(*map(doubles, args))]
     if all(known(each) is not None or asarray(each).kind != "float" for each in args[:-1]):
         return in_precision(called(_Special(name), arrays, (arrays[0].shape, FLOAT64))[0], dtype)

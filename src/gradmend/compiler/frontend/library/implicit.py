@@ -111,7 +111,9 @@ def at_root(residual: Callback, solution: Traced, slopes: Traced | None = None) 
         error = residual(x).reshape(solution.shape)
         step = error / slopes if slopes is not None else (matrix @ error.reshape(-1)).reshape(solution.shape)
         x = with_gradient_of(solution, x - step)
-    return x, detached(step)
+    # Zero, like its derivatives up to the last exact order. The next is infinite, so it cannot pass for right.
+    alarm = primitive("power", x - solution, _NEWTON_STEPS + 0.25)
+    return with_gradient_of(solution, x + alarm), detached(step)
 
 
 def without_gradient(value: Traced, problem: str, through: Sequence[Traced] = ()) -> Traced:

@@ -37,7 +37,6 @@ QUICK = {
     "tensorflow/core_custom_gradient",
     "tensorflow/tape_per_output_sensitivity",
     "tensorflow/tape_v1_stroke_mask",
-    "jax/grad_numpy_in_simulator",
 }
 
 

@@ -2,45 +2,49 @@
 
 import inspect
 import sys
-import weakref
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 from types import CodeType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from gradmend._usercode import is_user_file
 from gradmend.diagnose import source, stacks
 from gradmend.diagnose.flow import Cut, Place, Position, Stack
-from gradmend.diagnose.hooks import resolve
+from gradmend.diagnose.hooks import Hooks, resolve
+from gradmend.diagnose.labels import Labels
 from gradmend.diagnose.recorder import Source
+from gradmend.diagnose.report import Report
 from gradmend.diagnose.stacks import LayerInfo
-
-if TYPE_CHECKING:
-    from gradmend.diagnose.session import Session
 
 _NO_LOSS = ("No loss to compute", "No loss found", "You must call `compile()` before", "must compile your model")
 _SET_UP_METHODS = {"__init__", "get_config", "from_config"}
 
 
-class Labels:
-    """Facts about other libraries' objects, kept without touching them or keeping them alive."""
+class Watcher(Protocol):
+    """What the hooks need of a session."""
 
-    def __init__(self) -> None:
-        self._facts: dict[int, tuple[Any, Any]] = {}
+    hooks: Hooks
+    report: Report
 
-    def put(self, owner: Any, fact: Any) -> None:
-        key, facts = id(owner), self._facts
-        facts[key] = (weakref.ref(owner, lambda _: facts.pop(key, None)), fact)
+    @property
+    def guard(self) -> AbstractContextManager[Any]: ...
 
-    def get(self, owner: Any, default: Any = None) -> Any:
-        return self._facts.get(id(owner), (None, default))[1]
+    @property
+    def active(self) -> bool: ...
+
+    def begin_training(self) -> object: ...
+
+    def blame(self, cut: Cut, /) -> object: ...
+
+    def note(self, cut: Cut, /) -> object: ...
 
 
 _made, _compiled, _frozen, _weights, _users = (Labels() for _ in range(5))
 _latest: dict[str, Stack] = {}
 
 
-def install(session: "Session") -> None:
+def install(session: Watcher) -> None:
     _latest.clear()
     session.hooks.on_import("keras", partial(_hook, session, "keras", "Operation"))
     session.hooks.on_import("tf_keras", partial(_hook, session, "tf_keras", "layers.Layer"))
@@ -75,7 +79,7 @@ def frozen_at(variable: Any) -> Stack:
     return stack
 
 
-def _hook(session: "Session", package: str, base: str) -> None:
+def _hook(session: Watcher, package: str, base: str) -> None:
     with session.guard:
         keras = sys.modules[package]
         if not session.active or not hasattr(keras, "Model"):
@@ -105,7 +109,7 @@ def _describe(model_class: type, layer: Any) -> LayerInfo:
     return LayerInfo(name, _made.get(layer, ()), isinstance(layer, model_class))
 
 
-def _on_make(session: "Session", original: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
+def _on_make(session: Watcher, original: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
     with session.guard:
         place, frame, own = stacks.here(), sys._getframe(), 0
         # The user's `super().__init__()` is not the line that made the layer.
@@ -118,7 +122,7 @@ def _on_make(session: "Session", original: Callable[..., Any], layer: Any, *args
     return original(layer, *args, **kwargs)
 
 
-def _on_add_weight(session: "Session", original: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
+def _on_add_weight(session: Watcher, original: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
     weight = original(layer, *args, **kwargs)
     with session.guard:
         place = stacks.here()
@@ -132,7 +136,7 @@ def _on_add_weight(session: "Session", original: Callable[..., Any], layer: Any,
     return weight
 
 
-def _on_compile(session: "Session", original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
+def _on_compile(session: Watcher, original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
     with session.guard:
         _latest["compile"] = stacks.here().stack
         _compiled.put(model, _latest["compile"])
@@ -149,7 +153,7 @@ def _on_loss(original: Callable[..., Any], model: Any, x: Any = None, y: Any = N
         raise
 
 
-def _watch_freezing(session: "Session", layer_class: type) -> None:
+def _watch_freezing(session: Watcher, layer_class: type) -> None:
     trainable = inspect.getattr_static(layer_class, "trainable")
 
     def setter(layer: Any, value: bool) -> None:
@@ -164,7 +168,7 @@ def _watch_freezing(session: "Session", layer_class: type) -> None:
     session.hooks.replace(layer_class, "trainable", trainable.setter(setter))
 
 
-def _on_fit(session: "Session", original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
+def _on_fit(session: Watcher, original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
     session.begin_training()
     sources = session.report.sources
     _latest.pop("weight", None)
@@ -230,7 +234,7 @@ def explain(error: BaseException) -> Cut | None:
     return Cut("unused", "compile", stack, "the model has no loss", "no loss is given", advice)
 
 
-def _check_activation(session: "Session", layer: Any) -> None:
+def _check_activation(session: Watcher, layer: Any) -> None:
     """Note a subclass whose own `call` never looks at the activation that it was given."""
     activation = getattr(layer, "activation", None)
     call = getattr(inspect.unwrap(type(layer).call), "__code__", None)

@@ -9,7 +9,7 @@ from typing import Any
 
 from gradmend.diagnose import stacks
 from gradmend.diagnose.hooks import Hooks
-from gradmend.diagnose.keras_models import Labels
+from gradmend.diagnose.labels import Labels
 from gradmend.diagnose.recorder import Optimizer, Source
 
 _KERAS = "keras.src.optimizers.base_optimizer"

@@ -119,16 +119,3 @@ class Report:
             "complete": self.complete,
             "gaps": self.gaps,
         }
-
-    def __repr__(self) -> str:
-        from gradmend.diagnose.text import plain
-
-        return plain(self)
-
-    def _repr_html_(self) -> str:
-        from html import escape
-
-        from gradmend.diagnose.html import render
-
-        # A frame keeps the page's styles and the notebook's apart.
-        return f'<iframe sandbox srcdoc="{escape(render(self))}" style="width:100%;height:36em;border:0"></iframe>'

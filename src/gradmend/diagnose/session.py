@@ -12,6 +12,7 @@ from types import TracebackType
 
 from gradmend import frameworks
 from gradmend.diagnose import keras_models, text
+from gradmend.diagnose.display import DisplayedReport
 from gradmend.diagnose.findings import Findings
 from gradmend.diagnose.flow import Cut, Stack
 from gradmend.diagnose.hooks import Hooks
@@ -54,7 +55,7 @@ class Session:
         echo: bool = True,
         is_trial: bool = False,
     ) -> None:
-        self.report = Report()
+        self.report: Report = DisplayedReport()
         self.hooks = Hooks(self.gap)
         self.guard = Guard(self._step_aside)
         self.active = False

@@ -1,7 +1,7 @@
 """Gives code on `x[mask]` fixed sizes: it runs on every element, and the mask is applied where results are combined.
 
 The library spells a mask's positions as `argsort(not mask)[iota(count)]`. Each value that has `count` as one axis gets
-a *full* twin with the mask's length there. Reductions, checks and writes then use the twin, and whatever else needs
+a *full form* with the mask's length there. Reductions, checks and writes then use that, and whatever else needs
 the selection itself keeps it.
 """
 
@@ -27,7 +27,7 @@ class _Full(NamedTuple):
 
 
 def spread_selections(block: Block) -> bool:
-    """Says whether it found a selection. The twins that nothing uses are left for `prune`."""
+    """Says whether it found a selection. The full forms that nothing uses are left for `prune`."""
     spreader = _Spreader()
     spreader.block(block)
     return bool(spreader.full)
@@ -68,7 +68,7 @@ class _Spreader:
         self.current.name, self.current.operands, self.current.params = name, operands, params
 
     def masked(self, full: _Full, other: Any) -> Value:
-        """The twin, with `other` where the mask does not hold."""
+        """The full form, with `other` where the mask does not hold."""
         value = full.value
         if not isinstance(other, Value):
             other = np.sign(other).astype(np.int64) * (2**63 - 1) if value.kind == "int" and np.isinf(other) else other
@@ -89,7 +89,7 @@ class _Spreader:
         return value
 
     def place(self, shape: Shape) -> tuple[Value, int, Shape] | None:
-        """The mask, the axis and the twin's shape, if one axis and nothing else depends on a count."""
+        """The mask, the axis and the full form's shape, if one axis and nothing else depends on a count."""
         counts = {value for count in self.masks for value in values_in(count)}
         axes = [axis for axis, size in enumerate(shape) if counts.intersection(values_in(size))]
         if len(axes) != 1 or shape[axes[0]] not in self.masks:
@@ -97,8 +97,8 @@ class _Spreader:
         axis, mask = axes[0], self.masks[shape[axes[0]]]
         return mask, axis, (*shape[:axis], *mask.shape, *shape[axis + 1 :])
 
-    def twins(self, operands: tuple[Value, ...], mask: Value, from_end: int) -> list[Value] | None:
-        """The operands' twins, if each has one at that axis or only broadcasts there."""
+    def full_forms(self, operands: tuple[Value, ...], mask: Value, from_end: int) -> list[Value] | None:
+        """The operands' full forms, if each has one at that axis or only broadcasts there."""
         found = []
         for operand in operands:
             full, axis = self.full.get(operand), len(operand.shape) - from_end
@@ -114,9 +114,9 @@ class _Spreader:
         self.settle_range_check(op)
         if op.result not in self.full and (place := self.place(op.result.shape)):
             mask, axis, shape = place
-            if twins := self.twins(op.operands, mask, len(shape) - axis):
+            if full_forms := self.full_forms(op.operands, mask, len(shape) - axis):
                 params = {"shape": shape} if op.name == "broadcast" else {}
-                self.full[op.result] = _Full(self.emit(op.name, *twins, **params), mask, axis)
+                self.full[op.result] = _Full(self.emit(op.name, *full_forms, **params), mask, axis)
 
     def rearranged(self, op: Op) -> None:
         full, place = self.full.get(op.operands[0]), self.place(op.result.shape)
@@ -241,9 +241,9 @@ class _Spreader:
     def scatter(self, op: Op) -> None:
         buffer, value, *indices = op.operands
         mask, rank = self.mask_of(indices), len(buffer.shape) - len(indices) + 1
-        if mask is None or not (twins := self.twins((value,), mask, rank)):
+        if mask is None or not (full_forms := self.full_forms((value,), mask, rank)):
             return
-        spread = self.emit("broadcast", *twins, shape=mask.shape + buffer.shape[len(indices) :])
+        spread = self.emit("broadcast", *full_forms, shape=mask.shape + buffer.shape[len(indices) :])
         if self.is_plain(buffer, indices, mask):
             old = self.loaded(buffer)
             new = self.emit("add", old, spread) if op.params["add"] else spread

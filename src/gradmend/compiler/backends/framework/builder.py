@@ -32,7 +32,7 @@ def along(shape: Shape, axis: int, entry: Dim | Span) -> Index:
     return (*whole(shape[:axis]), entry, *whole(shape[axis + 1 :]))
 
 
-class Builder:
+class DialectBuilder:
     def __init__(self) -> None:
         self.scopes = [Graph()]
         self.made: dict[Value, Op] = {}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gradmend.compiler.backends.framework import access
-from gradmend.compiler.backends.framework.builder import Builder
+from gradmend.compiler.backends.framework.builder import DialectBuilder
 from gradmend.compiler.backends.framework.lanes import Lane, Lanes, Lifted, Space
 from gradmend.compiler.backends.framework.lengths import Lengths
 from gradmend.compiler.backends.framework.moves import GatheringBuilder
@@ -21,7 +21,7 @@ from gradmend.compiler.ir.types import INT
 
 class Environment(ABC):
     def __init__(self, graph: Graph) -> None:
-        self.builder: Builder = GatheringBuilder()
+        self.builder: DialectBuilder = GatheringBuilder()
         self.space: Space = Space(self.builder)
         # A buffer's entry is its present contents.
         self.values: dict[Value, Lifted] = {}

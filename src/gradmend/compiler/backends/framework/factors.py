@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gradmend.compiler.backends.framework.builder import Builder
+from gradmend.compiler.backends.framework.builder import DialectBuilder
 from gradmend.compiler.ir.graph import Value
 
 
@@ -24,7 +24,7 @@ def factor(value: Value, axes: Sequence[int | None]) -> Factor:
     return Factor(value, tuple(None if dim == 1 else axis for dim, axis in zip(value.shape, trailing, strict=True)))
 
 
-def underlying(builder: Builder, x: Factor) -> Factor:
+def underlying(builder: DialectBuilder, x: Factor) -> Factor:
     """`x` before any transposition, broadcast or added axis of size 1."""
     x = Factor(builder.gathered(x.value), x.axes)
     while op := builder.made.get(x.value):
@@ -41,7 +41,7 @@ def underlying(builder: Builder, x: Factor) -> Factor:
     return x
 
 
-def arranged(builder: Builder, x: Factor, axes: Sequence[int]) -> Value:
+def arranged(builder: DialectBuilder, x: Factor, axes: Sequence[int]) -> Value:
     """`x` with the given axes, in that order, of size 1 where it does not run along one."""
     own = [axis for axis in x.axes if axis is not None]
     dims = dict(zip(x.axes, x.value.shape, strict=True))

@@ -1,7 +1,7 @@
 """Reductions of an elementwise formula that is much larger than what it reads, such as a custom matrix product."""
 
 from gradmend.compiler.backends.framework import dialect
-from gradmend.compiler.backends.framework.builder import Builder
+from gradmend.compiler.backends.framework.builder import DialectBuilder
 from gradmend.compiler.backends.framework.factors import Factor, arranged, factor, underlying
 from gradmend.compiler.ir.graph import Graph, Op, Value
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
@@ -11,7 +11,7 @@ _MOST_OPS = 200
 SMALLEST = 2**16
 
 
-def reduced(builder: Builder, x: Value, how: str, axes: tuple[int, ...]) -> Value:
+def reduced(builder: DialectBuilder, x: Value, how: str, axes: tuple[int, ...]) -> Value:
     """The `reduce` primitive, or a `fused` op whose operands all have the rank of `x`."""
     if dialect.volume(x.shape) >= SMALLEST:
         formula = _Formula(builder, x)
@@ -25,7 +25,7 @@ def reduced(builder: Builder, x: Value, how: str, axes: tuple[int, ...]) -> Valu
 
 
 class _Formula:
-    def __init__(self, builder: Builder, root: Value) -> None:
+    def __init__(self, builder: DialectBuilder, root: Value) -> None:
         self.builder = builder
         self.rank = len(root.shape)
         self.spans = factor(root, range(self.rank)).spans

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from gradmend.compiler.backends.framework.builder import Builder
+from gradmend.compiler.backends.framework.builder import DialectBuilder
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Atom, Dim, Shape, Sym, Term, at_most, terms_of, values_in
 from gradmend.compiler.ir.types import BOOL, INT, DType, Kind
@@ -59,7 +59,7 @@ def sizes_of(lanes: Iterable[Lane]) -> Shape:
 class Space:
     """Arithmetic on lifted values."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: DialectBuilder) -> None:
         self.builder = builder
         # The integers inside sizes and positions that are neither lanes nor settled before the op runs.
         self.atoms: dict[Value, Lifted] = {}

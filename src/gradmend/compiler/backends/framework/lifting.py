@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gradmend.compiler.backends.framework import access, products, reductions
-from gradmend.compiler.backends.framework.builder import Builder
+from gradmend.compiler.backends.framework.builder import DialectBuilder
 from gradmend.compiler.backends.framework.environment import Environment
 from gradmend.compiler.backends.framework.factors import factor
 from gradmend.compiler.backends.framework.lanes import Lane, Lifted, lanes_of, sizes_of
@@ -159,7 +159,7 @@ def _contract(v: Environment, op: Op) -> Lifted:
     return Lifted(v.builder.each("to_bool", result) if is_bool else result, lanes)
 
 
-def _expanded(builder: Builder, x: Value, columns: list[int]) -> Value:
+def _expanded(builder: DialectBuilder, x: Value, columns: list[int]) -> Value:
     """A small determinant by its minors, which has a derivative where the matrix is singular too."""
     total = builder.constant(not columns, x.dtype)
     for n, column in enumerate(columns):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradmend.compiler.backends.framework import dialect
-from gradmend.compiler.backends.framework.builder import Builder
+from gradmend.compiler.backends.framework.builder import DialectBuilder
 from gradmend.compiler.ir.graph import Op, Span, Value
 from gradmend.compiler.ir.ops.structural import numpy_index
 from gradmend.compiler.ir.sizes import Dim, at_most
@@ -44,7 +44,7 @@ class _Tangled(Exception):
     pass
 
 
-class GatheringBuilder(Builder):
+class GatheringBuilder(DialectBuilder):
     def __init__(self) -> None:
         super().__init__()
         self._done: dict[Value, Value] = {}

@@ -5,7 +5,7 @@ from itertools import combinations
 from string import ascii_letters
 
 from gradmend.compiler.backends.framework import fusion
-from gradmend.compiler.backends.framework.builder import Builder
+from gradmend.compiler.backends.framework.builder import DialectBuilder
 from gradmend.compiler.backends.framework.dialect import volume
 from gradmend.compiler.backends.framework.factors import Factor, arranged, factor, underlying
 from gradmend.compiler.ir.graph import Value
@@ -15,20 +15,20 @@ from gradmend.compiler.ir.types import CASTS, INT, DType
 _MOST_TERMS = 100
 
 
-def total(builder: Builder, x: Value, axes: tuple[int, ...]) -> Value:
+def total(builder: DialectBuilder, x: Value, axes: tuple[int, ...]) -> Value:
     """The sum of `x` along `axes`."""
     summed = _Sum(builder, x.shape, x.dtype, frozenset(axes))
     return summed.finished(summed.of(factor(x, range(len(x.shape)))), axes)
 
 
-def contracted(builder: Builder, factors: Sequence[Factor], shape: Shape, axes: tuple[int, ...]) -> Value:
+def contracted(builder: DialectBuilder, factors: Sequence[Factor], shape: Shape, axes: tuple[int, ...]) -> Value:
     """The sum along `axes` of the factors' product, which has `shape`."""
     summed = _Sum(builder, shape, factors[0].value.dtype, frozenset(axes))
     return summed.finished(summed.contracted(list(factors)), axes)
 
 
 class _Sum:
-    def __init__(self, builder: Builder, shape: Shape, dtype: DType, axes: frozenset[int]) -> None:
+    def __init__(self, builder: DialectBuilder, shape: Shape, dtype: DType, axes: frozenset[int]) -> None:
         self.builder = builder
         self.shape = shape
         self.dtype = dtype
@@ -148,7 +148,7 @@ class _Sum:
         return _contraction(self.builder, a, b, needed)
 
 
-def _contraction(builder: Builder, a: Factor, b: Factor, kept: frozenset[int]) -> Factor:
+def _contraction(builder: DialectBuilder, a: Factor, b: Factor, kept: frozenset[int]) -> Factor:
     """The sum of `a * b` along the axes that are not kept. Each such axis is one of both."""
     a, b = (_gathered_by_rows(builder, x, kept) for x in (a, b))
     if min(b.spans - a.spans, default=len(ascii_letters)) < min(a.spans - b.spans, default=-1):
@@ -161,7 +161,7 @@ def _contraction(builder: Builder, a: Factor, b: Factor, kept: frozenset[int]) -
     return Factor(builder.op("contract", *operands, spec="{},{}->{}".format(*words)), tuple(axes))
 
 
-def _gathered_by_rows(builder: Builder, x: Factor, kept: frozenset[int]) -> Factor:
+def _gathered_by_rows(builder: DialectBuilder, x: Factor, kept: frozenset[int]) -> Factor:
     """Patches that are gathered within each sample, gathered for the whole batch at once and in the product's order.
 
     Each index then copies a run of memory, not one element, and the patches need no transposition.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.backends.framework import fusion, products
-from gradmend.compiler.backends.framework.builder import Builder, along
+from gradmend.compiler.backends.framework.builder import DialectBuilder, along
 from gradmend.compiler.ir.graph import Span, Value
 from gradmend.compiler.ir.sizes import at_most, product
 from gradmend.compiler.ir.types import BOOL, INT, DType
@@ -30,7 +30,7 @@ def neutral(how: str, dtype: DType) -> Any:
     return how in ("prod", "all")
 
 
-def reduced(builder: Builder, x: Value, how: str, axes: tuple[int, ...]) -> Value:
+def reduced(builder: DialectBuilder, x: Value, how: str, axes: tuple[int, ...]) -> Value:
     kept = tuple(dim for axis, dim in enumerate(x.shape) if axis not in axes)
     if x.kind == "bool":
         how = "any" if how in ("sum", "max", "any") else "all"
@@ -46,21 +46,21 @@ def reduced(builder: Builder, x: Value, how: str, axes: tuple[int, ...]) -> Valu
     return _product(builder, rows) if how == "prod" else builder.op("reduce", rows, how=how, axes=(len(kept),))
 
 
-def as_rows(builder: Builder, x: Value, axes: tuple[int, ...]) -> Value:
+def as_rows(builder: DialectBuilder, x: Value, axes: tuple[int, ...]) -> Value:
     """`x` with `axes` merged into one, the last."""
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     moved = builder.transpose(x, [*kept, *sorted(axes)])
     return builder.reshape(moved, (*moved.shape[: len(kept)], product(moved.shape[len(kept) :])))
 
 
-def never_empty(builder: Builder, rows: Value, how: str) -> Value:
+def never_empty(builder: DialectBuilder, rows: Value, how: str) -> Value:
     if at_most(1, rows.shape[-1]):
         return rows
     spare = builder.broadcast(builder.constant(neutral(how, rows.dtype), rows.dtype), (*rows.shape[:-1], 1))
     return builder.concatenate([rows, spare], len(rows.shape) - 1)
 
 
-def _product(builder: Builder, rows: Value) -> Value:
+def _product(builder: DialectBuilder, rows: Value) -> Value:
     """By halves, because the frameworks' own second derivatives divide by the elements."""
     axis = len(rows.shape) - 1
     while isinstance(length := rows.shape[axis], int) and length > 1:
@@ -71,7 +71,7 @@ def _product(builder: Builder, rows: Value) -> Value:
     return builder.load(running(builder, rows, "prod", axis), along(rows.shape, axis, rows.shape[axis] - 1))
 
 
-def running(builder: Builder, x: Value, how: str, axis: int) -> Value:
+def running(builder: DialectBuilder, x: Value, how: str, axis: int) -> Value:
     if how == "sum" and x.kind != "bool":
         return builder.op("scan", x, how=how, axis=axis)
     length, reach = x.shape[axis], 1

@@ -166,7 +166,7 @@ class Recorded(scalars.Arithmetic):
             block.recall_loans()
         if block.written == UNWRITTEN or block.aliases or (block.written and not block.written[0]):
             self._note_write()
-        if block.twins is not None:
+        if block.stand_ins is not None:
             sharing.spoil_twins(self)
         if differentiated and not block.slot:
             if block.memory.dtype.kind not in "fc":

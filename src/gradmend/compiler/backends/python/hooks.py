@@ -118,7 +118,7 @@ def attribute(owner: Any, name: str) -> Any:
             return see(pinned[1][name])
     described = getattr(kind, name, None)
     value = recorder.resolve(described)(owner) if type(described) is property else getattr(owner, name)
-    if id(owner) not in surroundings.born:
+    if id(owner) not in surroundings.allocated:
         surroundings.met_value(value)
     if is_numeric(value) and modeller_of(owner) is not None:
         # A sparse matrix or a spline would not see the gradient of what is written to its arrays.

@@ -58,8 +58,8 @@ def supersede(array: Any, result: Any, problem: str) -> None:
 def pair(array: Any, base: Any) -> None:
     other: Any = engine().lift(base)
     if array.shape and other.shape:
-        twins = other._block.twins = array._block.twins = other._block.twins or WeakSet()
-        twins |= {array._block, other._block}
+        stand_ins = other._block.stand_ins = array._block.stand_ins = other._block.stand_ins or WeakSet()
+        stand_ins |= {array._block, other._block}
 
 
 def spoil_twins(array: Any) -> None:
@@ -68,10 +68,10 @@ def spoil_twins(array: Any) -> None:
         f"{user_line()}: {problem}`diagonal`. Change a copy, or for `flatten` pass `arrays=`."
     )
     inputs = [each._block for _, each, _ in getattr(engine(), "tensors", {}).values() if each.shape]
-    for twin in set(array._block.twins or ()) - {array._block}:
-        if twin in inputs:
+    for stand_in in set(array._block.stand_ins or ()) - {array._block}:
+        if stand_in in inputs:
             raise array._tape.refuse(error)
-        twin.staleness()[:] = error
+        stand_in.staleness()[:] = error
 
 
 def check(array: Any, index: tuple[Any, ...] = ()) -> None:

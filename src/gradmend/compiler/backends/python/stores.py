@@ -47,22 +47,22 @@ class Collector:
         self.carried: set[int] = set()
         self._inputs = {id(array): key for key, (_, array, _) in recorder.tensors.items()}
         self._visited: set[int] = set()
-        self._of_born = {key: list[Place]() for key in self.surroundings.born}
+        self._of_allocated = {key: list[Place]() for key in self.surroundings.allocated}
 
     def collect(self, always: Collection[Hashable] = ()) -> list[Found]:
         """`always` names the tensors that count as written."""
         places = list(self.surroundings.places())
         for place in places:
-            self._of_born.get(id(place.owner), []).append(place)
-        for place in [each for each in places if id(each.owner) not in self._of_born]:
+            self._of_allocated.get(id(place.owner), []).append(place)
+        for place in [each for each in places if id(each.owner) not in self._of_allocated]:
             self._at_place(place)
         for container in self.surroundings.containers():
             self._within(container, _DEEPEST)
         self._in_arrays(always)
         found, self.found = self.found, []
         # Nothing outside is known to hold these, but none may be left traced.
-        while self._of_born:
-            for place in self._of_born.popitem()[1]:
+        while self._of_allocated:
+            for place in self._of_allocated.popitem()[1]:
                 self._at_place(place)
         return found
 
@@ -95,7 +95,7 @@ class Collector:
         if isinstance(value, (list, dict)):
             self._within(value, depth)
             return
-        for place in self._of_born.pop(id(value), ()):
+        for place in self._of_allocated.pop(id(value), ()):
             self._at_place(place)
         if (untraced := trees.sparing(_untraced, value)) is value:
             return

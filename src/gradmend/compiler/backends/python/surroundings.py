@@ -98,7 +98,7 @@ class Surroundings:
         self._stored: dict[tuple[int, str], tuple[Any, Any]] = {}
         self._undo: list[Callable[[], Any]] = []
         # The objects that the function made, by id.
-        self.born: dict[int, Any] = {}
+        self.allocated: dict[int, Any] = {}
         self._read: set[tuple[int, str]] = set()
 
     def out_of_patience(self) -> bool:
@@ -117,7 +117,7 @@ class Surroundings:
         return {name: value for name, value in pinned.items() if present.get(name, MISSING) is not value}
 
     def made(self, instance: Any) -> Any:
-        return self.born.setdefault(id(instance), instance)
+        return self.allocated.setdefault(id(instance), instance)
 
     def met_owner(self, owner: Any, name: str) -> None:
         self._owners[id(owner)] = owner

@@ -63,7 +63,7 @@ class Block:
         "shared",
         "slot",
         "stale",
-        "twins",
+        "stand_ins",
         "written",
     )
 
@@ -82,7 +82,7 @@ class Block:
         # For each element, the error that reading it is, if any is.
         self.stale: np.ndarray | None = None
         # Copies that stand for views of the same memory. A write to one makes the others stale.
-        self.twins: WeakSet[Block] | None = None
+        self.stand_ins: WeakSet[Block] | None = None
 
     def staleness(self) -> np.ndarray:
         if self.stale is None:

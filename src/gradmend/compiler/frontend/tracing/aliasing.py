@@ -16,11 +16,11 @@ class Copy:
 
 
 def _family(storages: list[Storage]) -> set[Storage]:
-    return {each for storage in storages for each in (storage, *storage.twins)}
+    return {each for storage in storages for each in (storage, *storage.aliases)}
 
 
-def _leaders(storages: list[Storage]) -> set[Storage]:
-    return {leader for each in _family(storages) for leader in each.leaders}
+def _dependencies(storages: list[Storage]) -> set[Storage]:
+    return {dependency for each in _family(storages) for dependency in each.dependencies}
 
 
 def _older(storages: set[Storage], loop: Region) -> set[Storage]:
@@ -34,7 +34,7 @@ def check_iterations(copies: list[Copy], loop: Region) -> None:
         _check_exclusive(copies, loop, starts)
     for copy in copies:
         # `previous = table[i]`: the next iteration must be done with it before it writes to the table.
-        writes = [loop.written[each] for each in _family(copy.ends) | _leaders(copy.ends) if each in loop.written]
+        writes = [loop.written[each] for each in _family(copy.ends) | _dependencies(copy.ends) if each in loop.written]
         if writes and any(each.read_at >= min(writes) for each in _family(copy.loaded) - starts):
             raise CannotRoll(ALIASED)
 
@@ -47,13 +47,13 @@ def _check_exclusive(copies: list[Copy], loop: Region, starts: set[Storage]) -> 
     for copy in feeding:
         if changes_items and any(each.shares_rows for each in _family(copy.ends)):
             raise CannotRoll(ALIASED)
-        if _older(_family(copy.ends), loop) - starts or any(each.is_lent for each in _family(copy.ends)):
+        if _older(_family(copy.ends), loop) - starts or any(each.has_escaped for each in _family(copy.ends)):
             raise CannotRoll(ALIASED)
         for other in copies:
             if other is not copy and (set(copy.ends) & _family(other.ends) or set(copy.starts) & _family(other.starts)):
                 raise CannotRoll(ALIASED)
         for start in _family(copy.starts):
-            if start.is_read_only or start.is_lent:
+            if start.is_read_only or start.has_escaped:
                 raise CannotRoll(ALIASED)
             if start.home.is_open and start.home.depth < loop.depth:
                 start.go_stale(loop)
@@ -67,7 +67,7 @@ def _feeding(sinks: list[Copy], copies: list[Copy]) -> list[Copy]:
     return found
 
 
-def pair_results(results: dict[Copy, list[Storage]], copies: list[Copy], loop: Region, surely_ran: bool) -> None:
+def alias_results(results: dict[Copy, list[Storage]], copies: list[Copy], loop: Region, surely_ran: bool) -> None:
     """Called after the loop, with the storages of what each variable now holds."""
     for copy, storages in results.items():
         ends = _family([end for each in _feeding([copy], copies) for end in each.ends])
@@ -75,9 +75,9 @@ def pair_results(results: dict[Copy, list[Storage]], copies: list[Copy], loop: R
         for other, theirs in results.items():
             shared |= set(theirs) if other is not copy and set(copy.ends) & _family(other.ends) else set()
         for storage in storages:
-            storage.is_lent |= any(each.is_lent for each in ends)
+            storage.has_escaped |= any(each.has_escaped for each in ends)
             storage.shares_rows |= any(each.shares_rows for each in ends)
-            storage.follow(_leaders(list(ends)))
+            storage.depend_on(_dependencies(list(ends)))
             for each in shared:
                 if not each.is_stale:
-                    storage.pair_with(each)
+                    storage.alias_with(each)

@@ -61,7 +61,7 @@ class StagedArray(Array):
     def _as_element(self) -> StagedArray:
         if self.dialect is not None and not self.dialect.is_certain:
             self._unwritten = self.builder.lift(False).storage
-            self._unwritten.follow({self.storage})
+            self._unwritten.depend_on({self.storage})
         return self
 
     def _superseded(self, result: Any, problem: str) -> None:
@@ -106,7 +106,7 @@ class StagedArray(Array):
                 if isinstance(placed, Span):
                     index[axis] = placed._replace(start=self.builder.abbreviated(placed.start))
             elif isinstance(part, Span) and part.size != 1:
-                return self._copied_twin()._sliced(items)
+                return self._copied_alias()._sliced(items)
         return StagedArray(self.storage, self.dtype, tuple(index), tuple(axes))
 
     def leading(self, part: Dim | Span) -> StagedArray:
@@ -148,7 +148,7 @@ class StagedArray(Array):
         result = self.builder.apply("reshape", (self,), {"shape": shape})[0]
         result.dtype = self.dtype
         view, base = result.storage, self.storage
-        view.pair_with(base)
+        view.alias_with(base)
         if base.is_in_order and view.home is base.home and self.is_same_view(StagedArray(base, self.dtype)):
             view.is_in_order, view.mirrors = True, base.mirrors
             base.mirrors.update((view, base))
@@ -172,15 +172,15 @@ class StagedArray(Array):
     def _detached(self) -> StagedArray:
         copy = self.builder.apply("stop_gradient", (self,), {})[0] if self.kind == "float" else self._copied()
         copy.dtype, self.storage.has_detached_view = self.dtype, True
-        copy.storage.pair_with(self.storage)
+        copy.storage.alias_with(self.storage)
         return copy
 
     def _stands_for_view_of(self, base: Any) -> None:
-        self.storage.pair_with(base.storage)
+        self.storage.alias_with(base.storage)
 
-    def _copied_twin(self) -> StagedArray:
+    def _copied_alias(self) -> StagedArray:
         copy = self._copied()
-        copy.storage.pair_with(self.storage)
+        copy.storage.alias_with(self.storage)
         return copy
 
     def _packed(self) -> StagedArray:
@@ -192,7 +192,7 @@ class StagedArray(Array):
         if long[1:] == inner and is_whole and self._span(long[0]).step == 1:
             return self
         is_sure = self.storage.is_in_order and self._is_fixed()
-        return self._copied() if is_sure else self._copied_twin()
+        return self._copied() if is_sure else self._copied_alias()
 
     def _assign(self, value: Array) -> None:
         assert isinstance(value, StagedArray)

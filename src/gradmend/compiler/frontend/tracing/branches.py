@@ -12,7 +12,7 @@ from gradmend.compiler.frontend.tracing.appending import joined_on, last_piece
 from gradmend.compiler.frontend.tracing.array_layouts import layout_of
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
-from gradmend.compiler.frontend.tracing.cells import Cell, copied_from, pair, storages_in, viewed_by
+from gradmend.compiler.frontend.tracing.cells import Cell, copied_from, note_aliases, storages_in, viewed_by
 from gradmend.compiler.frontend.tracing.chains import Chain
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
 from gradmend.compiler.frontend.tracing.frames import Frame, InMemory, value_of
@@ -161,7 +161,7 @@ class _Merger:
 
         def load() -> Any:
             value = cell.load() if place is None else joined_on(*place, cell.load())
-            pair(value, originals)
+            note_aliases(value, originals)
             return value
 
         return load

@@ -19,7 +19,7 @@ from gradmend.compiler.frontend.tracing.graph_writer import GraphWriter
 from gradmend.compiler.frontend.tracing.guards import Guards
 from gradmend.compiler.frontend.tracing.regions import Construct, Region
 from gradmend.compiler.frontend.tracing.run_ahead import known_integer
-from gradmend.compiler.frontend.tracing.storage import Storage, spoil_twins_across_iterations
+from gradmend.compiler.frontend.tracing.storage import Storage, invalidate_aliases_across_iterations
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.graph import Value, dims_in, free_values
 from gradmend.compiler.ir.ops.calls import Routine
@@ -64,11 +64,11 @@ class Builder(GraphWriter):
         self.packages: set[str] = set()
         self.frames: dict[Key, list[Any]] = {}
         # The dicts and other objects that the user's code has made, by id, each with the region that made it.
-        self.born: dict[int, tuple[Any, Region]] = {}
+        self.allocated: dict[int, tuple[Any, Region]] = {}
         # The attributes of those objects, as the variables of a frame.
         self.attributes: dict[int, Any] = {}
         # Where each of the dicts and sets was made.
-        self.births: dict[int, Key] = {}
+        self.allocation_sites: dict[int, Key] = {}
         # What `values()` and `items()` of those dicts gave, by id, each with its dict.
         self.dict_views: dict[int, tuple[Any, Any]] = {}
         self.pools: dict[Key, Any] = {}
@@ -101,7 +101,7 @@ class Builder(GraphWriter):
             self.homes[construct.index] = region
         yield region
         if construct.is_loop:
-            spoil_twins_across_iterations(region)
+            invalidate_aliases_across_iterations(region)
         self.regions.pop().is_open = False
 
     def refuse_if_widened(self, kinds: set[str], reason: str) -> None:
@@ -144,7 +144,7 @@ class Builder(GraphWriter):
             if known.dtype.kind not in "biuf" or known.dtype == np.uint64 or known.itemsize > 8:
                 raise Unsupported(f"values of type {known.dtype} are not compiled")
             array = self.from_known(self._snapshot(known) if known is value else known)
-            array.storage.is_lent = known is value
+            array.storage.has_escaped = known is value
             array.storage.stands_for = value if known is value else None
         else:
             tensor: StagedArray = self.inputs.take(value)

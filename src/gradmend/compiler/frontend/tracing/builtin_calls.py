@@ -136,7 +136,7 @@ def _dotted(target: Any, path: str) -> Any:
 
 
 def _namespace(**attributes: Any) -> Any:
-    made = objects.born_with_attributes(SimpleNamespace())
+    made = objects.allocated_with_attributes(SimpleNamespace())
     for name, value in attributes.items():
         objects.set_attribute(made, name, value)
     return pools.admit(made)
@@ -254,7 +254,7 @@ def _hasattr(target: Any, name: str) -> Any:
         entry = value_of(builder().outside.entry(outside.label_of(target, name)))
         return entry.tag if isinstance(entry, Maybe) and entry.absent is UNBOUND else entry is not UNBOUND
     specimen = _specimen(target)
-    is_outside = specimen is target and id(target) not in builder().born and not offers(target, "_is_lazy")
+    is_outside = specimen is target and id(target) not in builder().allocated and not offers(target, "_is_lazy")
     return objects.watched(hasattr, target, name) if is_outside else hasattr(specimen, name)
 
 

@@ -37,14 +37,14 @@ from gradmend.compiler.frontend.tracing import (
 from gradmend.compiler.frontend.tracing.array_layouts import Ragged
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
-from gradmend.compiler.frontend.tracing.cells import pair, storages_in
+from gradmend.compiler.frontend.tracing.cells import note_aliases, storages_in
 from gradmend.compiler.frontend.tracing.chains import Chain
 from gradmend.compiler.frontend.tracing.choices import Callee
 from gradmend.compiler.frontend.tracing.facts import CannotRoll
 from gradmend.compiler.frontend.tracing.functions import Closure, Stream
 from gradmend.compiler.frontend.tracing.iteration import Lazy
 from gradmend.compiler.frontend.tracing.lists import Listed
-from gradmend.compiler.frontend.tracing.objects import Shape, adopted, born, holds_traced, is_followed, real
+from gradmend.compiler.frontend.tracing.objects import Shape, adopted, allocated, holds_traced, is_followed, real
 from gradmend.compiler.frontend.tracing.open_loop import SHORT
 from gradmend.compiler.frontend.tracing.truth import truth_of
 from gradmend.compiler.frontend.tracing.values import OneOf, present, settled
@@ -197,7 +197,7 @@ def _translated(function: Any, implementation: Callable[..., Any], args: Argumen
         result.storage.is_in_order = not {"F", "f"} & {each for each in (*args, *kwargs.values()) if type(each) is str}
     if function is np.einsum and len(sources := list(storages_in(args))) == 1:
         # NumPy may give a view.
-        pair(result, sources)
+        note_aliases(result, sources)
     if b.catching and origins.package_of(function) == math.__name__ and isinstance(result, Surface):
         b.require(abs(result) < math.inf, OverflowError, "math range error", assumed=True)
     return result
@@ -236,7 +236,7 @@ def _constructed(kind: Any, args: Arguments, kwargs: Keywords) -> Any:
     if kind.__new__ is not object.__new__ or type(kind).__call__ is not type.__call__:
         raise Unsupported(f"objects of class {kind.__name__} cannot be made while compiling")
     objects.watched(getattr, kind, "__init__")
-    made = objects.born_with_attributes(object.__new__(kind))
+    made = objects.allocated_with_attributes(object.__new__(kind))
     if hasattr(kind, "__dataclass_fields__") and kind.__init__.__code__.co_filename.startswith("<"):
         _fill_fields(made, inspect.signature(kind).bind(*args, **kwargs).arguments)
     elif kind.__init__ is not object.__init__:
@@ -269,7 +269,7 @@ def _container_method(method: Any, receiver: Any, args: Arguments, kwargs: Keywo
         result = method(*args, **kwargs)
     if name in ("values", "items") and id(receiver) in builder().attributes:
         builder().dict_views[id(result)] = (result, receiver)
-    return (Listed(result) if isinstance(receiver, list) else born(result)) if name == "copy" else settled(result)
+    return (Listed(result) if isinstance(receiver, list) else allocated(result)) if name == "copy" else settled(result)
 
 
 def _for_real(function: Any, receiver: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -279,7 +279,7 @@ def _for_real(function: Any, receiver: Any, args: Arguments, kwargs: Keywords) -
         if name in ("default_rng", "RandomState") and not holds_traced(args):
             is_seeded = bool(args) and isinstance(args[0], (int, np.integer))
             if is_seeded or not (any(args) or kwargs):
-                return born(function(*args, **kwargs)) if is_seeded else function()
+                return allocated(function(*args, **kwargs)) if is_seeded else function()
         generator = sys.modules["numpy.random"].mtrand._rand if name == "seed" else None
     if generator is not None:
         return draws.drawn(generator, function, args, kwargs)
@@ -310,7 +310,7 @@ def _for_real(function: Any, receiver: Any, args: Arguments, kwargs: Keywords) -
         # What keeps the copy that it was given would miss later writes to the array itself.
         if holds_traced(original) and any(may_hold(result, a) for a in trees.leaves(copy) if type(a) is np.ndarray):
             for storage in storages_in(original):
-                storage.is_lent = True
+                storage.has_escaped = True
     if hasattr(type(result), "__next__"):
-        born(result)
+        allocated(result)
     return adopted(result, (receiver, *args, *kwargs.values()))

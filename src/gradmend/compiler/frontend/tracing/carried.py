@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gradmend.compiler.frontend.tracing import growth, peeling, piles
+from gradmend.compiler.frontend.tracing import append_buffers, growth, peeling
 from gradmend.compiler.frontend.tracing.aliasing import Copy
 from gradmend.compiler.frontend.tracing.array_layouts import Number, Ragged, ScalarOrArray, layout_of
 from gradmend.compiler.frontend.tracing.builder import builder
@@ -70,9 +70,9 @@ class Carried(LoopVariable, Deferred):
             raise peeling.asked_for(self.loop.construct.key, self.frame, self.name, first)
         step = b.facts.get(*self.key("step"))
         if _is_counter(first) and step not in (None, _UNEVEN) and (step := b.inputs.restored(step)) is not None:
-            return Counter(self, first, step)
-        if pile := piles.begun(self, first):
-            return Piled(self, pile)
+            return InductionVariable(self, first, step)
+        if buffer := append_buffers.begun(self, first):
+            return InAppendBuffer(self, buffer)
         if grown := growth.begun(self, first):
             return grown
         with b.back_in(self.loop.outer), self.loop.not_a_read(first):
@@ -123,7 +123,7 @@ class Carried(LoopVariable, Deferred):
             if is_broadcast and not self.loop.peeled:
                 raise Mismatch
         if not isinstance(narrow, (Ragged, Rows)) or wider.room != narrow.room:
-            piles.suspect(self, wider)
+            append_buffers.suspect(self, wider)
         return self._with_room_to_grow(narrow, wider)
 
     def _with_room_to_grow(self, narrow: Layout, wider: Any) -> Any:
@@ -139,7 +139,7 @@ class Carried(LoopVariable, Deferred):
         return wider.with_room(needed + spare, is_guess=True)
 
 
-class Counter(Way):
+class InductionVariable(Way):
     """An integer that goes up in even steps needs no memory, and indices made from it stay affine."""
 
     def __init__(self, variable: Carried, first: Dim, step: Dim) -> None:
@@ -149,7 +149,7 @@ class Counter(Way):
     def close(self, end: Any) -> None:
         if not (_is_counter(end := value_of(end)) and end == self.entry + self.step):
             facts, key = builder().facts, self.variable.key("step")
-            if not facts.is_news:
+            if not facts.has_changed:
                 raise facts.restart_with(*key, value=_UNEVEN)
 
     def after(self) -> Any:
@@ -176,8 +176,8 @@ class InCell(Way):
         return self.cell if self.widened is NOTHING else Cell(self.widened).load()
 
 
-class Piled(InCell):
-    cell: piles.Pile
+class InAppendBuffer(InCell):
+    cell: append_buffers.AppendBuffer
 
     def after(self) -> Any:
         return self.cell.result()
@@ -189,13 +189,13 @@ class Copied(Way, Copy):
     def __init__(self, variable: Carried, cell: Cell, first: Any, may_count: bool) -> None:
         self.variable, self.cell, self.first, self.may_count = variable, cell, first, may_count
         self.starts = list(storages_in(first))
-        if any(each in variable.loop.region.written for start in self.starts for each in (start, *start.twins)):
+        if any(each in variable.loop.region.written for start in self.starts for each in (start, *start.aliases)):
             raise CannotRoll(ALIASED)
         self.entry = cell.load()
         self.loaded = list(storages_in(self.entry))
         for copy in self.loaded:
             for start in self.starts:
-                copy.pair_with(start)
+                copy.alias_with(start)
         self.ends = []
         self.is_misfit = False
         variable.loop.copies.append(self)
@@ -215,7 +215,7 @@ class Copied(Way, Copy):
             b = builder()
             step = b.inputs.portable(end - self.entry) if _is_counter(end) else None
             # An inner loop's counter may yet turn out to be even.
-            if step is not None or not b.facts.is_news:
+            if step is not None or not b.facts.has_changed:
                 b.facts.learn(*self.variable.key("step"), value=_UNEVEN if step is None else step)
 
     def after(self) -> Any:
@@ -249,5 +249,5 @@ class Kept(Way):
         value = self.cell.load()
         for copy in storages_in(value):
             for original in self.originals:
-                copy.pair_with(original)
+                copy.alias_with(original)
         return value

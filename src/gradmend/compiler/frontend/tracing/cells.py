@@ -31,7 +31,7 @@ class Cell(InMemory):
         self.buffers: list[Value] = []
         # Goes stale when a tensor is written whose element is held here, which the copy would not see.
         self._unwritten = Storage(b, (), BOOL)
-        self._unwritten.follow(viewed_by(initial))
+        self._unwritten.depend_on(viewed_by(initial))
         for (shape, dtype), part in zip(layout.slots(), layout.spread(initial), strict=True):
             if not all(b.is_visible(value, b.region) for dim in shape for value in values_in(dim)):
                 raise Mismatch("the size of an array depends on the data or the iteration")
@@ -47,26 +47,26 @@ class Cell(InMemory):
         viewed, loop = viewed_by(value), builder().loop_inside(self.home)
         if loop is not None and not viewed.isdisjoint(loop.written):
             raise CannotRoll("a tensor is changed in a loop that keeps one of its elements, which is a view of it")
-        self._unwritten.follow(viewed)
+        self._unwritten.depend_on(viewed)
         self.layout.store_in(self.buffers, value)
 
     def load(self) -> Any:
-        if not self._unwritten.leaders:
+        if not self._unwritten.dependencies:
             return self.layout.load_from(self.buffers)
         self._unwritten.visit()
-        return copied_from(self._unwritten.leaders, self.layout.load_from(self.buffers))
+        return copied_from(self._unwritten.dependencies, self.layout.load_from(self.buffers))
 
 
 def viewed_by(value: Any) -> set[Storage]:
     """The tensors that `value` may be an element of."""
     if not isinstance(value, StagedArray) or not is_mutable_scalar(value):
         return set()
-    return {value.storage} if value.storage.shape else value.storage.leaders
+    return {value.storage} if value.storage.shape else value.storage.dependencies
 
 
 def copied_from(viewed: set[Storage], value: Any) -> Any:
     if viewed and isinstance(value, StagedArray) and not value.storage.shape:
-        value.storage.follow(viewed)
+        value.storage.depend_on(viewed)
     return value
 
 
@@ -92,8 +92,8 @@ def _may_be_copied() -> bool:
     return bool(facts.get(VARYING)) and not facts.get(POOLED)
 
 
-def pair(copy: Any, originals: list[Storage]) -> None:
+def note_aliases(copy: Any, originals: list[Storage]) -> None:
     """Note that in Python `copy` would be one of the `originals` itself."""
     for storage in storages_in(copy):
         for original in originals:
-            storage.pair_with(original)
+            storage.alias_with(original)

@@ -89,7 +89,7 @@ class Chain(Unusable):
             b.call(prelude.chained_places, store.earlier, store.last[self.number], places)
             columns = [gathered(column, 0, places) for column in store.items.columns_as(item, store.items.length)]
             snapshot = Listed.of_columns(item, columns, count)
-        snapshot.token.is_lent = True
+        snapshot.token.has_escaped = True
         store.snapshots.append(snapshot)
         return snapshot
 

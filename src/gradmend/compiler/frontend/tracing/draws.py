@@ -63,7 +63,7 @@ def first_draw(graph: Graph) -> Op | None:
 
 def drawn(generator: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     b = builder()
-    if id(generator) in b.born:
+    if id(generator) in b.allocated:
         return _seeded(generator, lambda: function(*real(args), **real(kwargs)))
     around = [region.construct for region in b.regions[1:]]
     operands, arguments = parted((args, kwargs))
@@ -151,7 +151,7 @@ def _seeded(generator: Any, draw: Callable[[], Any]) -> Any:
     """A generator that the function seeds gives the same at each call, so its draws are constants."""
     b = builder()
     b.note_effect()
-    around = [region.construct for region in b.regions_inside(b.born[id(generator)][1])]
+    around = [region.construct for region in b.regions_inside(b.allocated[id(generator)][1])]
     if not around:
         return adopted(draw())
     counts = [None if each.count is None or each.can_stop else sizes.pinned(each.count) or None for each in around]

@@ -121,11 +121,11 @@ def _settled_capture(request: Request, facts: Facts) -> Captured:
     for _ in range(_MOST_PASSES):
         request.allowance.require_some_left()
         builder = Builder(facts, Effects(), request.changes)
-        builder.detours, facts.is_news = dict(scouting.detours), False
+        builder.detours, facts.has_changed = dict(scouting.detours), False
         try:
             with builder.running():
                 captured = _trace(builder, request)
-            if not facts.is_news and not builder.detours:
+            if not facts.has_changed and not builder.detours:
                 simplify(captured.graph)
                 if narrow(captured.graph, builder.inputs.extents, request.is_single):
                     simplify(captured.graph)
@@ -137,10 +137,10 @@ def _settled_capture(request: Request, facts: Facts) -> Captured:
         except Restart:
             pass
         except Exception as error:
-            if isinstance(error, LostWrite) and not facts.is_news and not builder.detours:
+            if isinstance(error, LostWrite) and not facts.has_changed and not builder.detours:
                 builder.effects.undo()
                 raise
-            if not facts.is_news and not scouting.goes_round(error, builder.regions) and not builder.detours:
+            if not facts.has_changed and not scouting.goes_round(error, builder.regions) and not builder.detours:
                 failure = _as_failure(error, builder)
                 first_failure = first_failure or failure
                 if not _unroll_something(error, builder):
@@ -152,7 +152,7 @@ def _settled_capture(request: Request, facts: Facts) -> Captured:
             raise
         request.allowance.charge(builder)
         if scouting.detours == builder.detours:
-            scouting.end(has_learnt=facts.is_news)
+            scouting.end(has_learnt=facts.has_changed)
         builder.effects.undo()
     raise first_failure or Unsupported("the types of the function's variables do not settle")
 
@@ -216,7 +216,7 @@ def _unroll_something(error: Exception, builder: Builder) -> bool:
         facts.learn(UNROLLED, loop.key)
     elif builder.has_short_loops and not facts.get(SHORT_ONES_UNROLLED):
         facts.learn(SHORT_ONES_UNROLLED)
-    return facts.is_news
+    return facts.has_changed
 
 
 def _can_unroll(loop: Construct) -> bool:

@@ -26,7 +26,7 @@ _PATIENT = "patient"
 # For each place that makes lists which have to be chains, the place that names their store.
 CHAINS = "chains"
 TABLE, VIEWS = "table", "items are views"
-CHANGES_PILES = "an array that grows is changed in place"
+CHANGES_APPENDED = "an array that grows is changed in place"
 
 
 class Restart(BaseException):
@@ -54,20 +54,23 @@ class Facts:
         # The lengths that looked like a batch's and are not.
         self.exact_sizes: set[int] = set(earlier.exact_sizes) if earlier else set()
         self.revisions: dict[Key, int] = {}
-        self.is_news = False
+        self.has_changed = False
         self._would_vary = self._was_cut_short = False
         self.has_copied_records = False
-        self.row_births: dict[Key, list[Key]] = {}
+        self.row_allocation_sites: dict[Key, list[Key]] = {}
 
     def lets_lengths_vary(self) -> bool:
         self._would_vary = True
         return bool(self.get(VARYING))
 
-    def ask_for_chains(self, births: list[Key]) -> None:
+    def ask_for_chains(self, allocation_sites: list[Key]) -> None:
         """Starts again, if the lists that are made at those places can be chains of one store and are not yet."""
         noted = self.get(CHAINS) or {}
-        stores = [noted.get(birth, birth) for birth in births]
-        merged = dict.fromkeys([*births, *(birth for birth in noted if noted[birth] in stores)], *stores[:1])
+        stores = [noted.get(allocation_site, allocation_site) for allocation_site in allocation_sites]
+        merged = dict.fromkeys(
+            [*allocation_sites, *(allocation_site for allocation_site in noted if noted[allocation_site] in stores)],
+            *stores[:1],
+        )
         if self.lets_lengths_vary() and noted | merged != noted:
             tables = {key: fact for key, fact in self.known.items() if key[0] == TABLE}  # type: ignore[index]
             self.start_afresh(*filter(self.get, (VARYING, POOLED)))
@@ -95,7 +98,7 @@ class Facts:
         return True
 
     def start_afresh(self, *resorts: str) -> None:
-        self.known, self.revisions, self.is_news = {(each,): True for each in resorts}, {}, True
+        self.known, self.revisions, self.has_changed = {(each,): True for each in resorts}, {}, True
 
     def restart_with_exact(self, size: int) -> Restart:
         self.exact_sizes.add(size)
@@ -113,7 +116,7 @@ class Facts:
         """Note a fact. The pass goes on, to find more, and is then thrown away."""
         self.known[key] = value
         self.revisions[key] = self.revisions.get(key, 0) + 1
-        self.is_news = True
+        self.has_changed = True
 
     def times_learnt(self, *key: Hashable) -> int:
         return self.revisions.get(key, 0)

@@ -20,7 +20,7 @@ from gradmend.compiler.frontend.tracing import outside as places
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.definitions import kept_on
 from gradmend.compiler.frontend.tracing.frames import Frame
-from gradmend.compiler.frontend.tracing.objects import born
+from gradmend.compiler.frontend.tracing.objects import allocated
 from gradmend.compiler.frontend.tracing.values import UNBOUND, settled
 from gradmend.compiler.ir.sizes import Sym, Term, atoms, pinned
 
@@ -101,7 +101,7 @@ class Closure:
         bound = inspect.Signature(parameters).bind(*args, **kwargs)
         bound.apply_defaults()
         if spec.kwarg:
-            born(bound.arguments[spec.kwarg.arg])
+            allocated(bound.arguments[spec.kwarg.arg])
         return {name: settled(value) for name, value in bound.arguments.items()}
 
 

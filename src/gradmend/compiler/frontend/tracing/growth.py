@@ -93,12 +93,12 @@ class Growth:
             raise CannotRoll(_UNEVEN, self.loop.construct.site)
         self.allocate(piece.shape, piece)
         self.stack.leading(self.loop.index)._assign(piece)
-        piece.storage.is_lent = True
+        piece.storage.has_escaped = True
 
     def resume(self) -> None:
         """The ops that this emits are dropped again, unless the body reads what it has gathered so far."""
         self.entry = self._joined(self.loop.index)
-        self.entry.storage.is_lent = True
+        self.entry.storage.has_escaped = True
 
     def _joined(self, count: Dim) -> StagedArray:
         b, axis, shape = builder(), self.axis, self.stack.shape[1:]

@@ -18,7 +18,7 @@ from gradmend.compiler.frontend.tracing import exits, loops
 from gradmend.compiler.frontend.tracing.array_layouts import layout_of
 from gradmend.compiler.frontend.tracing.branches import Truth
 from gradmend.compiler.frontend.tracing.builder import builder
-from gradmend.compiler.frontend.tracing.cells import Cell, pair, storages_in
+from gradmend.compiler.frontend.tracing.cells import Cell, note_aliases, storages_in
 from gradmend.compiler.frontend.tracing.frames import value_of
 from gradmend.compiler.frontend.tracing.functions import Stream
 from gradmend.compiler.frontend.tracing.layouts import Mismatch
@@ -194,7 +194,7 @@ def run_over(iterable: Any, body: Body) -> None:
 def _own_iterator(source: Any) -> Iterator[Any]:
     iterator: Iterator[Any] = iter(source)
     b = builder()
-    if iterator is source and b.born.get(id(source), (None, None))[1] is not b.region:
+    if iterator is source and b.allocated.get(id(source), (None, None))[1] is not b.region:
         raise Unsupported("an iterator that outlives the loop is consumed")
     return iterator
 
@@ -224,7 +224,7 @@ def _run_endless(numbers: Iterator[Any], body: Body) -> None:
     if type(first) is not int or type(second) is not int:
         raise Unsupported("`itertools.count` counts in something other than integers")
     # It is spent, whatever was taken from it.
-    del builder().born[id(numbers)]
+    del builder().allocated[id(numbers)]
     loops.run_while(replace(body, step=lambda at: body.step(first + (second - first) * at), test=lambda: True))
 
 
@@ -254,7 +254,7 @@ def _run_fed(source: Stream, body: Body) -> None:
     source.feed(take, body.can_stop)
     for name, cell in kept.items():
         frame.set(name, cell.load())
-    pair(frame.entry(exits.RESULT), originals)
+    note_aliases(frame.entry(exits.RESULT), originals)
 
 
 def items_of(iterable: Any) -> tuple[Any, ...]:
@@ -287,7 +287,7 @@ def combined(sources: list[Counted], count: Dim, item: Callable[[Dim], Any]) -> 
 def read_ahead(source: Counted) -> Counted:
     """For what takes its items earlier in Python than here, so that a write in between must be refused."""
     witness = Storage(builder(), (1,), BOOL)
-    witness.follow({each for storage in source.reads for each in (storage, *storage.twins)})
+    witness.depend_on({each for storage in source.reads for each in (storage, *storage.aliases)})
 
     def item(at: Dim) -> Any:
         witness.visit()

@@ -25,7 +25,7 @@ from gradmend.compiler.frontend.tracing.iteration import (
     read_ahead,
 )
 from gradmend.compiler.frontend.tracing.lists import Listed
-from gradmend.compiler.frontend.tracing.objects import born, real
+from gradmend.compiler.frontend.tracing.objects import allocated, real
 from gradmend.compiler.frontend.tracing.open_loop import SHORT
 from gradmend.compiler.frontend.tracing.values import present
 from gradmend.compiler.ir import sizes
@@ -50,7 +50,7 @@ def _choices(function: Any, iterable: Any, r: Any = None) -> Any:
     is_numbers = isinstance(items, (range, Range, Surface)) or (isinstance(items, Listed) and items.is_staged)
     is_few = is_numbers and isinstance(count := b.call(len, items), int) and count ** (r or 0) <= SHORT
     if not is_numbers or is_few or r is None or not 0 < r <= _DEEPEST_CHOICE:
-        return born(function(items_of(items), r))
+        return allocated(function(items_of(items), r))
     if isinstance(items, Surface) and len(items.shape) == 1:
         # Python takes the elements now, and later writes do not reach them.
         items = copy(items)

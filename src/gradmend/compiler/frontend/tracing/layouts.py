@@ -260,7 +260,7 @@ def _carried_over(convert: Callable[[Dim], Dim | None]) -> MapDim:
 def remember(layout: Layout, *key: Any) -> None:
     """Note that a place needs a wider layout than its first value shows."""
     b = builder()
-    if b.facts.is_news and any(shape for shape, _ in layout.slots()):
+    if b.facts.has_changed and any(shape for shape, _ in layout.slots()):
         # Sizes seen in a pass that is lost already may be wrong.
         raise Restart
     if b.facts.times_learnt(*key) >= 4:

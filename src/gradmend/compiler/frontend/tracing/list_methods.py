@@ -106,8 +106,8 @@ def unzipped(rows: Any) -> tuple[Listed, ...] | None:
         Unzipped.of_columns(item, [next(columns)._copied() for _ in item.slots()], count) for item in rows.item.items
     ]
     for part in parts:
-        part.token.is_lent = True
-        part.token.follow(rows.loans.leaders)
+        part.token.has_escaped = True
+        part.token.depend_on(rows.item_aliases.dependencies)
     return tuple(parts)
 
 

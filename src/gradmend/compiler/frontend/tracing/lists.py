@@ -10,9 +10,10 @@ from gradmend.compiler.frontend.library.values import cast
 from gradmend.compiler.frontend.tracing.array_layouts import Number, layout_of
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
-from gradmend.compiler.frontend.tracing.cells import pair, storages_in
+from gradmend.compiler.frontend.tracing.cells import note_aliases, storages_in
 from gradmend.compiler.frontend.tracing.facts import CannotRoll, Restart
 from gradmend.compiler.frontend.tracing.frames import Frame, value_of
+from gradmend.compiler.frontend.tracing.item_aliases import ItemAliases
 from gradmend.compiler.frontend.tracing.layouts import (
     ANYTHING,
     Layout,
@@ -24,7 +25,6 @@ from gradmend.compiler.frontend.tracing.layouts import (
     recalled,
     remember,
 )
-from gradmend.compiler.frontend.tracing.loans import Loans
 from gradmend.compiler.frontend.tracing.mixed import Places, narrowed, places_of
 from gradmend.compiler.frontend.tracing.regions import Construct
 from gradmend.compiler.frontend.tracing.room import Capacity
@@ -62,7 +62,7 @@ class Listed(list[Any]):
         self.columns: list[StagedArray] | None = None
         self.places: Places = ()
         self.parent: Listed | None = None
-        self.loans = Loans(self)
+        self.item_aliases = ItemAliases(self)
         self.resizes = 0
         self._prepared_for: Construct | None = None
         self._capacity: Capacity | None = None
@@ -72,7 +72,7 @@ class Listed(list[Any]):
     @classmethod
     def of_columns(cls, item: Layout, columns: list[StagedArray], length: Dim, places: Places = ()) -> Listed:
         listed = cls([object()])
-        listed.loans.is_original, listed.places = False, places
+        listed.item_aliases.is_original, listed.places = False, places
         listed.item, listed.columns, listed.state.entries[_LENGTH] = item, columns, length
         return listed
 
@@ -120,10 +120,10 @@ class Listed(list[Any]):
         if not self.is_staged:
             if isinstance(at, int):
                 return super().__getitem__(at)
-            if not self.loans.gives_views:
-                return self.loans.lend_from_copy(self.staged_copy().item_at(at))
+            if not self.item_aliases.gives_views:
+                return self.item_aliases.give_out_from_copy(self.staged_copy().item_at(at))
             self.ready_to_shift()
-        found = self.loans.lend(at)
+        found = self.item_aliases.give_out(at)
         return narrowed(found, self.places[at]) if self.places and isinstance(at, int) else found
 
     def staged_copy(self) -> Listed:
@@ -138,11 +138,11 @@ class Listed(list[Any]):
                 return Listed(super().__getitem__(key))
             if self.places:
                 return Listed(map(self.item_at, range(len(self.places))[key]))
-        self.loans.before_copying()
+        self.item_aliases.before_copying()
         item = self.layout().item
         columns = [column[key]._copied() for column in self.columns_as(item, self.length)]
         part = Listed.of_columns(item, columns, blank((self.length,), BOOL)[key].shape[0])
-        pair(part, list(self.storages()) if holds_arrays(item) else [])
+        note_aliases(part, list(self.storages()) if holds_arrays(item) else [])
         return part
 
     def storages(self) -> Iterator[Storage]:
@@ -190,9 +190,9 @@ class Listed(list[Any]):
             self.change(list.__setitem__, key, value)
             return
         if isinstance(value, list):
-            b.facts.ask_for_chains([*self.loans.row_births, getattr(value, "key", None)])
+            b.facts.ask_for_chains([*self.item_aliases.row_allocation_sites, getattr(value, "key", None)])
             raise CannotRoll("a row of a list of lists is replaced")
-        self.loans.before_copying()
+        self.item_aliases.before_copying()
         self._ready_for(value, grows=False, at=b.as_dim(key))
         self._put(b.position(key, self.length), value)
 
@@ -202,11 +202,11 @@ class Listed(list[Any]):
             self.change(list.append, value)
             return
         if self.parent is not None:
-            b.facts.ask_for_chains(self.parent.loans.row_births)
+            b.facts.ask_for_chains(self.parent.item_aliases.row_allocation_sites)
             raise CannotRoll("a row of a list of lists is appended to")
         self._close_row()
         count = self.state.read(_LENGTH)
-        self.loans.note_birth(value)
+        self.item_aliases.note_allocation(value)
         is_open = isinstance(value, Listed) and value.home is b.region and b.region is not self.home
         if is_open and not b.facts.get(_ROWS_COMPLETE, self.key):
             self._open_row = (value, count)
@@ -244,8 +244,8 @@ class Listed(list[Any]):
             self._widen(ANYTHING)
 
     def _shift(self, source: Dim, target: Dim, count: Dim) -> None:
-        self.loans.before_copying()
-        self.loans.recall_rows()
+        self.item_aliases.before_copying()
+        self.item_aliases.recall_rows()
         for column in (self.columns or ()) if count != 0 else ():
             column.leading(Span(target, 1, count))._assign(column.leading(Span(source, 1, count)))
 
@@ -277,7 +277,7 @@ class Listed(list[Any]):
         if builder().region is not self.home:
             raise CannotRoll("a list is reordered, shortened or spliced inside a loop or branch")
         if self.is_staged:
-            self.loans.before_copying()
+            self.item_aliases.before_copying()
             if self.parent is not None:
                 raise CannotRoll("a row of a list of lists is reordered, shortened or spliced")
             list.__setitem__(self, slice(None), tuple(self))
@@ -294,7 +294,7 @@ class Listed(list[Any]):
         for column, part in zip(self.columns, self.item.spread(value), strict=True):
             if part is not None:
                 column.leading(at)._assign(part)
-        self.loans.hold(value)
+        self.item_aliases.hold(value)
 
     def _forget_places(self, wanted: Layout = ANYTHING) -> None:
         """Reads that were traced earlier in a loop, or through the parent, have relied on them."""
@@ -309,7 +309,7 @@ class Listed(list[Any]):
         if not (isinstance(at, int) and -len(self.places) <= at < len(self.places) and fits(wanted, self.places[at])):
             self._forget_places(wanted)
         if self.parent is not None:
-            self.parent.loans.before_row_changes()
+            self.parent.item_aliases.before_row_changes()
             if not fits(wanted, self.item):
                 self._widen(wanted)
             return
@@ -341,7 +341,7 @@ class Listed(list[Any]):
         """On first use inside a construct that is known to change the list, move it to buffers made before that."""
         b = builder()
         self.token.visit()
-        self.loans.standing.visit()
+        self.item_aliases.standing.visit()
         inner = b.regions_inside(self.home)
         if self.parent is not None or not inner or self._prepared_for is inner[0].construct:
             return
@@ -373,12 +373,12 @@ class Listed(list[Any]):
             items = list(super().__iter__())
             self.token.shares_rows |= len(set(map(id, items))) < len(items) and isinstance(item, Rows)
             for each in items:
-                self.loans.hold(each)
+                self.item_aliases.hold(each)
         new = [column._copied() for column in old]
         if room != count:
             new = [blank((room, *shape), dtype) for shape, dtype in item.slots()]
             for column, filled in zip(new, old, strict=True) if count != 0 else ():
                 column.leading(Span(0, 1, count))._assign(filled)
         list.__setitem__(self, slice(None), [object()])
-        self.loans.moved_to(new)
+        self.item_aliases.moved_to(new)
         self.item, self.columns, self.places = item, new, ()

@@ -73,7 +73,7 @@ def run_unrolled(body: Body, items: Iterable[Any]) -> None:
             error.site = error.site or site
             raise
         except CannotRoll:
-            if 0 < number < SHORT and not b.facts.is_news and not b.facts.get(APART, key):
+            if 0 < number < SHORT and not b.facts.has_changed and not b.facts.get(APART, key):
                 raise b.facts.restart_with(APART, key) from None
             raise
         if exits.stops(body.frame) is True:

@@ -109,16 +109,16 @@ def adopted(result: Any, sources: Iterable[Any] = ()) -> Any:
         return tuple(adopted(item, sources) for item in result)
     if modeller_of(result) is not None:
         return changeable(result)
-    return born(result) if isinstance(result, (dict, set)) else settled(result)
+    return allocated(result) if isinstance(result, (dict, set)) else settled(result)
 
 
-def born(made: Any) -> Any:
+def allocated(made: Any) -> Any:
     b = builder()
-    if id(made) not in b.born and type(made) is dict:
+    if id(made) not in b.allocated and type(made) is dict:
         b.attributes[id(made)] = Fields("dict")
         note_entries(made)
         pools.admit(made)
-    b.born.setdefault(id(made), (made, b.region))
+    b.allocated.setdefault(id(made), (made, b.region))
     return made
 
 
@@ -142,9 +142,9 @@ def variable_for(target: Any, key: Any) -> tuple[Frame, str] | None:
     return None if frame is None else (frame, str(list(target).index(key)))
 
 
-def born_with_attributes(made: Any) -> Any:
+def allocated_with_attributes(made: Any) -> Any:
     builder().attributes[id(made)] = Fields("object")
-    return born(made)
+    return allocated(made)
 
 
 @contextmanager
@@ -152,14 +152,14 @@ def changing(target: Any) -> Iterator[None]:
     b = builder()
     if isinstance(target, np.ndarray):
         b.ask_to_write(target)
-    if id(target) not in b.born:
+    if id(target) not in b.allocated:
         if not isinstance(target, (list, dict)) or len(b.regions) > 1 or id(target) in b.argument_copies:
             raise Unsupported(f"a {type(target).__name__} that outlives the call is changed")
         b.note_effect()
         b.effects.before_changing(target)
         yield
         return
-    if b.born[id(target)][1] is not b.region:
+    if b.allocated[id(target)][1] is not b.region:
         raise CannotRoll(f"a {type(target).__name__} is changed inside a loop or branch")
     if (fields := b.attributes.get(id(target))) is not None:
         fields.before_change()
@@ -214,7 +214,9 @@ def get_attribute(target: Any, name: str) -> Any:
         return settled(found)
     # What a container or an array holds was noted when it came in.
     is_covered = (
-        id(target) in builder().born or type(target) in _CONTAINERS or isinstance(target, (Listed, Shape, np.generic))
+        id(target) in builder().allocated
+        or type(target) in _CONTAINERS
+        or isinstance(target, (Listed, Shape, np.generic))
     )
     is_covered |= isinstance(target, tuple) and name in getattr(target, "_fields", ())
     if id(target) in builder().attributes and described is not None:

@@ -148,15 +148,15 @@ def _chained(a: Any, b: Any) -> Listed:
     if all(not part.is_staged or part.places for part in parts):
         return Listed([*a, *b])
     for part in parts:
-        part.loans.before_copying()
+        part.item_aliases.before_copying()
     item = parts[0].layout().joined(parts[1].layout()).item  # type: ignore[attr-defined]
     lengths = [part.length for part in parts]
     columns = zip(*(part.columns_as(item, count) for part, count in zip(parts, lengths, strict=True)), strict=True)
     chained = Listed.of_columns(item, [concatenate(pieces) for pieces in columns], lengths[0] + lengths[1])
     chained.token.shares_rows = True
-    chained.token.follow(parts[0].loans.leaders | parts[1].loans.leaders)
+    chained.token.depend_on(parts[0].item_aliases.dependencies | parts[1].item_aliases.dependencies)
     for held in (each for part in parts if not part.is_staged for each in part):
-        chained.loans.hold(held)
+        chained.item_aliases.hold(held)
     return chained
 
 

@@ -18,7 +18,7 @@ from gradmend.compiler.frontend.library import Complex
 from gradmend.compiler.frontend.library.values import called, weakly
 from gradmend.compiler.frontend.surface import Surface
 from gradmend.compiler.frontend.tracing.builder import builder
-from gradmend.compiler.frontend.tracing.cells import pair, storages_in
+from gradmend.compiler.frontend.tracing.cells import note_aliases, storages_in
 from gradmend.compiler.frontend.tracing.lists import Listed
 from gradmend.compiler.frontend.tracing.operands import parted
 from gradmend.compiler.frontend.tracing.values import settled
@@ -124,7 +124,7 @@ def pure_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reas
         raise reason from None
     if not isinstance(function, np.ufunc):
         # It may be a view.
-        pair(result, list(storages_in(args)))
+        note_aliases(result, list(storages_in(args)))
     return result
 
 

@@ -21,7 +21,7 @@ def _outline(entry: Any) -> Any:
 def asked_for(loop: Key, frame: Frame, name: str, first: Any) -> BaseException:
     facts = builder().facts
     known, reason = facts.get("peels", loop) or (), (frame.key, name, _outline(first))
-    if reason in known and not facts.is_news:
+    if reason in known and not facts.has_changed:
         return CannotRoll(f"`{name}` does not settle on one type and shape")
     return facts.restart_with("peels", loop, value=(*known, reason))
 

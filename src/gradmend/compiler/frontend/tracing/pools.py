@@ -152,16 +152,16 @@ def _with_rows(value: Any) -> Any:
     # Nothing else can see a new row, so filling it spoils no copy.
     b.emit_effect("store", rows.as_buffer(), array.read(), index=(row.place, *whole(array.shape)))
     loop = b.loop_inside(source.home)
-    if loop is not None and any(each in loop.written for each in (source, *source.twins)):
+    if loop is not None and any(each in loop.written for each in (source, *source.aliases)):
         raise CannotRoll("an array that an attribute holds is changed in place under another name")
-    if source is rows or source.twins or loop is not None:
+    if source is rows or source.aliases or loop is not None:
         # Two rows may be one array in Python.
-        rows.is_lent = True
+        rows.has_escaped = True
         if rows.was_written:
             raise CannotRoll("attributes that may share an array are changed in place")
-    for twin in {source, *source.twins} - {rows}:
-        twin.twins.add(rows)
-        rows.twins.add(twin)
+    for alias in {source, *source.aliases} - {rows}:
+        alias.aliases.add(rows)
+        rows.aliases.add(alias)
     return row
 
 

@@ -87,7 +87,7 @@ def blank_record(kind: Any, fields: Any) -> Any:
     record: Any = dict.fromkeys(kind) if isinstance(kind, tuple) else kind.__new__(kind)
     for name in () if isinstance(kind, tuple) else fields.entries:
         object.__setattr__(record, name, NOTHING)
-    b.attributes[id(record)], b.born[id(record)] = fields, (record, b.region)
+    b.attributes[id(record)], b.allocated[id(record)] = fields, (record, b.region)
     return record
 
 

@@ -7,7 +7,7 @@ from gradmend.compiler.frontend.tracing.array_layouts import layout_of
 from gradmend.compiler.frontend.tracing.branches import Truth, Variable, branch
 from gradmend.compiler.frontend.tracing.builder import builder
 from gradmend.compiler.frontend.tracing.carried import Carried
-from gradmend.compiler.frontend.tracing.cells import Cell, pair, storages_in
+from gradmend.compiler.frontend.tracing.cells import Cell, note_aliases, storages_in
 from gradmend.compiler.frontend.tracing.frames import value_of
 from gradmend.compiler.frontend.tracing.growth import Growth
 from gradmend.compiler.frontend.tracing.open_loop import ROUNDS, OpenLoop
@@ -50,7 +50,7 @@ class RolledLoop(OpenLoop):
             finish()
         for each in variables:
             each.frame.set(each.name, each.after())
-        aliasing.pair_results(self.results, self.copies, self.region, self.surely_runs)
+        aliasing.alias_results(self.results, self.copies, self.region, self.surely_runs)
         if self._returned is not None:
             self._returned()
 
@@ -129,7 +129,7 @@ class RolledLoop(OpenLoop):
 
     def _count_by_running_ahead(self) -> None:
         b = builder()
-        if (self.count is not None and not self.rounds) or b.facts.is_news:
+        if (self.count is not None and not self.rounds) or b.facts.has_changed:
             return
         running = self._running
         rounds = rounds_of(b.definitions, self.region.block, self.counter, running.buffers[0]) if running else None
@@ -155,6 +155,6 @@ class RolledLoop(OpenLoop):
             exits.begin_iteration(frame)
             for name, cell in kept.items():
                 frame.set(name, cell.load())
-            pair(frame.entry(exits.RESULT), originals)
+            note_aliases(frame.entry(exits.RESULT), originals)
 
         self._returned = afterwards

@@ -94,6 +94,6 @@ class Capacity:
 
         if loops and (b.facts.get(VARYING) or any(loop.count is None for loop in loops)):
             # A `while` loop may turn out to have a count, once its counter is known to be even.
-            inner[0].construct.afterwards.insert(0, lambda: None if b.facts.is_news else add())
+            inner[0].construct.afterwards.insert(0, lambda: None if b.facts.has_changed else add())
         else:
             add()

@@ -65,7 +65,7 @@ class Rows(Layout):
         return [((), INT), *rows] if self.ragged else rows
 
     def _spread(self, value: Any) -> Parts:
-        value.loans.before_copying()
+        value.item_aliases.before_copying()
         count = value.length
         columns = value.columns_as(self.item, count)
         if not self.ragged:
@@ -81,7 +81,7 @@ class Rows(Layout):
         if not self.is_guess or value is NOTHING:
             super().store_in(buffers, value)
             return
-        value.loans.before_copying()
+        value.item_aliases.before_copying()
         b, count = builder(), value.length
         require_room(count, self.length)
         for buffer, part in zip(buffers, [b.lift(count), *value.columns_as(self.item, count)], strict=True):

@@ -163,7 +163,7 @@ def _update(node: ast.AugAssign, frame: Frame) -> None:
         old = subscripts.get_item(container, key)
         old = settled(in_dialect(None, old)) if isinstance(container, Surface) else old
         held = objects.get_attribute(container, "held") if isinstance(container, table_prelude.Dict) else container
-        new = updated(held.loans.for_update(old) if isinstance(held, Listed) else old)
+        new = updated(held.item_aliases.for_update(old) if isinstance(held, Listed) else old)
         # Only Python's own containers are sure to have handed out the item itself, and not a copy.
         if new is not old or not isinstance(container, (list, tuple, dict)):
             subscripts.set_item(container, key, new)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.errors import Site, Unsupported
-from gradmend.compiler.frontend.tracing.facts import CHANGES_PILES, VIEWS, CannotRoll, Key
+from gradmend.compiler.frontend.tracing.facts import CHANGES_APPENDED, VIEWS, CannotRoll, Key
 from gradmend.compiler.frontend.tracing.graph_writer import GraphWriter
 from gradmend.compiler.frontend.tracing.regions import Construct, Region
 from gradmend.compiler.ir.graph import Index, Value, whole
@@ -21,7 +21,7 @@ ALIASED = "an array is changed in place and then read under another name, throug
 class Storage:
     """Capture sometimes copies what Python would share: a reshape, a variable that a loop rebinds, a list's item.
 
-    Such copies are *twins*. Writing to one makes the others stale, and reading a stale one gives up.
+    Such copies are *aliases*. Writing to one makes the others stale, and reading a stale one gives up.
     """
 
     def __init__(self, builder: GraphWriter, shape: Shape, dtype: DType) -> None:
@@ -40,13 +40,13 @@ class Storage:
         self.has_detached_view = self.has_tracked_write = self.has_been_checked = False
         self.written_at: Site | None = None
         # It stands for a real array or has been copied into a list, which a write here would not reach.
-        self.is_lent = False
+        self.has_escaped = False
         # The list that gave out this copy of an item.
-        self.lender: Key = None
-        # A list has a leader, which is written when an item is changed in place. Copies of its items follow it.
-        self.leaders: set[Storage] = set()
-        self.followers: set[Storage] = set()
-        # For a list's rows: its leader.
+        self.source_list: Key = None
+        # It goes stale when one of its dependencies is written. A copy of a list's item depends on the list's token.
+        self.dependencies: set[Storage] = set()
+        self.dependents: set[Storage] = set()
+        # For a list's rows: the token that a write to them also writes.
         self.written_with: Storage | None = None
         # While this loop is open, it stands for part of a buffer that a write here would not reach.
         self.frozen_in: Region | None = None
@@ -54,10 +54,10 @@ class Storage:
         self.shares_rows = False
         self.has_changed_items = False
         self.was_written = False
-        self.twins: set[Storage] = set()
+        self.aliases: set[Storage] = set()
         # Whether NumPy is certain to have it in C order, so that a reshape of it is a view.
         self.is_in_order = False
-        # The twins that are certain to be the same memory, and the one of them that has the contents if this is stale.
+        # The aliases that are certain to be the same memory, and which has the contents if this is stale.
         self.mirrors: set[Storage] = set()
         self._fresh_mirror: Storage | None = None
         self._writers: set[Construct] = set()
@@ -140,18 +140,18 @@ class Storage:
 
     def note_write(self) -> None:
         self.builder.note_effect()
-        for each in (self, *self.twins):
+        for each in (self, *self.aliases):
             if each.stands_for is not None:
                 self.builder.ask_to_write(each.stands_for)
-        if any(each.is_read_only for each in (self, *self.twins)):
+        if any(each.is_read_only for each in (self, *self.aliases)):
             raise Unsupported("an array that outlives the call is changed in place")
-        if any(each.is_lent for each in (self, *self.twins)):
+        if any(each.has_escaped for each in (self, *self.aliases)):
             facts = self.builder.facts
-            if self.lender is not None and facts.lets_lengths_vary() and not facts.get(VIEWS, self.lender):
-                raise facts.restart_with(VIEWS, self.lender)
+            if self.source_list is not None and facts.lets_lengths_vary() and not facts.get(VIEWS, self.source_list):
+                raise facts.restart_with(VIEWS, self.source_list)
             raise CannotRoll("an array that is held in a list, or outside the function, is changed in place")
-        if any(each.frozen_in is not None and each.frozen_in.is_open for each in (self, *self.twins)):
-            raise self.builder.facts.restart_with(CHANGES_PILES)
+        if any(each.frozen_in is not None and each.frozen_in.is_open for each in (self, *self.aliases)):
+            raise self.builder.facts.restart_with(CHANGES_APPENDED)
         if not self.shape:
             raise Unsupported("an array with no axes is changed in place")
         self._catch_up()
@@ -167,8 +167,8 @@ class Storage:
         for region in self.builder.regions_inside(self.home):
             inner = self.builder.loop_inside(region)
             region.written.setdefault(self, self.builder.tick() if inner is None else inner.opened_at)
-        for twin in (*self.twins, *self.followers):
-            twin.go_stale(self.builder.loop_inside(twin.home), self)
+        for alias in (*self.aliases, *self.dependents):
+            alias.go_stale(self.builder.loop_inside(alias.home), self)
 
     def go_stale(self, loop: Region | None, written: Storage | None = None) -> None:
         self._fresh_mirror = written if written in self.mirrors and not (written and written.is_stale) else None
@@ -176,27 +176,27 @@ class Storage:
         if loop is not None and self.home.is_open and self.read_at >= loop.opened_at:
             raise CannotRoll(ALIASED)
 
-    def pair_with(self, other: Storage) -> None:
+    def alias_with(self, other: Storage) -> None:
         if self.shape and other.shape:
-            for twin in {other, *other.twins} - {self}:
-                self.twins.add(twin)
-                twin.twins.add(self)
-                self.follow(twin.leaders)
+            for alias in {other, *other.aliases} - {self}:
+                self.aliases.add(alias)
+                alias.aliases.add(self)
+                self.depend_on(alias.dependencies)
 
-    def follow(self, leaders: set[Storage]) -> None:
-        for leader in list(leaders):
-            for each in (self, *self.twins):
-                each.leaders.add(leader)
-                leader.followers.add(each)
+    def depend_on(self, dependencies: set[Storage]) -> None:
+        for dependency in list(dependencies):
+            for each in (self, *self.aliases):
+                each.dependencies.add(dependency)
+                dependency.dependents.add(each)
 
     def describe(self, **fields: Any) -> Storage:
         self.__dict__.update(fields)
         return self
 
 
-def spoil_twins_across_iterations(loop: Region) -> None:
-    """A twin made late in the body still sees the next iteration's writes."""
+def invalidate_aliases_across_iterations(loop: Region) -> None:
+    """An alias made late in the body still sees the next iteration's writes."""
     for storage in loop.written:
-        for twin in (*storage.twins, *storage.followers):
-            if twin.home.is_open and twin.home.depth < loop.depth:
-                twin.go_stale(loop, storage)
+        for alias in (*storage.aliases, *storage.dependents):
+            if alias.home.is_open and alias.home.depth < loop.depth:
+                alias.go_stale(loop, storage)

@@ -53,7 +53,7 @@ class Stores:
         if isinstance(value, (list, tuple)):
             items = [self._structure(item) for item in value]
             return items if isinstance(value, list) else getattr(value, "_make", tuple)(items)
-        if type(value) is dict and id(value) in b.born:
+        if type(value) is dict and id(value) in b.allocated:
             return {key: self._structure(item) for key, item in up_to_date(value).items()}
         if id(value) in b.attributes:
             return self._made(value)

@@ -14,7 +14,7 @@ from gradmend.compiler.frontend.tracing.facts import TABLE, Key
 from gradmend.compiler.frontend.tracing.iteration import Counted, items_of
 from gradmend.compiler.frontend.tracing.layouts import ANYTHING
 from gradmend.compiler.frontend.tracing.lists import Listed
-from gradmend.compiler.frontend.tracing.objects import born, real
+from gradmend.compiler.frontend.tracing.objects import allocated, real
 from gradmend.compiler.frontend.tracing.room import spare_rows
 from gradmend.compiler.frontend.tracing.table_prelude import Table
 from gradmend.compiler.frontend.tracing.values import OneOf, is_scalar, is_traced
@@ -22,39 +22,41 @@ from gradmend.compiler.frontend.tracing.values import OneOf, is_scalar, is_trace
 
 def _made(kind: type, items: Any, as_python: Callable[[], Any], *options: Any) -> Any:
     b = builder()
-    birth = b.key
-    if b.facts.get(TABLE, birth):
+    allocation_site = b.key
+    if b.facts.get(TABLE, allocation_site):
         with b.within(TABLE):
             table = b.call(kind, spare_rows(b.regions) - 1, *options)
             b.call(table.fill, items)
         return table
     try:
-        made = born(as_python())
+        made = allocated(as_python())
     except NeedsValue:
-        _ask_for_table(birth)
+        _ask_for_table(allocation_site)
         raise
-    b.births[id(made)] = birth
+    b.allocation_sites[id(made)] = allocation_site
     return made
 
 
-def _ask_for_table(birth: Key) -> None:
+def _ask_for_table(allocation_site: Key) -> None:
     facts = builder().facts
     if facts.lets_lengths_vary():
-        raise facts.restart_with(TABLE, birth)
+        raise facts.restart_with(TABLE, allocation_site)
 
 
 def before_use(container: Any, key: Any, may_add: bool = False) -> None:
     """A key that is known only at run time, or that comes or goes inside a loop or branch, calls for a table."""
     b = builder()
     parts = key if isinstance(key, tuple) else (key,)
-    if id(container) not in b.births or not all(is_scalar(part) or isinstance(part, (str, OneOf)) for part in parts):
+    if id(container) not in b.allocation_sites or not all(
+        is_scalar(part) or isinstance(part, (str, OneOf)) for part in parts
+    ):
         return
     is_undecided = any(is_traced(part) or isinstance(part, OneOf) for part in parts)
     if type(container) is dict and any(isinstance(part, Surface) and part.dtype.kind == "f" for part in parts):
         # Equal keys would share a value, and so a gradient. The recorded route can tell when that happens.
         raise Unsupported("a dict has differentiated floats for keys")
-    if is_undecided or (may_add and b.born[id(container)][1] is not b.region):
-        _ask_for_table(b.births[id(container)])
+    if is_undecided or (may_add and b.allocated[id(container)][1] is not b.region):
+        _ask_for_table(b.allocation_sites[id(container)])
 
 
 def of_pairs(pairs: Any) -> Any:

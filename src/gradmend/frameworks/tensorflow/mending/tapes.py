@@ -14,7 +14,7 @@ REQUESTS = ("gradient", "jacobian", "batch_jacobian")
 
 
 @dataclass(frozen=True)
-class Tape:
+class TapeBlock:
     block: cst.With
     name: str
     made: cst.BaseExpression
@@ -24,15 +24,15 @@ class Tape:
         return [line for line in self.block.body.body if isinstance(line, cst.BaseStatement)]
 
 
-def tapes(document: Document, root: cst.CSTNode) -> Iterator[Tape]:
+def tapes(document: Document, root: cst.CSTNode) -> Iterator[TapeBlock]:
     for block in find(root, cst.With):
         for item in block.items:
             made = document.value(item.item)
             if callee(made) == "GradientTape" and isinstance(block.body, cst.IndentedBlock):
-                yield Tape(block, last_name(item.asname.name if item.asname else item.item), made)
+                yield TapeBlock(block, last_name(item.asname.name if item.asname else item.item), made)
 
 
-def requests(document: Document, root: cst.CSTNode) -> Iterator[tuple[cst.Call, Tape]]:
+def requests(document: Document, root: cst.CSTNode) -> Iterator[tuple[cst.Call, TapeBlock]]:
     """Each request for gradients, with the first block of its tape."""
     for call in document.calls(root, *REQUESTS):
         name = last_name(receiver(call) or call)
@@ -62,11 +62,11 @@ def move_inside(site: Site) -> Iterator[Patch]:
         yield from _from_caller(frame)
 
 
-def _patch(edit: Edit, tape: Tape) -> Patch:
+def _patch(edit: Edit, tape: TapeBlock) -> Patch:
     return Patch(edit, f"compute this inside the block of `{tape.name}`, which records only what runs there")
 
 
-def _from_before(site: Site, statement: cst.BaseStatement, tape: Tape) -> Iterator[Patch]:
+def _from_before(site: Site, statement: cst.BaseStatement, tape: TapeBlock) -> Iterator[Patch]:
     document = site.document
     start = document.alongside(statement, tape.block)
     ahead = document.run_between(start, tape.block)[:-1]
@@ -86,7 +86,7 @@ def _from_before(site: Site, statement: cst.BaseStatement, tape: Tape) -> Iterat
         yield _patch(site.edit().move(moved, anchor), tape)
 
 
-def _from_after(site: Site, statement: cst.BaseStatement, tape: Tape, request: cst.Call) -> Iterator[Patch]:
+def _from_after(site: Site, statement: cst.BaseStatement, tape: TapeBlock, request: cst.Call) -> Iterator[Patch]:
     document, edit = site.document, site.edit()
     asking = document.statement(request)
     flow = [line for line in Downstream(document, statement).statements if line is not asking]

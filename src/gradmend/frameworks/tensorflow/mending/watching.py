@@ -8,13 +8,13 @@ from gradmend.fix.repairs.site import Patch, Site
 from gradmend.fix.syntax import Document, Edit, argument, callee, find, positional, receiver
 from gradmend.fix.syntax.flow import targets, written
 from gradmend.fix.syntax.nodes import items, last_name, only, without_argument
-from gradmend.frameworks.tensorflow.mending.tapes import REQUESTS, Tape, requests
+from gradmend.frameworks.tensorflow.mending.tapes import REQUESTS, TapeBlock, requests
 
 _MOST_REQUESTS = 3
 _KERAS_VARIABLES = ("trainable_variables", "trainable_weights", "kernel", "bias")
 
 
-def asked(site: Site) -> Iterator[tuple[Site, cst.Call, Tape]]:
+def asked(site: Site) -> Iterator[tuple[Site, cst.Call, TapeBlock]]:
     """The requests that the finding may be about: those on its stack, or else the nearest that follow it."""
     on_stack = [
         (frame, call, tape)
@@ -47,7 +47,7 @@ def watch(site: Site) -> Iterator[Patch]:
             yield Patch(edit, "let the tape watch the variables that it meets")
 
 
-def _watch(edit: Edit, tape: Tape, source: cst.BaseExpression) -> None:
+def _watch(edit: Edit, tape: TapeBlock, source: cst.BaseExpression) -> None:
     document, code = edit.document, edit.document.code(source)
     made = document.value(source)
     calls = [call for call in document.calls(tape.block, "watch") if last_name(receiver(call) or call) == tape.name]

@@ -9,10 +9,10 @@ from tensorflow.python.eager import record
 
 from gradmend.diagnose import keras_models, source
 from gradmend.diagnose.flow import Flow, Place
-from gradmend.diagnose.keras_models import Labels
+from gradmend.diagnose.labels import Labels
 from gradmend.diagnose.recorder import Request, Source, Weight
 from gradmend.frameworks.tensorflow.recording import kinds, variables
-from gradmend.frameworks.tensorflow.recording.scene import Scene, Tape
+from gradmend.frameworks.tensorflow.recording.scene import OpenTape, Scene
 
 _sources = Labels()
 
@@ -21,7 +21,7 @@ _sources = Labels()
 class Ask:
     place: Place
     direct: bool
-    tape: Tape | None
+    tape: OpenTape | None
     """None for `tf.gradients`."""
     graph: Any
     """None if eager."""

@@ -18,7 +18,7 @@ Names = dict[int, Node]
 _OFF_TAPE = 3  # targets and logs are computed off the tape all the time
 
 
-class Builder:
+class FlowBuilder:
     def __init__(self, scene: Scene, ask: Ask) -> None:
         self.flow = Flow()
         self.names: Names = {}

@@ -9,7 +9,7 @@ import tensorflow as tf
 from gradmend.diagnose.flow import Edge, Flow
 from gradmend.frameworks.tensorflow.recording import graphs
 from gradmend.frameworks.tensorflow.recording.ask import Ask
-from gradmend.frameworks.tensorflow.recording.builder import Builder
+from gradmend.frameworks.tensorflow.recording.builder import FlowBuilder
 from gradmend.frameworks.tensorflow.recording.log import Log
 from gradmend.frameworks.tensorflow.recording.replay import Replay, Scratch, aside
 from gradmend.frameworks.tensorflow.recording.scene import EXIT, Scene, Value
@@ -19,11 +19,11 @@ def is_recorded(log: Log, ask: Ask) -> bool:
     return ask.graph is not None or (log.on and ask.tape is not None and ask.tape.epoch == log.epoch)
 
 
-def build(scene: Scene, log: Log, ask: Ask, history: bool = False) -> Builder | None:
+def build(scene: Scene, log: Log, ask: Ask, history: bool = False) -> FlowBuilder | None:
     """With `history`, a staged request is also followed back into the code that called its function."""
     if not is_recorded(log, ask):
         return None
-    builder = Builder(scene, ask)
+    builder = FlowBuilder(scene, ask)
     with scene.quiet():
         if ask.graph is None:
             builder.run(log.ops[: ask.forward], builder.names)
@@ -46,7 +46,7 @@ def flow(scene: Scene, log: Log, ask: Ask, history: bool = False) -> Flow | None
     return builder.flow if builder else None
 
 
-def _enter(builder: Builder, graph: Any, history: bool) -> None:
+def _enter(builder: FlowBuilder, graph: Any, history: bool) -> None:
     names = builder.names
     for outer, inner in graphs.captures(graph):
         outer = outer if history else graphs.origin(outer)

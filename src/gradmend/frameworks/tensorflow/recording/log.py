@@ -16,7 +16,7 @@ from gradmend.diagnose import host, stacks
 from gradmend.diagnose.flow import Stack
 from gradmend.diagnose.hooks import Hooks
 from gradmend.frameworks.tensorflow.recording import buffers, kinds
-from gradmend.frameworks.tensorflow.recording.scene import EXIT, Op, Scene, Tape, clock, values
+from gradmend.frameworks.tensorflow.recording.scene import EXIT, Op, OpenTape, Scene, clock, values
 
 _FIRST_STEPS = 3
 _MOST_STEPS = 200
@@ -72,7 +72,7 @@ class Log:
         self._hooks.remove()
         self.on, self.whole, self.ops = False, False, []
 
-    def begin(self, tape: Tape) -> None:
+    def begin(self, tape: OpenTape) -> None:
         """Decide whether to record a fresh eager tape."""
         site = tape.place.stack
         if not self._thread.tapes:

@@ -12,7 +12,7 @@ from tensorflow.python.eager import backprop, context, execute, record
 from gradmend.diagnose.flow import Flow, Node
 from gradmend.frameworks.tensorflow.recording import graphs, kinds, norms, variables
 from gradmend.frameworks.tensorflow.recording.ask import Ask
-from gradmend.frameworks.tensorflow.recording.builder import Builder
+from gradmend.frameworks.tensorflow.recording.builder import FlowBuilder
 from gradmend.frameworks.tensorflow.recording.log import is_stateful
 from gradmend.frameworks.tensorflow.recording.scene import CALL, RULE, Op, Scene, Value
 
@@ -53,7 +53,7 @@ class Scratch:
         return None if self._copies[key] is None else self._copies[key].handle
 
 
-class Replay(Builder):
+class Replay(FlowBuilder):
     def __init__(self, scene: Scene, ask: Ask, known: Mapping[int, Any], scratch: Scratch) -> None:
         super().__init__(scene, ask)
         self._known, self._scratch = known, scratch

@@ -17,14 +17,14 @@ from gradmend._usercode import is_user_file
 from gradmend.diagnose import keras_models, stacks
 from gradmend.diagnose.flow import Cut, Fact, Place, Stack
 from gradmend.diagnose.hooks import Hooks
-from gradmend.diagnose.keras_models import Labels
+from gradmend.diagnose.labels import Labels
 from gradmend.diagnose.search import Routes
 from gradmend.frameworks._pace import Pace
 from gradmend.frameworks.tensorflow.recording import callbacks, crashes, flows, graphs, kinds, norms, rules, variables
 from gradmend.frameworks.tensorflow.recording.ask import Ask
 from gradmend.frameworks.tensorflow.recording.log import Log
 from gradmend.frameworks.tensorflow.recording.replay import aside
-from gradmend.frameworks.tensorflow.recording.scene import Scene, Tape, clock
+from gradmend.frameworks.tensorflow.recording.scene import OpenTape, Scene, clock
 from gradmend.frameworks.tensorflow.recording.sessions import Sessions
 from gradmend.frameworks.tensorflow.recording.staged import Staged
 
@@ -59,7 +59,7 @@ class Requests:
         with self._session.guard:
             if is_fresh and not self._thread.quiet:
                 graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
-                state = Tape(stacks.here(), graph, tape._watch_accessed_variables)
+                state = OpenTape(stacks.here(), graph, tape._watch_accessed_variables)
                 self._tapes.put(tape, state)
                 if graph is None and not self._thread.asking:
                     self._log.begin(state)
@@ -219,7 +219,7 @@ class Requests:
         else:
             self._sessions.follow(ask)
 
-    def _note_variables(self, ask: Ask, state: Tape, watched: Sequence[Any]) -> None:
+    def _note_variables(self, ask: Ask, state: OpenTape, watched: Sequence[Any]) -> None:
         state.variables = {variables.tensor_of(variable)._id for variable in watched}
         asked = {tensor._id for tensor in ask.tensors if tensor is not None}
         strays = [each for each in watched if variables.is_untracked(each) and each.handle._id not in asked]

@@ -55,7 +55,7 @@ CALL, EXIT, RULE = "FunctionCall", "ToHost", "CustomGradient"
 
 
 @dataclass(slots=True, eq=False)
-class Tape:
+class OpenTape:
     place: Place
     graph: Any
     """None for an eager tape."""
@@ -74,7 +74,7 @@ class Tape:
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.tapes: list[Tape] = []
+        self.tapes: list[OpenTape] = []
         self.quiet = False
         self.exporting = False
         self.asking = False

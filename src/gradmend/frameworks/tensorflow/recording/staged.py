@@ -16,7 +16,7 @@ from tensorflow.python.ops import control_flow_util
 from tensorflow.python.saved_model import save_context
 
 from gradmend.diagnose.flow import Flow
-from gradmend.diagnose.keras_models import Labels
+from gradmend.diagnose.labels import Labels
 from gradmend.frameworks.tensorflow.recording import flows, norms, variables
 from gradmend.frameworks.tensorflow.recording.ask import Ask
 from gradmend.frameworks.tensorflow.recording.log import Log

@@ -11,12 +11,13 @@ from tensorflow.python.ops import gen_resource_variable_ops, resource_variable_o
 from gradmend import frameworks
 from gradmend._usercode import is_user_file
 from gradmend.diagnose import keras_models, source, stacks
+from gradmend.diagnose.labels import Labels
 from gradmend.diagnose.recorder import Source, Weight, weight_of
 from gradmend.frameworks.tensorflow.recording import kinds
 from gradmend.frameworks.tensorflow.recording.scene import Scene
 
 _GO_BETWEENS = ("error_handler", "converted_call", "_call_unconverted")
-_untracked = keras_models.Labels()
+_untracked = Labels()
 
 
 def install(scene: Scene) -> None:

@@ -14,12 +14,12 @@ from torch.utils import _device
 from gradmend._usercode import is_user_file
 from gradmend.diagnose import stacks
 from gradmend.diagnose.flow import Place, Stack
-from gradmend.diagnose.keras_models import Labels
+from gradmend.diagnose.labels import Labels
 from gradmend.diagnose.session import Guard
 from gradmend.frameworks.torch.recording import ops, values
 from gradmend.frameworks.torch.recording.names import Names
 from gradmend.frameworks.torch.recording.slopes import Slopes
-from gradmend.frameworks.torch.recording.tape import Tape
+from gradmend.frameworks.torch.recording.tape import Timeline
 
 _MOST_CALLS = 300_000  # between two requests: the script is preparing data or only predicting
 _TENSOR_PROPERTIES = frozenset({"data", "T", "mT", "H", "mH", "real", "imag"})
@@ -51,7 +51,7 @@ class Listener(overrides.TorchFunctionMode):
     def __init__(self, guard: Guard, names: Names, on_gradient_read: Callable[[torch.Tensor], None]) -> None:
         super().__init__()
         self._guard, self._names, self._on_gradient_read = guard, names, on_gradient_read
-        self.tape = Tape()
+        self.tape = Timeline()
         self.slopes = Slopes(self.tape, guard)
         self.is_on = False
         self.paused = False
@@ -62,7 +62,7 @@ class Listener(overrides.TorchFunctionMode):
         """Where a tensor's `requires_grad` was cleared; where, on which tape and after which loss its `grad` was."""
         self.read = Labels()
         """The tensors whose gradient has been read."""
-        self._zeroed: dict[int | None, tuple[Stack, Tape, int]] = {}
+        self._zeroed: dict[int | None, tuple[Stack, Timeline, int]] = {}
         """The same as `_wiped` for `zero_()`, by memory."""
         self._thread = 0
         self._stacked_in: set[int] = set()
@@ -79,7 +79,7 @@ class Listener(overrides.TorchFunctionMode):
     def start(self) -> None:
         """Begin a new tape, unless one is running."""
         if not self.is_here and not self.paused and self._stack():
-            self.tape = Tape()
+            self.tape = Timeline()
             self.slopes = Slopes(self.tape, self._guard)
             self._zeroed = {}
             self.is_on, self.calls, self._thread = True, 0, get_ident()
@@ -132,10 +132,10 @@ class Listener(overrides.TorchFunctionMode):
             if not self.is_here and sys._getframe(1).f_code is overrides.handle_torch_function.__code__:
                 self._stay_off()
 
-    def cleared(self, tensor: torch.Tensor) -> tuple[Stack, Tape, int] | None:
+    def cleared(self, tensor: torch.Tensor) -> tuple[Stack, Timeline, int] | None:
         """Where, on which tape and after how many of its losses the tensor's gradient was last cleared."""
         zeroed = None if tensor.grad is None else self._zeroed.get(values.memory(tensor.grad) or 0)
-        wiped: tuple[Stack, Tape, int] | None = self._wiped.get(tensor)
+        wiped: tuple[Stack, Timeline, int] | None = self._wiped.get(tensor)
         return zeroed if wiped is None or (zeroed and (wiped[1] is not self.tape or zeroed[2] > wiped[2])) else wiped
 
     def count(self, calls: int) -> None:

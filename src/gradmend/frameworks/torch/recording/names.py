@@ -17,7 +17,7 @@ from gradmend import frameworks
 from gradmend._usercode import is_user_file
 from gradmend.diagnose import keras_models
 from gradmend.diagnose.flow import Place
-from gradmend.diagnose.keras_models import Labels
+from gradmend.diagnose.labels import Labels
 from gradmend.diagnose.recorder import Source, Standing
 from gradmend.diagnose.stacks import LayerInfo
 from gradmend.frameworks.torch.recording import values

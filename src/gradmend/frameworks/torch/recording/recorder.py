@@ -16,7 +16,7 @@ from gradmend.diagnose import stacks
 from gradmend.diagnose.causes.stale_graph import Pass
 from gradmend.diagnose.flow import Cut
 from gradmend.diagnose.session import Session
-from gradmend.frameworks.torch.recording import errors, hooks, inquest, libraries, strays, trial, values
+from gradmend.frameworks.torch.recording import errors, failures, hooks, libraries, strays, trial, values
 from gradmend.frameworks.torch.recording.checker import Checker
 from gradmend.frameworks.torch.recording.compiled import never_compile
 from gradmend.frameworks.torch.recording.listener import Listener
@@ -33,10 +33,10 @@ class TorchRecorder:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._names = Names()
-        self._listener = Listener(session.guard, self._names, lambda tensor: self._inquest.missing_gradient(tensor))
+        self._listener = Listener(session.guard, self._names, lambda tensor: self._explainer.missing_gradient(tensor))
         self._checker = Checker(session, self._listener, self._names)
         self._schedule = self._checker.schedule
-        self._inquest = inquest.Inquest(session, self._checker, self._names)
+        self._explainer = failures.FailureExplainer(session, self._checker, self._names)
         self._rules = Rules(session, self._listener)
         self._stepping = Stepping(session, self._listener, self._checker, self._names)
         self._own_work = partial(own_work, session)
@@ -119,7 +119,7 @@ class TorchRecorder:
         except RuntimeError as error:
             with self._own_work():
                 sources = None if kwargs.get("accumulate_grad") else values.tensors_in(args[3])
-                self._crash = error, self._inquest.failure(error, stacks.here().stack, len(roots), sources)
+                self._crash = error, self._explainer.failure(error, stacks.here().stack, len(roots), sources)
             raise
         finally:
             self._in_engine = False
@@ -160,9 +160,9 @@ class TorchRecorder:
     def explain(self, error: BaseException) -> Cut | None:
         if (cut := errors.explain(error)) is not None:
             return cut
-        if error is self._schedule.compiled.error and inquest.is_cut(error):
+        if error is self._schedule.compiled.error and failures.is_cut(error):
             self._crash = None
-            self._inquest.repeat_compiled_call()
+            self._explainer.repeat_compiled_call()
             error = self._crash[0] if self._crash else error
         if self._crash is not None and _caused(self._crash[0], error):
             with self._own_work():

@@ -14,14 +14,14 @@ from gradmend.diagnose.search import Routes
 from gradmend.frameworks._pace import Pace
 from gradmend.frameworks.torch.recording.listener import Listener
 from gradmend.frameworks.torch.recording.slopes import Slopes
-from gradmend.frameworks.torch.recording.tape import Tape
+from gradmend.frameworks.torch.recording.tape import Timeline
 
 
 @dataclass(frozen=True)
 class Mark:
     """A moment on a tape."""
 
-    tape: Tape | None = None
+    tape: Timeline | None = None
     time: int = 0
     losses: int = 0
 
@@ -35,7 +35,7 @@ class Mark:
 class Step:
     """What was recorded of one step."""
 
-    tape: Tape
+    tape: Timeline
     slopes: Slopes
     losses: list[Node]
     since: int

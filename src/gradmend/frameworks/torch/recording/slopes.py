@@ -11,13 +11,13 @@ from gradmend.diagnose.flow import Cut, Flow, Node
 from gradmend.diagnose.session import Guard
 from gradmend.frameworks._definitions import def_line
 from gradmend.frameworks.torch.recording import values
-from gradmend.frameworks.torch.recording.tape import Tape
+from gradmend.frameworks.torch.recording.tape import Timeline
 
 RULE_ADVICE = "return one gradient per argument of forward(), in its shape; gradmend.custom_gradient checks this"
 
 
 class Slopes:
-    def __init__(self, tape: Tape, guard: Guard) -> None:
+    def __init__(self, tape: Timeline, guard: Guard) -> None:
         self._tape, self._guard = tape, guard
         self._peaks: dict[Node | tuple[Node, Node], torch.Tensor] = {}
         self.watched = 0

@@ -16,13 +16,13 @@ from gradmend.diagnose import host, roles, stacks
 from gradmend.diagnose.causes.overwritten import Write
 from gradmend.diagnose.causes.stale_graph import Pass
 from gradmend.diagnose.flow import Cut, Edge, Exit, Flow, Node, Place, Role, Stack, ancestors
-from gradmend.diagnose.keras_models import Labels
+from gradmend.diagnose.labels import Labels
 from gradmend.frameworks.torch.recording import ops, switches, values
 
 _KEY = "gradmend"
 
 
-class Tape:
+class Timeline:
     def __init__(self) -> None:
         self.times: dict[Node, int] = {}
         self.peaks: dict[Node, torch.Tensor | None] = {}

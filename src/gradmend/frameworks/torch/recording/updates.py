@@ -11,7 +11,7 @@ import torch
 from gradmend.diagnose import stacks, usage
 from gradmend.diagnose.causes import not_updated
 from gradmend.diagnose.flow import Stack
-from gradmend.diagnose.keras_models import Labels
+from gradmend.diagnose.labels import Labels
 from gradmend.diagnose.recorder import Optimizer, Standing
 from gradmend.diagnose.session import Session
 from gradmend.frameworks.torch.recording import libraries, strays, values

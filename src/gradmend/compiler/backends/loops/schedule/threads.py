@@ -69,8 +69,8 @@ def _halos(loop: For, sums: list[Memory]) -> dict[Memory, int]:
 
 
 class Threader:
-    def __init__(self, width: int, vectorised: Callable[[Block], Block], thrift: int) -> None:
-        self.width, self.vectorised, self.thrift = width, vectorised, thrift
+    def __init__(self, width: int, vectorised: Callable[[Block], Block], size_penalty: int) -> None:
+        self.width, self.vectorised, self.size_penalty = width, vectorised, size_penalty
 
     def __call__(self, block: Block) -> Block:
         b = Builder()
@@ -86,7 +86,7 @@ class Threader:
         inside = made_in([loop])
         work = _work([loop], lambda value: value not in inside, self.width)
         grain: Dim = loop.rows * loop.lanes
-        if guess(work, _LARGE_SIZE) < 2 * _LEAST_PART * self.thrift or guess(loop.count) <= grain:
+        if guess(work, _LARGE_SIZE) < 2 * _LEAST_PART * self.size_penalty or guess(loop.count) <= grain:
             return False
         if (sums := shared_sums(loop)) is None:
             return False

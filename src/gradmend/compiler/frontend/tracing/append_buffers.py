@@ -10,8 +10,8 @@ from gradmend.compiler.frontend.tracing import appending
 from gradmend.compiler.frontend.tracing.array_layouts import Number, Ragged, layout_of
 from gradmend.compiler.frontend.tracing.arrays import StagedArray
 from gradmend.compiler.frontend.tracing.builder import builder
-from gradmend.compiler.frontend.tracing.cells import Cell, pair, storages_in
-from gradmend.compiler.frontend.tracing.facts import CHANGES_PILES, Restart
+from gradmend.compiler.frontend.tracing.cells import Cell, note_aliases, storages_in
+from gradmend.compiler.frontend.tracing.facts import CHANGES_APPENDED, Restart
 from gradmend.compiler.frontend.tracing.layouts import Layout
 from gradmend.compiler.frontend.tracing.open_loop import LoopVariable
 from gradmend.compiler.frontend.tracing.room import Capacity, static_bound
@@ -21,32 +21,32 @@ from gradmend.compiler.ir.graph import Span, Value, whole
 
 
 def suspect(variable: LoopVariable, wider: Layout) -> None:
-    """A variable that outgrows its cell is first taken for a pile."""
-    facts, key = builder().facts, variable.key("pile")
+    """A variable that outgrows its cell is first taken to be appended to."""
+    facts, key = builder().facts, variable.key("appended")
     if isinstance(wider, Ragged) and wider.longest.dtype.kind != "c" and facts.get(*key) is None:
         raise facts.restart_with(*key, value=(wider.axis,))
 
 
-def begun(variable: LoopVariable, first: Any) -> Pile | None:
+def begun(variable: LoopVariable, first: Any) -> AppendBuffer | None:
     b = builder()
-    noted = b.facts.get(*variable.key("pile"))
-    if not noted or b.facts.get(CHANGES_PILES):
+    noted = b.facts.get(*variable.key("appended"))
+    if not noted or b.facts.get(CHANGES_APPENDED):
         return None
     with b.back_in(variable.loop.outer):
         head = asarray(()) if isinstance(first, list) and getattr(first, "length", None) == 0 else first
         layout = layout_of(head)
         if not isinstance(layout, Number) or noted[0] >= len(layout.shape) or layout.dtype.kind == "c":
             return None
-        if any(each in variable.loop.region.written for start in storages_in(head) for each in (start, *start.twins)):
+        if any(each in variable.loop.region.written for start in storages_in(head) for each in (start, *start.aliases)):
             return None
         if head is not first:
             b.widened_types.add(list)
-        return Pile(variable, Ragged(layout, noted[0]), asarray(head))
+        return AppendBuffer(variable, Ragged(layout, noted[0]), asarray(head))
 
 
-class Pile(Cell):
+class AppendBuffer(Cell):
     def __init__(self, variable: LoopVariable, layout: Ragged, head: StagedArray) -> None:
-        self.loop, self.key, self.axis = variable.loop, variable.key("pile"), layout.axis
+        self.loop, self.key, self.axis = variable.loop, variable.key("appended"), layout.axis
         width, bound = sizes.product(layout.shape_at(1)), static_bound(layout.room)
         self.capacity = Capacity(layout.room if bound is None else bound, self.loop.construct, width)
         super().__init__(layout.with_room(self.capacity.size, False))
@@ -99,5 +99,5 @@ class Pile(Cell):
 
     def result(self) -> Any:
         array = super().load()
-        pair(array, self.originals)
+        note_aliases(array, self.originals)
         return array

@@ -25,7 +25,7 @@ def is_cut(error: BaseException) -> bool:
     return any(words in str(error) for words in _NO_PATH)
 
 
-class Inquest:
+class FailureExplainer:
     def __init__(self, session: Session, checker: Checker, names: Names) -> None:
         self._session, self._checker, self._names = session, checker, names
         self._schedule = checker.schedule

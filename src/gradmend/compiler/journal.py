@@ -50,6 +50,7 @@ class Journal:
         # Whether the draws made now are the real ones. While staging they are not.
         self.is_live = True
         self._drawn_from: set[int] = set()
+        self._seeded: set[int] = set()
         self._undo: dict[int, Callable[[], Any]] = {}
         self._reports = self._skipped = 0
 
@@ -57,11 +58,16 @@ class Journal:
         if id(target) not in self._undo:
             self._undo[id(target)] = restorer(target)
 
-    def before_drawing(self, generator: Any) -> None:
+    def before_drawing(self, generator: Any, is_seeding: bool) -> None:
         """A checkpoint restores only the framework's own generators. Any other must have been seeded again."""
-        if id(generator) not in self._drawn_from:
+        if is_seeding:
+            self._seeded.add(id(generator))
+        elif id(generator) not in self._drawn_from:
+            # A script that seeds these at each epoch repeats their states by chance.
+            is_global = generator is generator_behind(np.random.rand) or generator is generator_behind(random.random)
             state = hash(pickle.dumps(restorer(generator).args[-1]))
-            if self.is_recomputing and not (self.is_live and state in _recent_states):
+            repeats = self.is_live and state in _recent_states and (id(generator) in self._seeded or not is_global)
+            if self.is_recomputing and not repeats:
                 raise redrawn(user_line())
             _recent_states.append(state)
             self._drawn_from.add(id(generator))

@@ -366,7 +366,7 @@ def bisection(x, w):
     out = np.empty(len(x))
     for i, t in enumerate(x[:, 0]):
         lo, hi = -9.0, 9.0
-        for _ in range(20):
+        for _ in range(60):
             mid = (lo + hi) / 2
             if mid**3 + mid > t * w[0]:
                 hi = mid

@@ -33,7 +33,9 @@ def _verify_types(op: Op) -> None:
     where = f"{op.site}: `{op.name}`"
     plain = op.operands[op.name in _TAKE_A_BUFFER :]
     assert not any(operand.is_buffer for operand in plain), f"{where} reads a buffer directly"
+    if op.name == "call":
+        return
     precisions = {operand.dtype for operand in op.operands if operand.kind == "float"}
-    assert len(precisions) < 2 or op.name == "call", f"{where} mixes precisions"
+    assert len(precisions) < 2, f"{where} mixes precisions"
     wanted = [(len(shape), dtype) for shape, dtype in result_types(op.name, op.operands, op.params)]
     assert [(len(result.shape), result.dtype) for result in op.results] == wanted, f"{where} has the wrong results"

@@ -62,8 +62,10 @@ def resolve(recorder: Recorder, function: Any) -> Function:
         return functools.partial(_array_method, recorder, function)
     if kind is MethodType and origins.is_users(function, recorder.surroundings.packages):
         return MethodType(recorder.resolve(function.__func__), function.__self__)
-    if (generator := generator_behind(function)) is not None and function.__name__ != "seed":
-        journal().before_drawing(generator)
+    if function is np.random.seed:
+        journal().before_drawing(generator_behind(np.random.rand), True)
+    elif (generator := generator_behind(function)) is not None:
+        journal().before_drawing(generator, function.__name__ == "seed")
     resolved = _choose(recorder, function) if callable(function) or kind is property else function
     # A bound method is a new object each time that it is looked up.
     if origins.receiver_of(function) is None:

@@ -44,8 +44,7 @@ class Draw(Routine):
 
     def __call__(self, operands: Arrays) -> tuple[Arrays, Pullback]:
         journal().before_changing(self.generator, restorer)
-        if self.name != "seed":
-            journal().before_drawing(self.generator)
+        journal().before_drawing(self.generator, self.name == "seed")
         args, kwargs = self.arguments(operands[self.depth :])
         if not self.depth:
             result = self.function(*args, **kwargs)

@@ -43,6 +43,9 @@ class Stepping:
         """That of the step under way, if there is anything to do once it has ended."""
         self.closure_of: Any = None
         """The optimizer that is calling its closure."""
+        self._has_pass_outside_a_step = self._has_pass_in_a_step = False
+        self._with_empty_closures: weakref.WeakSet[Any] = weakref.WeakSet()
+        """Optimizers whose closure takes no gradient, as under Lightning's manual optimisation."""
         hooks = session.hooks
         hooks.wrap("torch.optim:Optimizer.__init__", self.on_optimizer, "where optimizers are made")
         for name in ("LRScheduler", "ReduceLROnPlateau"):
@@ -76,6 +79,11 @@ class Stepping:
                 known.follows_loss |= isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
 
     def before_backward(self) -> None:
+        if self._running is None:
+            self._has_pass_outside_a_step = True
+        else:
+            self._has_pass_in_a_step = True
+            self._with_empty_closures.clear()
         self._unstepped.before_backward()
         self._piles.before_backward()
 
@@ -91,6 +99,7 @@ class Stepping:
             return
         site, checker = self._schedule.site(optimizer), self._checker
         has_closure = callable(args[1] if len(args) > 1 else kwargs.get("closure"))
+        has_closure &= optimizer not in self._with_empty_closures
         is_due = not has_closure and self._schedule.takes_turn(site)
         if not (is_due or has_closure or self._listener.is_on or self.follows_gradients):
             checker.loss = None
@@ -130,6 +139,9 @@ class Stepping:
             with own_work(self._session):
                 self._follow_gradients(site, strays.parameters(optimizer))
                 self._note_idle_closure(optimizer)
+        is_manual = self._has_pass_outside_a_step and not self._has_pass_in_a_step
+        if self.closure_of is optimizer and self._listener.is_on and is_manual:
+            self._with_empty_closures.add(optimizer)
         if isinstance(self._checker.loss, torch.Tensor):
             self._checker.loss = None
         self._running, self.closure_of, self._listener.updating = None, None, False

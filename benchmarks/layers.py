@@ -3,6 +3,7 @@
 Each row is the value and both gradients of one layer, on TensorFlow.
 """
 
+import os
 import time
 import tracemalloc
 
@@ -125,6 +126,8 @@ def normal(*shape):
 
 
 def main():
+    # TensorFlow counts host memory only with this allocator, which is its default on few processors.
+    os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"
     table = Table("Work", "Layer", "ms", "Time / first", "MiB", title="Layers: value and gradients")
     x, weights = normal(ROWS, TERMS), [normal(TERMS, UNITS), normal(UNITS)]
     own, loops = keras.layers.Dense(UNITS), gradmend.layers.Dense(UNITS, matmul=three_loops)

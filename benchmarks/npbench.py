@@ -3,6 +3,7 @@
     python -m benchmarks.npbench CHECKOUT [KERNEL ...]
 
 CHECKOUT is a clone of https://github.com/spcl/npbench. A run of all kernels redraws docs/images/npbench.svg.
+Under `taskset -c 0` it counts CPU time, which other programs disturb less.
 """
 
 import json
@@ -19,8 +20,10 @@ import numpy as np
 import torch
 
 import gradmend
+from gradmend.compiler.backends.cpu.availability import thread_count
 
 CHART = Path(__file__).parents[1] / "docs" / "images" / "npbench.svg"
+CLOCK = time.process_time if thread_count() == 1 else time.perf_counter
 
 
 def listed(result):
@@ -104,17 +107,17 @@ def least_seconds(step):
     """Of at least three calls, over a third of a second."""
     times = []
     while len(times) < 3 or sum(times) < 1 / 3:
-        start = time.perf_counter()
+        start = CLOCK()
         step()
-        times.append(time.perf_counter() - start)
+        times.append(CLOCK() - start)
     return min(times)
 
 
 def measured(case):
     """Seconds for the first call, for a later one, and for the port if it has a gradient."""
-    step, start = case.torch_step(), time.perf_counter()
+    step, start = case.torch_step(), CLOCK()
     outputs, _ = step()
-    first = time.perf_counter() - start
+    first = CLOCK() - start
     assert all(map(agree, (torch.as_tensor(each).numpy(force=True) for each in outputs), case.wanted))
     ours = least_seconds(step)
     try:

@@ -72,10 +72,15 @@ class _Step:
         summed, terms = self._summed, self._terms
         dead = [term for term in terms if term not in self._trainable and term not in self._earlier]
         alive = [term for term in terms if term in self._live]
-        for term in dead[:_MOST_CUTS] if alive else ():
+        dead = dead[:_MOST_CUTS] if alive else []
+        # A baseline, or a hard value that borrows the slope of a soft one.
+        copies = [term for term in dead if any(node in summed and node in self._live for node in _linear_in(term))]
+        # In `hard + soft - stop(soft)`, the hard value need not be made from the soft one.
+        borrowing = {term.shape for term in copies if not _is_scalar(term)}
+        for term in (term for term in dead if term not in copies and term.shape not in borrowing):
+            if self._is_only_an_operand(term, alive):
+                continue
             behind = self._behind_in_step(term)
-            if any(node in summed and node in self._live for node in _linear_in(term)):
-                continue  # a baseline, or a hard value that borrows the slope of a soft one
             starts = {index: node for index, node in self._sources.items() if node in behind}
             verdicts = Routes([term]).verdicts(starts, [node for node in self._flow.nodes if node in behind])
             on_the_way = {edge.cut for node in behind for edge in node.inputs if edge.cut and edge.cut.certain}
@@ -84,6 +89,13 @@ class _Step:
             if not accidents and self._serves_live_terms({verdict.cut for verdict in verdicts}, alive):
                 continue
             yield from (_marked(verdict, "term") for verdict in _likeliest(accidents or verdicts))
+
+    def _is_only_an_operand(self, term: Node, alive: list[Node]) -> bool:
+        """Whether it joins the sum only inside a call that also makes a live term of it, as a surrogate does."""
+        after = descendants(self._flow, [term])
+        dead = (after & self._summed) - self._live
+        joins = {node.place.stack for node in self._summed & self._live if any(e.origin in dead for e in node.inputs)}
+        return bool(joins) and joins <= {node.place.stack for node in alive if node in after}
 
     def _behind_in_step(self, term: Node) -> set[Node]:
         """What `term` was computed from in this step, leaving out what only steered a branch."""

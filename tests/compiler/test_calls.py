@@ -285,6 +285,7 @@ def test_a_fault_of_the_compiler_is_no_reason(monkeypatch):
         assert slopes(gradmend.differentiable(doubled), X)[0] == pytest.approx(X[0] + X[1])
 
 
+@pytest.mark.slow
 def test_the_slow_route_warns_by_its_work():
     def recursive(x, steps):
         return x if x.sum() > 1e9 or not steps else recursive(np.array([np.sin(v) for v in x]), steps - 1)

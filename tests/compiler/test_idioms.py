@@ -12,7 +12,7 @@ IDIOMS = idioms()
 
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("name", IDIOMS)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 def test_idiom(name, route):
     op = gradmend.differentiable(IDIOMS[name], route=route)
     for seed, rows in enumerate((5, 5, 2, 1)):

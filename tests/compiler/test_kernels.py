@@ -36,7 +36,7 @@ def test_recorded(name):
 
 
 @pytest.mark.parametrize("name", PATHS)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_compiled_with_the_other_arrays_as_tensors(name):
     import torch
 

@@ -151,6 +151,7 @@ NESTS += [columns_in_place, table_product, compressor, last_rows]
 
 
 @pytest.mark.parametrize("function", NESTS, ids=lambda function: f"{function.__module__[-7:]}.{function.__name__}")
+@pytest.mark.sampled(2)
 def test_nests_at_sizes_that_divide_nothing(function, eager_schedule):
     check(function, *normal((19, 21), (21, 37)))
 

@@ -192,9 +192,11 @@ class TestLoop:
     def test_eagerly(self, function, batch):
         check(function, normal((batch, 12), 12))
 
+    @pytest.mark.sampled(3)
     def test_with_an_unknown_batch_under_xla(self, function):
         check(function, normal((5, 12), 12, seed=1), "tensorflow", "unknown xla")
 
+    @pytest.mark.sampled(2)
     def test_under_jax_jit(self, function):
         check(function, normal((5, 12), 12, seed=2), "jax", "staged")
 

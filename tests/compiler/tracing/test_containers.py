@@ -54,13 +54,14 @@ def small_limits(monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "route"), CASES)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_compiles_without_unrolling_and_is_right(name, route):
     op = gradmend.differentiable(COMPILED[name], route=route)
     oracle.check(op, COMPILED[name], arguments(5))
 
 
 @pytest.mark.parametrize("name", SHARED)
+@pytest.mark.sampled(2)
 def test_sharing_is_kept_or_refused(name):
     with contextlib.suppress(Unsupported):
         for seed in range(4):

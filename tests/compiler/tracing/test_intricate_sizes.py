@@ -76,7 +76,7 @@ def test_the_graph_grows_in_proportion(function):
 
 @pytest.mark.parametrize("route", ["tensor", "native"])
 @pytest.mark.parametrize("function", FUNCTIONS)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_value_and_gradient_are_right(function, route):
     function = unrolled(function, 12)
     op = gradmend.differentiable(function, route=route)

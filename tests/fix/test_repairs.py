@@ -171,9 +171,9 @@ def test_removing_a_stop_is_a_guess_where_it_may_freeze_some_weights(gradients, 
     assert patches(text)[0].edit.text() == f"{HEADER}y = x\n"
 
 
-def test_a_callback_that_draws_random_numbers_is_not_compiled():
+def test_a_callback_that_draws_random_numbers_needs_no_option():
     text = "def f(x):\n    return x + np.random.rand()\ny = tf.numpy_function(f, [x], t)  # <- python-callback\n"
-    assert '@gradmend.differentiable(route="recorded")\ndef f' in patches(HEADER + text)[0].edit.text()
+    assert "@gradmend.differentiable\ndef f" in patches(HEADER + text)[0].edit.text()
 
 
 def test_names_are_the_files_own_and_nothing_is_shadowed():

@@ -37,7 +37,7 @@ def whole(shape: Shape) -> Index:
 
 @dataclass(eq=False)
 class Op:
-    """One use of a primitive. `primitives/structural.py` gives each one's operands and parameters."""
+    """One use of a primitive. `ops/structural.py` gives each one's operands and parameters."""
 
     name: str
     operands: tuple[Value, ...]

@@ -7,7 +7,7 @@ import libcst as cst
 
 from gradmend.fix.repairs import finite_differences
 from gradmend.fix.repairs.conversions import on_arrays
-from gradmend.fix.repairs.detours import DIFFERENTIABLE, differentiable, is_marked
+from gradmend.fix.repairs.detours import DIFFERENTIABLE, is_marked
 from gradmend.fix.repairs.site import Patch, Site
 from gradmend.fix.syntax import Edit, argument, callee, find, positional
 from gradmend.fix.syntax.nodes import items, last_name, number
@@ -91,8 +91,9 @@ def call_directly(site: Site) -> Iterator[Patch]:
         name = f"{last_name(callback.function) or 'the lambda'}()"
         why = f"call {name} directly, and not through {callee(callback.call)}, which has no gradient"
         if definition is None or definition.params.params:
-            decorator = differentiable(document, definition) if definition else DIFFERENTIABLE
-            yield Patch(callback.wrapped(decorator, DIFFERENTIABLE + "({0})"), f"{why}, and make it differentiable")
+            yield Patch(
+                callback.wrapped(DIFFERENTIABLE, DIFFERENTIABLE + "({0})"), f"{why}, and make it differentiable"
+            )
         if definition and any(document.package(call) == site.dialect.package for call in find(definition, cst.Call)):
             yield from _eagerly(callback, why)
 

@@ -1,12 +1,10 @@
 """left-framework: drops a needless conversion, or puts the whole NumPy detour under `gradmend.differentiable`."""
 
-import re
 from collections.abc import Iterator
 from itertools import pairwise
 
 import libcst as cst
 
-from gradmend.fix import support
 from gradmend.fix.repairs.conversions import Detour, is_conversion, is_foreign
 from gradmend.fix.repairs.site import Patch, Site
 from gradmend.fix.syntax import Document, Edit, argument, find
@@ -15,7 +13,7 @@ from gradmend.fix.syntax.nodes import parameters
 
 DIFFERENTIABLE = "{gradmend}.differentiable"
 _REPLACED = {"predict": "call the model in place of predict()", "get_weights": "use the live variables, not copies"}
-_RANDOM = re.compile(r"random|rng|generator\.|\.(normal|uniform|rvs)$")
+
 _FEW_CALLS = 3
 _LOOPS = (cst.For, cst.While, cst.ListComp)
 
@@ -66,7 +64,7 @@ def _without_conversions(detour: Detour) -> Iterator[Patch]:
     detour.translate(edit)
     helpers = [helper for helper in detour.helpers if not is_marked(detour.document, helper)]
     for helper in helpers:
-        edit.decorate(helper, differentiable(detour.document, helper))
+        edit.decorate(helper, DIFFERENTIABLE)
     if edit:
         yield Patch(edit, " and ".join([*_why(dropped), *map(_made_differentiable, helpers)]) or "keep to tensors")
 
@@ -75,23 +73,9 @@ def _translated(detour: Detour) -> Iterator[Patch]:
     edit, dropped = detour.straightened()
     if detour.foreign and detour.translate(edit):
         for helper in (helper for helper in detour.helpers if not is_marked(detour.document, helper)):
-            edit.decorate(helper, differentiable(detour.document, helper))
+            edit.decorate(helper, DIFFERENTIABLE)
         called = ", ".join(dict.fromkeys(detour.document.code(call.func) for call in detour.foreign))
         yield Patch(edit, " and ".join([*_why(dropped), f"use the framework's own op for {called}"]))
-
-
-def differentiable(document: Document, function: cst.FunctionDef) -> str:
-    """The decorator. A compiled route would fix random draws and side effects at the time of tracing."""
-    functions = [function]
-    for known in functions:
-        called = filter(None, (document.definition(call.func) for call in find(known, cst.Call)))
-        functions += [other for other in dict.fromkeys(called) if other not in functions]
-    calls = [call for known in functions for call in find(known, cst.Call)]
-    draws = any(
-        _RANDOM.search(document.code(call.func)) and document.package(call) not in support.dialects() for call in calls
-    )
-    has_effects = any(any(find(known, (cst.Global, cst.Nonlocal))) for known in functions)
-    return DIFFERENTIABLE + '(route="recorded")' * (draws or has_effects)
 
 
 def _made_differentiable(function: cst.FunctionDef) -> str:
@@ -138,7 +122,7 @@ def _decorated(level: Site) -> Iterator[Patch]:
             edit = level.edit().replace(function, DIFFERENTIABLE + "({0})", function)
             yield Patch(edit, "make the lambda differentiable, so that its NumPy gets an exact gradient")
     elif level.function is not None:
-        edit = level.edit().decorate(level.function, differentiable(level.document, level.function))
+        edit = level.edit().decorate(level.function, DIFFERENTIABLE)
         for call in level.document.calls(level.function, "Variable"):  # It would cut the gradient again.
             edit.replace(call, "{0}", argument(call, 0, "initial_value") or call)
         yield Patch(edit, _made_differentiable(level.function))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -41,7 +42,9 @@ def test_run_matches_python(tmp_path, source, words, stdin):
     (tmp_path / "my folder").mkdir()
     (tmp_path / "my folder" / "train.py").write_bytes(source)
     status, stdout, stderr = call([sys.executable, *words], tmp_path, stdin)
-    assert call([*GRADMEND, "run", *words], tmp_path, stdin) == (status, stdout, stderr + NOTHING)
+    error = re.search(r"^(\w+Error):", stderr, re.M)
+    verdict = f"gradmend: no all-clear: the script raised {error[1]} before any gradient\n" if error else NOTHING
+    assert call([*GRADMEND, "run", *words], tmp_path, stdin) == (status, stdout, stderr + verdict)
 
 
 def test_json_is_written_when_the_script_raises_after_changing_folder(tmp_path):

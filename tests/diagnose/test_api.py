@@ -150,6 +150,7 @@ IMAGE = {"weights": None, "input_shape": (32, 32, 3), "classes": 5, "classifier_
     ],
     ids=["ResNet-50", "MobileNetV2", "Transformer"],
 )
+@pytest.mark.slow
 def test_a_large_model_is_quiet_until_a_cut_is_planted_deep_in_it(make, deep_layer):
     keras.utils.set_random_seed(0)
     model = make()

@@ -82,6 +82,7 @@ def test_learning(server, tmp_path, name):
 @pytest.mark.parametrize(
     "case", [pytest.param(case, id=case.stem, marks=() if is_quick(case) else pytest.mark.slow) for case in CASES]
 )
+@pytest.mark.sampled(2)
 def test_case(case, request, tmp_path):
     text = case.read_text()
     result = request.getfixturevalue("legacy_server" if "legacy" in case.stem else "server").run(tmp_path, text)

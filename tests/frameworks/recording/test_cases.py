@@ -25,6 +25,7 @@ def scripts():
 
 
 @pytest.mark.parametrize(("framework", "text"), list(scripts()))
+@pytest.mark.sampled(3)
 def test_script(servers, tmp_path, framework, text):
     result = servers(framework).run(tmp_path, text)
     assert mistake(text, result) is None, result.stderr

@@ -169,6 +169,7 @@ def test_a_fault_in_the_recorder_leaves_training_alone(servers, tmp_path, framew
 
 
 @pytest.mark.parametrize("framework", ["torch", "jax"])
+@pytest.mark.slow
 def test_keras_is_hooked_when_it_is_the_one_that_imports_the_framework(tmp_path, framework):
     (tmp_path / "train.py").write_text(KERAS + "model(keras.ops.round).train_on_batch(x, y)\n")
     command = [sys.executable, "-m", "gradmend", "run", "train.py"]

@@ -8,8 +8,8 @@ import ctypes
 import signal
 from functools import cache
 
+from gradmend.compiler.backends.cpu import runtime
 from gradmend.compiler.backends.cpu.llvm.assembly import Function, Module
-from gradmend.compiler.backends.cpu.llvm.machine import Library, host, object_code
 from gradmend.compiler.backends.cpu.llvm.support import word
 
 # The flag, and the handler that was there before.
@@ -22,15 +22,14 @@ _set_handler = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_int, ctypes.c_size_t)
 
 
 @cache
-def _handler() -> tuple[int, Library]:
+def _handler() -> int:
     code = Function(Module(""), "on_interrupt", "void", [("i32", 1)], "external")
     words = code.const(FLAG).cast("inttoptr", "ptr")
     # Python's comes first, so that the interpreter knows by the time that machine code returns to it.
     code.emit(f"call void {code.load(word(words, 1), 'ptr').name}({code.parameters[0]})")
     code.store(words, code.const(1))
     code.emit("ret void")
-    library = Library(object_code(str(code.module), host()), {})
-    return library.address("on_interrupt"), library
+    return runtime.compiled(str(code.module), {}).address("on_interrupt")
 
 
 def watch() -> None:
@@ -38,6 +37,6 @@ def watch() -> None:
     present = _get_handler(signal.SIGINT)
     # Another library's handler may lead to this one, and must not be led back to.
     if present > 1 and _words[1] in (0, present) and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        handler, _ = _handler()
+        handler = _handler()
         _words[1] = present
         _set_handler(signal.SIGINT, handler)

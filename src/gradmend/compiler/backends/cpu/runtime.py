@@ -16,6 +16,8 @@ from gradmend.compiler.backends.cpu.llvm.machine import Library, host, object_co
 from gradmend.compiler.backends.cpu.workspace import address_of, aligned_empty
 
 _starting = threading.RLock()
+# Two threads may both miss a cache and make a module. Each has handed out addresses in its own.
+_permanent: list[Library] = []
 
 # Own prototypes, so as not to change those of `ctypes.pythonapi`.
 new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
@@ -30,7 +32,9 @@ def address(function: Any) -> int:
 def compiled(text: str, imports: Mapping[str, int]) -> Library:
     """A module that is no kernel. It may call Python's functions for locks and memory."""
     code = cached(f"{text} {host()}", lambda: object_code(text, host()))
-    return Library(code, {**imports, **{name: address(getattr(ctypes.pythonapi, name)) for name in support.PYTHON_API}})
+    api = {name: address(getattr(ctypes.pythonapi, name)) for name in support.PYTHON_API}
+    _permanent.append(library := Library(code, {**imports, **api}))
+    return library
 
 
 @cache

@@ -4,9 +4,12 @@ import os
 import subprocess
 import sys
 
+# On a CI server these change what pytest and gradmend print.
+OF_CI_SERVERS = {"CI", "BUILD_NUMBER", "GITHUB_WORKSPACE"}
+
 
 def python(folder, *words, **environment):
-    inherited = {name: value for name, value in os.environ.items() if name != "GITHUB_WORKSPACE"}
+    inherited = {name: value for name, value in os.environ.items() if name not in OF_CI_SERVERS}
     return subprocess.run(
         [sys.executable, *map(str, words)],
         cwd=folder,

@@ -7,6 +7,7 @@ import json
 import logging
 import math
 import pickle
+import shelve
 import subprocess
 from types import SimpleNamespace
 
@@ -263,6 +264,31 @@ def by_an_object(x, folder):
     return settings.getfloat("model", "rate") * x
 
 
+def by_brackets(x, folder):
+    settings = configparser.ConfigParser()
+    settings["model"] = {"rate": f"{x[0]}"}
+    return settings.getfloat("model", "rate") * x
+
+
+def by_a_section(x, folder):
+    settings = configparser.ConfigParser()
+    settings.add_section("model")
+    settings["model"]["rate"] = str(x[0])
+    return float(settings["model"]["rate"]) * x
+
+
+def by_a_shelf(x, folder):
+    with shelve.open(str(folder / "shelf")) as shelf:
+        shelf["rate"] = str(x[0])
+        return float(shelf["rate"]) * x
+
+
+def by_an_array_of_text(x, folder):
+    cells = np.array(["0" * 30])
+    cells[0] = str(x[0])
+    return cells.astype(float) * x
+
+
 def by_a_log(x, folder):
     log = logging.Logger("rates")
     log.addHandler(handler := logging.FileHandler(folder / "rates.log"))
@@ -271,7 +297,24 @@ def by_a_log(x, folder):
     return np.loadtxt(folder / "rates.log") * x
 
 
-@pytest.mark.parametrize("function", [by_files, by_a_settings_file, by_an_object, by_a_log])
+def test_settings_that_are_only_written_keep_the_gradient(tmp_path):
+    def noting(x):
+        settings = configparser.ConfigParser()
+        settings["model"] = {"rate": f"{x[0]}"}
+        settings["model"]["size"] = f"{len(x)}"
+        if "model" in settings:
+            with open(tmp_path / "model.ini", "w") as file:
+                settings.write(file)
+        return x * x
+
+    check(gradmend.differentiable(noting), noting, [X])
+    assert "size = 3" in (tmp_path / "model.ini").read_text()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [by_files, by_a_settings_file, by_an_object, by_brackets, by_a_section, by_a_shelf, by_an_array_of_text, by_a_log],
+)
 def test_numbers_that_come_back_as_text_are_no_constants(function, tmp_path):
     with pytest.raises(NotDifferentiableError):
         slopes(lambda x: gradmend.differentiable(function)(x, tmp_path), X)

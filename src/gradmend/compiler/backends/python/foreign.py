@@ -181,6 +181,22 @@ def watch(recorder: Recorder, function: Any, holder: Any, arrays: list[Recorded]
     recorder.plain_types.discard(type(holder))
 
 
+def given_text(recorder: Recorder, holder: Any) -> None:
+    """A library's mapping may parse what is assigned into it, and so may the object that it is a view of."""
+    package = origins.package_of(type(holder))
+    is_generic = isinstance(holder, (list, dict, Surface, Sealed)) or package in ("collections", "weakref", "os")
+    if is_generic or origins.is_users(getattr(type(holder), "__setitem__", None), recorder.surroundings.packages):
+        return
+    if isinstance(holder, np.ndarray) and holder.dtype.hasobject:
+        return
+    error = NotDifferentiableError(f"{user_line()}: {text.PARSED}. {WAY_OUT}")
+    recorder.blame.call(error, recorder.tape.spelt)
+    kin = [each for each in getattr(holder, "__dict__", {}).values() if origins.package_of(type(each)) == package]
+    for each in (holder, *kin):
+        recorder.stand_ins[id(each)] = (each, Sealed(recorder, each, error))
+        recorder.plain_types.discard(type(each))
+
+
 def _hands_nothing_back(function: Any) -> bool:
     module, name = origins.module_of(function), origins.name_of(function)
     if module.startswith(("numpy", "scipy")) and name in _SAVERS + _OF_A_MASK:
@@ -309,6 +325,12 @@ class Sealed:
 
     def __getitem__(self, key: Any) -> Any:
         return _sealed(self._recorder, self._error, self._sealed[trees.mapped(plain, key)])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        call(self._recorder, self._sealed.__setitem__, (key, value), {}, error=self._error)
+
+    def __contains__(self, key: Any) -> bool:
+        return trees.mapped(plain, key) in self._sealed
 
     def __iter__(self) -> Iterator[Any]:
         return (_sealed(self._recorder, self._error, item) for item in self._sealed)

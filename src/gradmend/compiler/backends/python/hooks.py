@@ -180,10 +180,12 @@ class _Items:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.container[key] = value
+        if (recorder := _recorder()) and recorder.tape.spelt and text.sources(recorder.tape, trees.leaves(value)):
+            recorder.given_text(recorder, self.container)
 
 
 def items(container: Any) -> Any:
-    """For `container[key] += ...`, which loads an item too."""
+    """For `container[key] = ...`, and for `container[key] += ...`, which loads an item too."""
     return container if type(container) is Recorded and container.dialect is None else _Items(container)
 
 

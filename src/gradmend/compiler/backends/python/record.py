@@ -67,7 +67,7 @@ class Record:
         self.invocation = invocation
         self.surroundings = Surroundings(origins.followed_with(invocation.function), pinned, patience)
         self.recorder = Recorder(fetch, calls.resolve, self.surroundings)
-        self.recorder.watch = foreign.watch
+        self.recorder.watch, self.recorder.given_text = foreign.watch, foreign.given_text
         self.recorder.reading = Reading(invocation.function, invocation.args, invocation.kwargs)
         for source in sources:
             self.recorder.stand_ins[id(source)] = (source, self.recorder.tensor(source))

@@ -81,6 +81,8 @@ class Recorder(Engine):
         self.files = Files()
         # Seals a foreign object once differentiated values are written to its arrays. The record fills it in.
         self.watch: Callable[[Recorder, Any, Any, list[Recorded]], None]
+        # Likewise, once text that spells such values is assigned into it.
+        self.given_text: Callable[[Recorder, Any], None]
         self._fetch = fetch
         self._resolve = resolve
         self._blocks: WeakValueDictionary[int, Block] = WeakValueDictionary()

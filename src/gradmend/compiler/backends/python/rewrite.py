@@ -74,6 +74,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
+        if isinstance(node.ctx, ast.Store):
+            node.value = _hook("items", node, node.value)
         if not isinstance(node.ctx, ast.Load):
             return node
         if self.overloads and not any(isinstance(part, (ast.Slice, ast.Starred)) for part in ast.walk(node.slice)):
@@ -111,8 +113,6 @@ class _Rewriter(ast.NodeTransformer):
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         target = node.target
         self.generic_visit(node)
-        if isinstance(target, ast.Subscript):
-            target.value = _hook("items", node, target.value)
         if not isinstance(target, ast.Name):
             return node
         seen = _hook("see", node, ast.Name(target.id, ast.Load()))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import math
 import operator
 from typing import Any
@@ -30,26 +32,30 @@ _KEEP_INTEGERS |= {"to_float32", "to_float64", "transpose", "maximum", "minimum"
 POWERS_ARE_INTEGERS = "powers are integers"
 
 
-def _of_atom(atom: Value | Term) -> float:
-    b = builder()
-    if isinstance(atom, Term):
-        first, second = magnitude(atom.a), magnitude(atom.b)
-        return first if atom.op == "floor_divide" else second if atom.op == "remainder" else max(first, second)
-    if atom.low is not None and atom.high is not None:
-        return max(magnitude(atom.low), magnitude(atom.high))
-    op = b.definitions.get(atom)
-    if op is not None and (op.name == "argreduce" or (op.name == "to_int" and op.operands[0].kind == "bool")):
-        return _LARGEST_SIZE
-    # An input's size, a list's length, or the number of a `while` loop's iteration.
-    is_count = atom.low == 0 and atom not in b.abbreviations
-    return _LARGEST_SIZE if is_count else LARGEST_FROM_FLOAT if atom in b.from_floats else math.inf
-
-
 def magnitude(dim: Dim) -> float:
     """A bound on the absolute value."""
-    return sum(
-        abs(factor) * math.prod(max(_of_atom(atom), 1) for atom in atoms) for atoms, factor in terms_of(dim).items()
-    )
+    b = builder()
+
+    def of_sum(total: Dim) -> float:
+        terms = terms_of(total).items()
+        return sum(abs(factor) * math.prod(max(of_atom(atom), 1) for atom in atoms) for atoms, factor in terms)
+
+    # Bounds refer to one another, so the paths to an atom can double with each step of an unrolled loop.
+    @functools.cache
+    def of_atom(atom: Value | Term) -> float:
+        if isinstance(atom, Term):
+            first, second = of_sum(atom.a), of_sum(atom.b)
+            return first if atom.op == "floor_divide" else second if atom.op == "remainder" else max(first, second)
+        if atom.low is not None and atom.high is not None:
+            return max(of_sum(atom.low), of_sum(atom.high))
+        op = b.definitions.get(atom)
+        if op is not None and (op.name == "argreduce" or (op.name == "to_int" and op.operands[0].kind == "bool")):
+            return _LARGEST_SIZE
+        # An input's size, a list's length, or the number of a `while` loop's iteration.
+        is_count = atom.low == 0 and atom not in b.abbreviations
+        return _LARGEST_SIZE if is_count else LARGEST_FROM_FLOAT if atom in b.from_floats else math.inf
+
+    return of_sum(dim)
 
 
 def _highest_exponent(name: str, base: int) -> int:

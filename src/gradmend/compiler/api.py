@@ -18,6 +18,10 @@ from gradmend.compiler.routing.memory import Memory, Options
 from gradmend.compiler.routing.plan import NATIVE, RECORDED, TENSOR, Choice
 
 _ROUTES = (TENSOR, NATIVE, RECORDED)
+_FRAMEWORKS = frameworks.names()
+_REWRITERS = (*_FRAMEWORKS, "torch._dynamo")
+# By the modules that were loaded. `torch.compile` would warn of a `functools.cache`.
+_hidden_runs: dict[tuple[str, ...], Callable[..., Any]] = {}
 
 
 def differentiable(
@@ -64,7 +68,7 @@ def differentiable(
 
             if fullgraph.is_asked_for():
                 return fullgraph.call(options, args, kwargs)
-        return _hidden(_run)(options, args, kwargs)
+        return _hidden_run()(options, args, kwargs)
 
     def explain(*args: Any, **kwargs: Any) -> str:
         """The route that each loop takes for these arguments, and why. A method needs its object as the first."""
@@ -86,15 +90,15 @@ def _run(options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     return Call(options, args, kwargs).run()
 
 
-def _hidden(function: Callable[..., Any]) -> Callable[..., Any]:
+def _hidden_run() -> Callable[..., Any]:
     """The tensors may be anywhere, in a closure or an attribute, so every framework in use is told."""
-    for name in _FRAMEWORKS:
-        if name in sys.modules:
-            function = backend_for(name).untraced(function)
-    return function
-
-
-_FRAMEWORKS = frameworks.names()
+    in_use = tuple([name for name in _REWRITERS if name in sys.modules])
+    if in_use not in _hidden_runs:
+        run: Callable[..., Any] = _run
+        for name in (name for name in in_use if name in _FRAMEWORKS):
+            run = backend_for(name).untraced(run)
+        _hidden_runs[in_use] = run
+    return _hidden_runs[in_use]
 
 
 def _line(choice: Choice) -> str:

@@ -1,6 +1,7 @@
 """What the compiler needs of a framework. `frameworks/<name>/backend.py` provides it as `BACKEND`."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -42,6 +43,9 @@ class Backend(Protocol):
     def concrete(self, tensor: Any) -> np.ndarray | None:
         """The values, or None while staging. No gradient is cut: this is for looking."""
 
+    def has_values(self, tensor: Any) -> bool:
+        """Whether `concrete` would give them. This copies nothing from a device."""
+
     def cast(self, tensor: Any, dtype: Any) -> Any:
         """To a NumPy dtype, or to the `.dtype` of another tensor."""
 
@@ -71,6 +75,7 @@ class Backend(Protocol):
 
         `outputs` gives each result's sizes (ints, scalar tensors or None) and dtype. It may be None when
         every input is concrete. Every float input gets a dense gradient: zeros where the pullback gives None.
+        The caller must be `untraced`.
         """
 
     def describe_call(
@@ -90,6 +95,7 @@ class Backend(Protocol):
         """`function`, hidden from what rewrites Python code: AutoGraph and `torch.compile`."""
 
 
+@cache
 def backend_for(framework: str) -> Backend:
     backend: Backend = frameworks.load(framework, "backend").BACKEND
     return backend

@@ -31,10 +31,28 @@ def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def leaves(tree: Any) -> list[Any]:
-    kind: Any = type(tree)
-    if not _is_branch(kind):
-        return [tree]
-    return [leaf for item in (tree.values() if isinstance(tree, dict) else tree) for leaf in leaves(item)]
+    return flattened(tree)[0]
+
+
+def flattened(tree: Any) -> tuple[list[Any], list[Any]]:
+    """The leaves, and all else that it takes to build the tree again: each container's kind, length, place and keys."""
+    found: list[Any] = []
+    layout: list[Any] = []
+    _flatten((tree,), found, layout)
+    return found, layout
+
+
+def _flatten(items: Iterable[Any], found: list[Any], layout: list[Any]) -> None:
+    for item in items:
+        kind: Any = type(item)
+        if not _is_branch(kind):
+            found.append(item)
+        elif isinstance(item, dict):
+            layout += (kind, len(item), len(found), *item)
+            _flatten(item.values(), found, layout)
+        else:
+            layout += (kind, len(item), len(found))
+            _flatten(item, found, layout)
 
 
 def sparing(change: Callable[[Any], Any], tree: Any) -> Any:

@@ -49,7 +49,8 @@ class TableProducts:
         if backend.host_barrier(operands) or backend.on_accelerator(operands) or obstacle():
             return self._in_framework(operands[0], operands[1], input_grid, kernel_grid)
         result = ((backend.shape(inputs)[0], kernel.shape[1]), backend.spec(inputs).dtype)
-        return backend.host_call(self._on_host, [*operands, ops.stack([*input_grid, *kernel_grid])], [result])[0]
+        inputs = [*operands, ops.stack([*input_grid, *kernel_grid])]
+        return backend.untraced(backend.host_call)(self._on_host, inputs, [result])[0]
 
     def _positions(self, values: Any, grid: Grid) -> Any:
         return ops.clip(ops.round(values / grid.step) + grid.zero, self._least_position, 255)

@@ -53,31 +53,37 @@ P = TypeVar("P")
 
 
 def _outline(leaf: Any) -> Any:
-    """As much of an argument as is likely to change how the function is traced."""
+    """As much of an argument that is no array as is likely to change how the function is traced."""
     if isinstance(leaf, (bool, str, type(None))):
         return leaf
-    if is_array(leaf):
-        return type(leaf), state.can_write(leaf)
     return type(leaf) if isinstance(leaf, (int, float, np.generic)) else id(leaf)
 
 
 class Call:
     def __init__(self, options: Options, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.options, self.memory, self.args, self.kwargs = options, options.memory, args, kwargs
-        self.leaves = trees.leaves((tuple(args), kwargs))
-        self.arrays = list(filter(is_array, self.leaves))
+        self.leaves, self._rest = trees.flattened((tuple(args), kwargs))
+        self.arrays: list[Any] = []
+        context = []
+        for leaf in self.leaves:
+            if is_array(leaf):
+                self.arrays.append(leaf)
+                context.append((type(leaf), leaf.dtype, state.can_write(leaf)))
+            else:
+                self._rest.append(leaf)
+                context.append(_outline(leaf))
         self.specs = list(map(spec_of, self.arrays))
         # Those among the arguments, until capture has found the rest.
         self.tensors = [array for array in self.arrays if not isinstance(array, np.ndarray)]
         self.framework = frameworks.first_owner(self.tensors)
-        self._context = (*map(_outline, self.leaves), *kwargs)
+        self._context = (*context, *kwargs)
         # Too much has happened for Python to start the call again.
         self._is_final = False
         self._exact = (self._context, *self.specs)
 
     @cached_property
     def is_staging(self) -> bool:
-        return any(backend_for(frameworks.owner(each) or "").concrete(each) is None for each in self.tensors)
+        return not all(backend_for(frameworks.owner(each) or "").has_values(each) for each in self.tensors)
 
     @property
     def backend(self) -> Backend:
@@ -154,12 +160,12 @@ class Call:
 
     def capture(self) -> Captured:
         context, exact = self._context, self._exact
-        arguments = (self.options.function, tuple(self.args), self.kwargs)
+        rest = [self.options.function, *self._rest]
         repeat = None if state.has_shadows() else self.memory.repeats.get(exact)
-        captured: Captured | None = repeat and repeat.captured_for(arguments, self.arrays)
+        captured: Captured | None = repeat and repeat.captured_for(self.arrays, rest)
         if captured is None:
             captured = self._capture_anew(context)
-            repeat = Repeat(captured, arguments, self.arrays) if captured.guards.is_repeatable else None
+            repeat = Repeat(captured, self.arrays, rest) if captured.guards.is_repeatable else None
             self.memory.repeats.put(exact, repeat if repeat and repeat.is_sound else None)
         self.tensors = [source for source in captured.sources if not isinstance(source, np.ndarray)]
         owners = {*map(frameworks.owner, self.tensors), *captured.frameworks}
@@ -234,14 +240,23 @@ class Call:
         raise first
 
     def _setting(self, captured: Captured) -> Setting:
-        extents = tuple(roughly(spec_of(captured.sources[which]).shape[axis]) for which, axis in captured.extents)
-        setting = Setting(extents, forced=self.options.route, needs_fallback=captured.needs_fallback)
+        if "extents" not in captured.memo:
+            sizes = (spec_of(captured.sources[which]).shape[axis] for which, axis in captured.extents)
+            captured.memo["extents"] = tuple(map(roughly, sizes))
+        extents, forced = captured.memo["extents"], self.options.route
         if self.framework is None:
-            return setting
-        barrier, on_accelerator = self.backend.host_barrier(self.tensors), self.backend.on_accelerator(self.tensors)
-        setting = setting._replace(is_fused=self.framework == "jax" and self.is_staging)
-        setting = setting._replace(has_many_small_ops=captured.has_many_small_ops and not self.is_staging)
-        return setting._replace(barrier=barrier, on_accelerator=on_accelerator, has_64_bits=self.backend.has_64_bits())
+            return Setting(extents, forced=forced, needs_fallback=captured.needs_fallback)
+        backend, is_staging = self.backend, self.is_staging
+        return Setting(
+            extents,
+            backend.host_barrier(self.tensors),
+            backend.on_accelerator(self.tensors),
+            forced,
+            captured.needs_fallback,
+            backend.has_64_bits(),
+            is_fused=self.framework == "jax" and is_staging,
+            has_many_small_ops=captured.has_many_small_ops and not is_staging,
+        )
 
     def _plan(self, captured: Captured, setting: Setting) -> Plan | None:
         graph = captured.graph
@@ -293,19 +308,21 @@ class Call:
         if all(map(operator.is_, inputs, captured.sources)):
             return captured
         self.tensors = [each for each in inputs if not isinstance(each, np.ndarray)]
-        return replace(captured, sources=inputs)
+        return captured.on(inputs)
 
     def _extent(self, source: Any, axis: int) -> Any:
         size = spec_of(source).shape[axis]
         return self.backend.shape(self.backend.read(source))[axis] if size is None else size
 
     def structured(self, captured: Captured, results: Sequence[Any]) -> Any:
-        model, remaining = result_model(self.arrays, self.tensors, self.framework is not None), iter(results)
+        if "dtype" not in captured.memo:
+            captured.memo["dtype"] = result_model(self.arrays, self.tensors, self.framework is not None).dtype
+        float_dtype, remaining = captured.memo["dtype"], iter(results)
 
         def result_for(leaf: Any) -> Any:
             if not isinstance(leaf, Output):
                 return leaf
-            result, dtype = next(remaining), model.dtype if leaf.dtype.kind == "f" else leaf.dtype
+            result, dtype = next(remaining), float_dtype if leaf.dtype.kind == "f" else leaf.dtype
             return np.asarray(result, dtype)[()] if self.framework is None else self.backend.cast(result, dtype)
 
         result = trees.mapped(result_for, captured.structure)

@@ -17,7 +17,6 @@ from gradmend.compiler.backends.cpu.bound import BoundProgram, Extent
 from gradmend.compiler.frontend.tracing import Captured
 from gradmend.compiler.frontend.tracing.inputs import spec_of
 from gradmend.compiler.ir import sizes
-from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.routing.memory import Options
 
 
@@ -60,8 +59,8 @@ def _bound(program: Program, captured: Captured, call: CallInProgress) -> BoundP
     return replace(bound, fallback=recorded.host_function(call.options.function, args, kwargs, call.tensors))
 
 
-def on_tensors(program: Program, captured: Captured, call: CallInProgress) -> list[Any]:
-    graph, backend = captured.graph, call.backend
+def _result_types(captured: Captured) -> list[tuple[list[int | None], np.dtype[Any]]]:
+    graph = captured.graph
     known = {
         size: spec_of(captured.sources[which]).shape[axis]
         for size, (which, axis) in zip(graph.sizes, captured.extents, strict=True)
@@ -72,8 +71,14 @@ def on_tensors(program: Program, captured: Captured, call: CallInProgress) -> li
             return None
         return int(sizes.evaluate(dim, known.__getitem__, sizes.TERMS))
 
-    def type_of(output: Value) -> tuple[list[int | None], np.dtype[Any]]:
-        return list(map(static, output.shape)), output.dtype
+    return [(list(map(static, output.shape)), output.dtype) for output in graph.outputs]
 
-    inputs = list(map(backend.read, call.tensors))
-    return backend.host_call(_bound(program, captured, call), inputs, list(map(type_of, graph.outputs)))
+
+def on_tensors(program: Program, captured: Captured, call: CallInProgress) -> list[Any]:
+    # Only these hold nothing of one call's own.
+    is_reusable = not call.is_staging and len(call.tensors) == len(captured.sources)
+    wired = captured.memo.get(program) if is_reusable else None
+    bound, types = wired or (_bound(program, captured, call), _result_types(captured))
+    if is_reusable:
+        captured.memo[program] = bound, types
+    return call.backend.host_call(bound, list(map(call.backend.read, call.tensors)), types)

@@ -44,6 +44,10 @@ class JaxBackend:
     def concrete(self, tensor: Any) -> np.ndarray | None:
         return looked_at(tensor.value if frameworks.is_keras_variable(tensor) else tensor)
 
+    def has_values(self, tensor: Any) -> bool:
+        tensor = tensor.value if frameworks.is_keras_variable(tensor) else tensor
+        return not is_traced(tensor) or tensor.to_concrete_value() is not None
+
     def cast(self, tensor: Any, dtype: Any) -> Any:
         dtype = jax.dtypes.canonicalize_dtype(dtype)
         return tensor if tensor.dtype == dtype else tensor.astype(dtype)

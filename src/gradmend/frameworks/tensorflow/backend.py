@@ -50,10 +50,10 @@ class TensorFlowBackend:
         return sizes_of(tensor)
 
     def concrete(self, tensor: Any) -> np.ndarray | None:
-        if not tf.executing_eagerly():
-            return None
-        tensor = self.read(tensor)
-        return None if tf.is_symbolic_tensor(tensor) else np.asarray(_portable(tensor))
+        return np.asarray(_portable(self.read(tensor))) if self.has_values(tensor) else None
+
+    def has_values(self, tensor: Any) -> bool:
+        return bool(tf.executing_eagerly()) and not tf.is_symbolic_tensor(tensor)
 
     def cast(self, tensor: Any, dtype: Any) -> Any:
         dtype = tf.as_dtype(dtype)

@@ -13,7 +13,9 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from gradmend import frameworks
 from gradmend._usercode import user_line
 from gradmend.compiler.backend import Backend, HostFunction, Pullback, Spec, probed_specs
+from gradmend.compiler.backends.cpu.bound import BoundProgram
 from gradmend.compiler.host import HostOp
+from gradmend.frameworks.torch import plain_calls
 from gradmend.frameworks.torch.checkpointing import is_repeating, run_once
 from gradmend.frameworks.torch.host_calls import device_of, host_call, portable, to_array, to_tensor
 
@@ -29,18 +31,23 @@ def torch_dtype(dtype: Any) -> Any:
 
 @cache
 def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    dtype = torch_dtype(dtype)
     return np.dtype(np.float16 if dtype == torch.bfloat16 else str(dtype).removeprefix("torch."))
 
 
-def has_values(tensor: Any) -> bool:
+def _holds_values(tensor: Any) -> bool:
     return not (tensor.is_meta or isinstance(tensor, FakeTensor))
 
 
-def looked_at(tensor: Any) -> np.ndarray | None:
-    """The values behind the wrappers of `torch.func`, unless it is a stand-in for many or for none."""
+def _with_values(tensor: Any) -> Any:
+    """The tensor behind the wrappers of `torch.func`. None if it is a stand-in for many values or for none."""
     while _functorch.is_gradtrackingtensor(tensor):
         tensor = _functorch.get_unwrapped(tensor)
-    if _functorch.is_functorch_wrapped_tensor(tensor) or not has_values(tensor):
+    return None if _functorch.is_functorch_wrapped_tensor(tensor) or not _holds_values(tensor) else tensor
+
+
+def looked_at(tensor: Any) -> np.ndarray | None:
+    if (tensor := _with_values(tensor)) is None:
         return None
     with torch._C._DisableFuncTorch():
         return to_array(tensor)
@@ -48,17 +55,21 @@ def looked_at(tensor: Any) -> np.ndarray | None:
 
 class TorchBackend:
     def read(self, value: Any) -> Any:
-        value = value.value if frameworks.is_keras_variable(value) else value
-        return value if isinstance(value, torch.Tensor) else to_tensor(np.asarray(value), "cpu")
+        if isinstance(value, torch.Tensor):
+            return value
+        return value.value if frameworks.is_keras_variable(value) else to_tensor(np.asarray(value), "cpu")
 
     def spec(self, tensor: Any) -> Spec:
-        return Spec(tuple(map(int, tensor.shape)), _numpy_dtype(torch_dtype(tensor.dtype)))
+        return Spec(tuple(map(int, tensor.shape)), _numpy_dtype(tensor.dtype))
 
     def shape(self, tensor: Any) -> list[Any]:
         return list(map(int, tensor.shape))
 
     def concrete(self, tensor: Any) -> np.ndarray | None:
         return looked_at(self.read(tensor))
+
+    def has_values(self, tensor: Any) -> bool:
+        return _with_values(self.read(tensor)) is not None
 
     def cast(self, tensor: Any, dtype: Any) -> Any:
         return tensor.to(torch_dtype(dtype))
@@ -82,17 +93,16 @@ class TorchBackend:
         return None
 
     def on_accelerator(self, tensors: Sequence[Any]) -> bool:
-        return any(self.read(tensor).device.type not in ("cpu", "meta") for tensor in tensors)
+        return not all(tensor.is_cpu or tensor.is_meta for tensor in map(self.read, tensors))
 
     def host_call(self, function: HostFunction, inputs: Sequence[Any], outputs: Types | None) -> list[Any]:
-        results: list[Any] = self.untraced(self._host_call)(function, inputs, outputs)
-        return results
-
-    def _host_call(self, function: HostFunction, inputs: Sequence[Any], outputs: Types | None) -> list[Any]:
-        tensors = [portable(self.read(tensor)) for tensor in inputs]
-        device = device_of(tensors)
-        line = user_line()
-        if not all(map(has_values, tensors)):
+        tensors, line = [portable(self.read(tensor)) for tensor in inputs], user_line()
+        if isinstance(function, BoundProgram) and plain_calls.suits(function, tensors):
+            return plain_calls.call(
+                function, tensors, lambda given: HostOp(function, list(map(self.spec, given)), outputs, line)
+            )
+        if not all(map(_holds_values, tensors)):
+            device = device_of(tensors)
             # Keras finds a layer's output shape this way, and tries real tensors if it fails.
             if outputs is None or any(size is None for sizes, _ in outputs for size in sizes):
                 raise ValueError(f"the op called at {line} needs tensors that hold values")

@@ -33,13 +33,18 @@ def _result(op: HostOp, array: np.ndarray, device: Any) -> Any:
     return torch.from_numpy(array).to(device) if op.gives_fresh_arrays else to_tensor(array, device)
 
 
-def _checks_saved_tensors() -> bool:
+def checks_saved_tensors() -> bool:
     """Whether the backward pass is refused if a saved input has changed. Hooks, as of a checkpoint, turn that off."""
     try:
         with torch.autograd.graph.disable_saved_tensors_hooks(""):
             return True
     except RuntimeError:
         return False
+
+
+def is_transformed() -> bool:
+    """Whether `torch.func` or forward mode is at work."""
+    return bool(torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0)
 
 
 def device_of(tensors: Tensors) -> Any:
@@ -82,12 +87,17 @@ def _seeds(op: HostOp, cotangents: Tensors, device: Any) -> list[Any]:
     return [zeros(place) if cotangents[place] is None else cotangents[place] for place in floats_in(op.outputs)]
 
 
+def gradients_as_op(op: HostOp, inputs: Tensors, cotangents: Tensors) -> list[Any]:
+    """Those of the varied inputs, from an op that makes both passes and can itself be differentiated."""
+    return host_call(op.adjoint(op.varied), [*inputs, *_seeds(op, cotangents, device_of(inputs))])
+
+
 class _Forward(torch.autograd.Function):
     """Gives a ticket, then the outputs."""
 
     @staticmethod
     def forward(op: HostOp, *tensors: Any) -> tuple[Any, ...]:
-        ticket, outputs = op.forward(list(map(to_array, tensors)), are_unchanging=_checks_saved_tensors())
+        ticket, outputs = op.forward(list(map(to_array, tensors)), are_unchanging=checks_saved_tensors())
         if not op.has_static_shapes:
             op.fix_shapes(outputs)
         device = device_of(tensors)
@@ -104,10 +114,11 @@ class _Forward(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, _: Any, *cotangents: Any) -> tuple[Any, ...]:
         op, (ticket, *inputs) = ctx.op, ctx.saved_tensors
-        is_recorded = torch.is_grad_enabled() or torch._C._are_functorch_transforms_active()
-        run = _Backward.apply if is_recorded or torch.autograd.forward_ad._current_level >= 0 else _Backward.forward
-        operands = [*inputs, *_seeds(op, cotangents, device_of(inputs))]
-        found = run(op, ticket, *operands) if op.has_pullback else host_call(op.adjoint(op.varied), operands)
+        if op.has_pullback:
+            run = _Backward.apply if torch.is_grad_enabled() or is_transformed() else _Backward.forward
+            found = run(op, ticket, *inputs, *_seeds(op, cotangents, device_of(inputs)))
+        else:
+            found = gradients_as_op(op, inputs, cotangents)
         return None, *map(dict(zip(op.varied, found, strict=True)).get, range(len(inputs)))
 
     @staticmethod

@@ -28,9 +28,9 @@ def detached(tensor: Any) -> Any:
 def can_write(tensor: Any, is_detached: bool) -> bool:
     if is_detached or frameworks.is_keras_variable(tensor):
         return is_detached
-    base = tensor if tensor._base is None else tensor._base
-    is_expanded = any(step == 0 and size > 1 for step, size in zip(tensor.stride(), tensor.shape, strict=True))
-    return not is_expanded and not (tensor.requires_grad and (base.is_leaf or tensor.is_leaf))
+    if tensor.requires_grad and (tensor.is_leaf or (tensor._base is not None and tensor._base.is_leaf)):
+        return False
+    return not any(step == 0 and size > 1 for step, size in zip(tensor.stride(), tensor.shape, strict=True))
 
 
 def write(tensor: Any, value: Any, is_detached: bool) -> None:

@@ -7,7 +7,6 @@ that gives gradients runs the forward and the backward pass in one call.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -103,12 +102,13 @@ class BoundProgram:
         """The pullback serves the `varied` operands, if it `has_pullback`."""
         borrows = are_unchanging and not self.program.checks_indices
         given = [Unchanging(x) if borrows and x.nbytes >= _LEAST_BORROWED else x for x in operands]
-        with nullcontext() if self.fallback is None else journaling() as done:
+        given, varied = given if self.has_pullback else list(operands), self.place_of if varied is None else varied
+        if self.fallback is None:
+            return self._run(given, varied)
+        with journaling() as done:
             try:
-                return self._run(given if self.has_pullback else operands, self.place_of if varied is None else varied)
+                return self._run(given, varied)
             except (Unsupported, ArithmeticError, IndexError, ValueError):
-                if self.fallback is None or done is None:
-                    raise
                 done.rewind()
                 return self.fallback(operands)
 
@@ -121,7 +121,7 @@ class BoundProgram:
 
         def of_operands(cotangents: Arrays) -> list[np.ndarray | None]:
             found = pulled_back({each.place: seed for each, seed in zip(self.results, cotangents, strict=True)})
-            return [found[place] for _, place in sorted(self.place_of.items())]
+            return [found[self.place_of[operand]] for operand in range(len(self.place_of))]
 
         seeds = {output: operands[operand] for output, operand in self.cotangents.items()}
         gradients = pulled_back(seeds) if self.gradient_places else ()

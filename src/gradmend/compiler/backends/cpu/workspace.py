@@ -29,10 +29,12 @@ _MOST_RESULT_BUFFERS = 2
 
 # Own prototype, so as not to change that of `ctypes.pythonapi`.
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
+_word_at = ctypes.c_size_t.from_address
 
 
 def address_of(array: np.ndarray) -> int:
-    return array.ctypes.data
+    """The first field of NumPy's public struct. `array.ctypes.data` takes five times as long."""
+    return _word_at(id(array) + object.__basicsize__).value
 
 
 def view(address: int, shape: Sequence[int], dtype: np.dtype[Any]) -> np.ndarray:

@@ -33,6 +33,9 @@ class Emitter:
         self.sizes: dict[Value, Size] = {}
 
     def size(self, dim: Dim) -> Size:
+        if isinstance(dim, int):
+            return dim
+
         def lookup(value: Value) -> Size:
             return self.sizes[value] if value in self.sizes else self.ops.to_size(self.tensors[value])
 

@@ -10,12 +10,12 @@ from gradmend.compiler.backend import backend_for
 from gradmend.compiler.backends.framework import dialect
 from gradmend.compiler.backends.framework.emitter import Emitter, Outside
 from gradmend.compiler.backends.framework.ops import Size, Tensor, ops_for
-from gradmend.compiler.backends.framework.plan import plan_for
+from gradmend.compiler.backends.framework.plan import outline_of, plan_for
 from gradmend.compiler.backends.framework.pointwise import number_like
 from gradmend.compiler.backends.framework.widths import LARGEST_INT32
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.ir.graph import Graph, Op, Value, ops_in
-from gradmend.compiler.ir.ops.calls import Arrays, Pullback, Routine, routines_in
+from gradmend.compiler.ir.graph import Graph, Op, Value
+from gradmend.compiler.ir.ops.calls import Arrays, Pullback, Routine
 from gradmend.compiler.ir.sizes import values_in
 from gradmend.compiler.ir.types import BOOL, FLOAT32, FLOAT64, INT, DType
 
@@ -43,8 +43,7 @@ class _Lowering:
         self.sizes = [int(size) if isinstance(size, int | np.integer) else self.ops.to_size(size) for size in sizes]
         self.plan = plan_for(graph, list(map(_static, self.sizes)))
         self.is_narrow &= self.plan.needs_64_bits or any(keeps_digits)
-        self.routines = routines_in(graph.body)
-        self.never = {op.result for op in ops_in(self.plan.program.body) if op.name == "const"}
+        self.routines = outline_of(graph).routines
         # The checks whose outcome is not known until staged code runs.
         self.pending: list[tuple[Tensor, str]] = []
 
@@ -152,7 +151,7 @@ class _Lowering:
         return outputs
 
     def check(self, op: Op, holds: Tensor) -> None:
-        known = np.False_ if op.operands[0] in self.never else self.backend.concrete(holds)
+        known = np.False_ if op.operands[0] in self.plan.constants else self.backend.concrete(holds)
         message = op.params["message"]
         located = f"{message} at {op.site.quoted()}" if op.site else message
         if known is None:
@@ -215,9 +214,9 @@ def _static(size: Size) -> int | None:
 
 def _pure(call: _Lowering) -> Any:
     """The program as a function that hands its checks back. It holds on to none of this call's tensors."""
-    ops, plan, never = call.ops, call.plan, call.never
+    ops, plan = call.ops, call.plan
     for check in plan.checks:
-        if check.operands[0] in never:
+        if check.operands[0] in plan.constants:
             call.check(check, None)
 
     def run(*inputs: Tensor) -> tuple[list[Tensor], list[Tensor]]:

@@ -4,17 +4,20 @@ import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from gradmend.compiler.backends.framework import dialect
 from gradmend.compiler.backends.framework.guards import Guards
 from gradmend.compiler.backends.framework.vectoriser import vectorised
 from gradmend.compiler.backends.framework.widths import needs_64_bits
-from gradmend.compiler.ir.graph import Graph, Op, dims_in, walk
+from gradmend.compiler.ir.graph import Graph, Op, dims_in, ops_in, walk
+from gradmend.compiler.ir.ops.calls import routines_in
 from gradmend.compiler.ir.sizes import values_in
 from gradmend.compiler.ir.text import show
 
 _MOST_PLANS = 128
 _plans: OrderedDict[Hashable, "Plan"] = OrderedDict()
+_outlines: WeakKeyDictionary[Graph, "Outline"] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
@@ -23,6 +26,7 @@ class Plan:
         self.program = program = vectorised(graph, sizes)
         ops = dialect.ops_of(program)
         self.checks = [op for op in ops if op.name == "require"]
+        self.constants = {op.result for op in ops_in(program.body) if op.name == "const"}
         self.guards = Guards(program)
         self.is_pure = None not in sizes and not any(map(_needs_values, dialect.all_ops(program)))
         self.needs_64_bits = needs_64_bits(program)
@@ -30,8 +34,23 @@ class Plan:
         self.compiled: dict[Hashable, Any] = {}
 
 
+class Outline:
+    """What each call needs of a graph itself."""
+
+    def __init__(self, graph: Graph) -> None:
+        sites = [node.site for node in walk(graph.body)]
+        self.key = f"{show(graph, names_routines=False)}{sites}"
+        self.routines = routines_in(graph.body)
+
+
+def outline_of(graph: Graph) -> Outline:
+    if graph.text is None:
+        return Outline(graph)
+    return _outlines.get(graph) or _outlines.setdefault(graph, Outline(graph))
+
+
 def plan_for(graph: Graph, sizes: Sequence[int | None]) -> Plan:
-    key = (show(graph, names_routines=False), tuple(sizes), tuple(node.site for node in walk(graph.body)))
+    key = (outline_of(graph).key, tuple(sizes))
     with _lock:
         if key in _plans:
             _plans.move_to_end(key)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -76,6 +76,14 @@ class Captured:
     # What it stores outside itself. The graph's last outputs are for these.
     stores: list[Store]
     has_many_small_ops: bool = False
+    # What routing has worked out from it. The calls that repeat it have the same types, so they share this.
+    memo: dict[Hashable, Any] = field(default_factory=dict)
+
+    def on(self, sources: list[Any]) -> Captured:
+        """`dataclasses.replace` is too slow for what every call does."""
+        other = object.__new__(Captured)
+        vars(other).update(vars(self), sources=sources)
+        return other
 
 
 @dataclass

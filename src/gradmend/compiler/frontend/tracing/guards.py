@@ -39,27 +39,31 @@ def held(target: Any) -> Callable[[], Any]:
 
 
 def _spec(tensor: Any) -> Any:
-    return backend_for(frameworks.owner(tensor) or "").spec(tensor)
+    """With the framework's own dtype, which tells bfloat16 from float16."""
+    return backend_for(frameworks.owner(tensor) or "").spec(tensor), tensor.dtype
 
 
 class Guards:
     def __init__(self) -> None:
         self.is_repeatable = True
         self.tensors: set[int] = set()
-        self._checks: dict[Any, tuple[Callable[[], Any], Check]] = {}
+        self._checks: dict[Any, tuple[Callable[[Any, Any], Any], Callable[[], Any], Any, Check]] = {}
 
     def watch(self, read: Callable[[Any, Any], Any], target: Any, key: Any, value: Any) -> Any:
         """Note that `read(target, key)` gave `value`."""
         if self.is_repeatable and (name := (read, id(target), key)) not in self._checks:
-            keeper = held(target)
-            self._checks[name] = (lambda: read(keeper(), key), self.check_for(value))
+            self._checks[name] = (read, held(target), key, self.check_for(value))
         return value
 
     def hold(self) -> bool:
         try:
-            return all(check(read()) for read, check in self._checks.values())
+            return all(check(read(target(), key)) for read, target, key, check in self._checks.values())
         except Exception:
             return False
+
+    def check_for_each(self, values: list[Any]) -> Callable[[list[Any]], bool]:
+        self.is_repeatable &= len(values) <= _MOST_ITEMS
+        return partial(_all_pass, list(map(self.check_for, values)) if self.is_repeatable else [])
 
     def check_for(self, value: Any) -> Check:
         kind = type(value)

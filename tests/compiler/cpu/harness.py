@@ -7,7 +7,7 @@ import numpy as np
 from gradmend.compiler.backends import cpu
 from gradmend.compiler.backends.cpu import pipeline
 from gradmend.compiler.backends.cpu.interface import Interface
-from gradmend.compiler.backends.loops.reverse import replays
+from gradmend.compiler.backends.loops.reverse import preaccumulation, replays, sweep
 from gradmend.compiler.backends.loops.schedule import fission, overlaps, threads, vectors
 from gradmend.compiler.backends.loops.schedule.plan import schedule
 from gradmend.compiler.backends.loops.text import show
@@ -23,6 +23,10 @@ def force_schedule(patch=setattr):
     for name in ("_LEAST_TILED", "_LEAST_REPEATED", "_SHORTEST_SPLIT", "_MERGING"):
         patch(vectors, name, 0)
     patch(vectors, "_MARGIN", 3)
+    patch(vectors, "_LONG_CHAIN", 0)
+    patch(threads, "_WHEN_AWAKE", 1)
+    patch(preaccumulation, "_LEAST_WORK", 0)
+    patch(sweep, "_LONG_TAPE", 0)
     patch(overlaps, "_FEWEST_VECTORS", 0)
     for name, value in (("_LEAST_SPARED", -math.inf), ("_MOST_LEFT", 2), ("_STEPS_AN_ELEMENT", math.inf)):
         patch(replays, name, value)

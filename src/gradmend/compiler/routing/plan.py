@@ -10,19 +10,23 @@ from gradmend.compiler.backends import cpu
 from gradmend.compiler.backends import framework as tensor
 from gradmend.compiler.backends.cpu.routines import routine_for
 from gradmend.compiler.errors import Site, Unsupported
-from gradmend.compiler.ir.graph import Block, Graph, Loop, Node, Op, ops_in
+from gradmend.compiler.ir.graph import Block, Graph, Loop, Node, Op, ops_in, walk
 from gradmend.compiler.ir.ops.calls import routine_of, routines_in
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
+from gradmend.compiler.ir.sizes import values_in
 from gradmend.compiler.ir.text import seal, show
 from gradmend.compiler.ir.types import FLOAT64
 from gradmend.compiler.routing.costs import CostModel
 from gradmend.compiler.routing.memory import Recent
 from gradmend.compiler.routing.segments import outlined
 from gradmend.compiler.routing.work import Meter
+from gradmend.compiler.transforms.triangles import with_whole_products
 
 TENSOR, NATIVE, RECORDED = "tensor", "native", "recorded"
 # Above this many operations, a factorisation or a product in loops is worth a trip back to the framework.
 _HEAVY = 2_000_000
+# A smaller factorisation in a loop is best done for all iterations at once.
+_WORTH_A_CALL = 500_000
 _MANY_OPS = 12
 _FUSIBLE = 20_000
 # Ops that a framework loop may run, one after another, before that is worth a warning.
@@ -87,8 +91,16 @@ def _computes(node: Node) -> bool:
     return any(op.result.kind == "float" for op in arithmetic)
 
 
+def _has_varying_lengths(node: Node) -> bool:
+    """The tensor route would pad or unroll it, and finding out which can take seconds."""
+    indices = {loop.index for loop in walk([node]) if isinstance(loop, Loop)}
+    sizes = (size for op in ops_in([node]) for result in op.results for size in result.shape)
+    return any(not indices.isdisjoint(values_in(size)) for size in sizes)
+
+
 class Planner:
     def __init__(self, graph: Graph, setting: Setting, kernels: Recent) -> None:
+        graph = with_whole_products(graph) if setting.is_free else graph
         self.graph, self.setting, self.kernels = graph, setting, kernels
         self.meter = Meter(dict(zip(graph.sizes, setting.extents, strict=True)))
         self.costs = CostModel(graph, self.meter, setting.is_fused)
@@ -114,7 +126,7 @@ class Planner:
             if joins:
                 self._choose_for_arrays(list(group))
         if all(choice.route == TENSOR for choice in self.choices.values()):
-            return Plan(self._listed(Choice(None, "function", TENSOR, "it is array code")), None, graph)
+            return Plan(self._listed(Choice(None, "function", TENSOR, "it is array code")), None, seal(graph))
         if all(map(self._may_join, graph.body)):
             return self._whole(_ALONGSIDE)
         return self._in_segments()
@@ -152,6 +164,8 @@ class Planner:
 
     def _for_nest(self, node: Any) -> Choice:
         setting, route = self.setting, TENSOR
+        if setting.is_free and _compiles(node) and _has_varying_lengths(node):
+            return Choice(node.site, _what(node), NATIVE, "its arrays differ in length between iterations")
         grade, reason, product = tensor.judge(node, self.graph)
         if grade == "impossible":
             if setting.barrier or setting.forced or not _compiles(node):
@@ -160,7 +174,8 @@ class Planner:
         elif setting.is_free and _compiles(node):
             # A framework passes over memory once for each operation, and machine code once for them all.
             is_fusible = product != "plain" and _computes(node) and self.meter.work(node) > _FUSIBLE
-            is_batched = any(_is_library_op(op) and op.name != "contract" for op in ops_in([node]))
+            small = (op for op in ops_in([node]) if op.name != "contract" and self.meter.work(op) < _WORTH_A_CALL)
+            is_batched = any(map(_is_library_op, small))
             route = NATIVE if grade == "sequential" or (not is_batched and (grade != "ideal" or is_fusible)) else TENSOR
         elif grade != "ideal" and (setting.barrier or setting.on_accelerator):
             reason += ", but it has to stay " + ("in the framework" if setting.barrier else "on the device")

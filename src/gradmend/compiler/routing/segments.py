@@ -7,6 +7,7 @@ import numpy as np
 
 from gradmend.compiler.backends.cpu import Program
 from gradmend.compiler.backends.cpu.bound import BoundProgram, Extent, Source
+from gradmend.compiler.backends.framework.drops import drops
 from gradmend.compiler.ir.graph import Block, Graph, Op, Value, free_values, ops_in, reads, walk, whole
 from gradmend.compiler.ir.ops.calls import Arrays, Pullback, Routine
 from gradmend.compiler.ir.sizes import symbol, values_in
@@ -30,6 +31,7 @@ class Segment(Routine):
     def __init__(self, bound: BoundProgram) -> None:
         super().__init__("machine code")
         self._bound, self.is_ordered = bound, bound.is_ordered
+        self.may_drop = any(not isinstance(node, Op) or drops(node) for node in walk(bound.program.graph.body))
 
     def __call__(self, operands: Arrays) -> tuple[Arrays, Pullback]:
         results, pullback = self._bound(operands)

@@ -14,6 +14,7 @@ from gradmend.compiler.ir.types import CASTS
 from gradmend.compiler.transforms.arms import merge_arms
 
 _NEVER_SHARED = {"alloc", "store", "scatter", "call"}
+_LARGEST_COMPARED = 2**16
 
 
 def simplify(graph: Graph) -> None:
@@ -107,7 +108,7 @@ class _Sharing:
     def key(self, name: str, operands: tuple[Value, ...], params: dict[str, Any]) -> Hashable:
         if name == "const":
             known = params["value"]
-            return (known.dtype.str, known.shape, known.tobytes() if known.size <= 64 else id(known))
+            return (known.dtype.str, known.shape, known.tobytes() if known.size <= _LARGEST_COMPARED else id(known))
         return (name, operands, self.versions.get(operands[0], 0) if operands else 0, *params.items())
 
     def tidy(self, op: Op) -> None:
@@ -120,6 +121,8 @@ class _Sharing:
             op.operands = source.operands + op.operands[1:]
         if source is not None and op.name == "to_float32" and source.name == "to_float64":
             op.operands = source.operands
+        if op.name == "contract":
+            self.untransposed(op)
         if op.name == "alloc" and op.result not in self.written:
             op.name, op.result.is_buffer = "broadcast", False
         if op.name == "size":
@@ -128,6 +131,17 @@ class _Sharing:
                 op.name, op.params = "const", {"value": np.asarray(op.params["dim"], np.int64)}
         elif op.name == "const" and op.result.kind == "int" and not op.result.shape:
             self.dims[op.result] = int(op.params["value"])
+
+    def untransposed(self, product: Op) -> None:
+        """Shows that `x @ x.T` has one operand."""
+        given, wanted = product.params["spec"].split("->")
+        words = given.split(",")
+        for side, x in enumerate(product.operands):
+            source, other = self.definitions.get(x), product.operands[1 - side]
+            if source is not None and source.name == "transpose" and source.operands[0] is other:
+                words[side] = "".join(words[side][place] for place in np.argsort(source.params["axes"]))
+                product.operands, product.params = (other, other), {"spec": f"{','.join(words)}->{wanted}"}
+                return
 
     def identity(self, op: Op) -> Value | None:
         if op.name == "size":

@@ -33,6 +33,7 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "round_bfloat16": lambda x: x.bfloat16().to(x.dtype),
 }
 _REDUCERS = {"sum": torch.sum, "max": torch.amax, "min": torch.amin, "any": torch.any, "all": torch.all}
+_LEAST_GRAM = 2**14
 _on_device: dict[Hashable, Tensor] = {}
 
 
@@ -79,6 +80,32 @@ class _WithSlopes(torch.autograd.Function):
         pairs = zip(ctx.slopes, tangents, strict=True)
         terms = (_scaled(tangent, slope(*saved)) for slope, tangent in pairs if slope and tangent is not None)
         return sum(terms, torch.zeros_like(saved[0]))
+
+
+class _Gram(torch.autograd.Function):
+    """`x @ x.mT`, whose gradient is one product and not two."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor) -> Tensor:
+        return x @ x.mT
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+        ctx.save_for_forward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> Tensor:
+        (x,), both = ctx.saved_tensors, cotangent + cotangent.mT
+        # In the layout of `x`, which may be a transposed view.
+        return both @ x if x.is_contiguous() else (x.mT @ both).mT
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor) -> Tensor:
+        half = tangent @ ctx.saved_tensors[0].mT
+        return half + half.mT
 
 
 class TensorOps:
@@ -170,6 +197,8 @@ class TensorOps:
 
     def matmul(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
         with torch.autocast(self.device.type, enabled=False) if torch._C._is_any_autocast_enabled() else nullcontext():
+            if a is b and transpose_a != transpose_b and a.numel() >= _LEAST_GRAM:
+                return _Gram.apply(a.mT if transpose_a else a)
             return torch.matmul(a.mT if transpose_a else a, b.mT if transpose_b else b)
 
     def stop_gradient(self, x: Tensor) -> Tensor:

@@ -5,9 +5,13 @@ from gradmend.compiler.ir.graph import Graph, Op, Value
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 
 
-def _drops(op: Op) -> bool:
+def drops(op: Op) -> bool:
+    if op.name == "call":
+        return bool(op.params.get("may_drop", True))
     selects = op.name in ELEMENTWISE and ELEMENTWISE[op.name].selects
-    is_pick = op.name in ("load", "take") and dialect.volume(op.result.shape) < dialect.volume(op.operands[0].shape)
+    is_pick = op.name in ("load", "take", "gather") and dialect.volume(op.result.shape) < dialect.volume(
+        op.operands[0].shape
+    )
     return selects or is_pick or op.params.get("how") in ("max", "min")
 
 
@@ -27,6 +31,6 @@ def _follow(program: Graph, behind: dict[Value, set[Op]], found: set[Op]) -> Non
             sources = sources.union(*(behind.get(output, ()) for output in body.outputs))
         if op.name == "contract":
             sources = sources | {op}
-        elif _drops(op) and op.results[0].kind == "float":
+        elif drops(op) and any(result.kind == "float" for result in op.results):
             found |= sources
         behind.update({result: sources for result in op.results if result.kind == "float"})

@@ -132,7 +132,7 @@ class Vectoriser(Environment):
         results = tuple(given.get(result) or Value(self.shape(result), result.dtype) for result in op.results)
         number = [each.params["routine"] for each in self.calls].index(routine)
         params = {"number": number, "is_ordered": routine.is_ordered, "needs_framework": routine.needs_framework}
-        self.builder.add(Op(op.name, operands, results, params, op.site))
+        self.builder.add(Op(op.name, operands, results, params | {"may_drop": routine.may_drop}, op.site))
         for old, new in zip(op.results, results, strict=True):
             if old not in given:
                 self.values[old] = Lifted(new)

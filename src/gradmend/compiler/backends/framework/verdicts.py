@@ -5,12 +5,13 @@ from typing import Literal, NamedTuple
 from gradmend.compiler.backends.framework import dialect
 from gradmend.compiler.backends.framework.plan import plan_for
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.ir.graph import Block, Branch, Graph, Loop, Op, Value, free_values, reads, whole
+from gradmend.compiler.ir.graph import Block, Branch, Graph, Loop, Op, Value, free_values, reads, walk, whole
 from gradmend.compiler.ir.sizes import values_in
 from gradmend.compiler.transforms.simplify import written_in
 
 # How many times the largest input or output an intermediate may be, as a stack of shifted copies is.
 _SLACK = 4
+_FEW_TERMS, _MOST_UNROLLED = 3, 300
 _COSTLESS = {"const", "size", "iota", "claims", "require", *dialect.MOVES}
 
 
@@ -31,6 +32,8 @@ def judge(node: Loop | Branch, graph: Graph) -> Verdict:
     ops = list(dialect.all_ops(program))
     if loops := [op for op in ops if op.name == "loop"]:
         return Verdict("sequential", loops[0].params["reason"])
+    if len(ops) > _MOST_UNROLLED + _SLACK * sum(1 for _ in walk([node])):
+        return Verdict("sequential", "its iterations have to be written out one by one")
     names = {op.name for op in ops}
     if "fused" in names:
         return Verdict("parallel", "it is a reduction of a formula of its own, which is no matrix product")
@@ -42,7 +45,7 @@ def judge(node: Loop | Branch, graph: Graph) -> Verdict:
         return Verdict("parallel", "it sums rows that it looks up, which together are far larger than its result")
     if any(dialect.volume(x.shape) > room * (1 if _rank(x) > rank else _SLACK) for x in computed):
         return Verdict("parallel", "its iterations are independent, but together far larger than its inputs")
-    if "contract" in names:
+    if any(op.name == "contract" and not _has_few_terms(op) for op in ops):
         if "take" in names:
             return Verdict("ideal", "it is a gather and a matrix product", "gathered")
         return Verdict("ideal", "it is a matrix product", "plain")
@@ -100,6 +103,13 @@ def _sums_looked_up_rows(ops: list[Op], program: Graph) -> bool:
     return any(
         dialect.volume(op.result.shape) > _SLACK * max(room, dialect.volume(op.operands[1].shape)) for op in lookups
     )
+
+
+def _has_few_terms(product: Op) -> bool:
+    """A library gains nothing on a rotation or a butterfly."""
+    given, wanted = product.params["spec"].split("->")
+    sizes = zip(given.split(",")[0], product.operands[0].shape, strict=True)
+    return dialect.volume(tuple(size for letter, size in sizes if letter not in wanted)) <= _FEW_TERMS
 
 
 def _rank(value: Value) -> int:

@@ -71,6 +71,8 @@ def settled(b: Builder, x: Lazy) -> Lazy:
     """The present values, worked out once."""
     if all(size == 1 for size in x.shape):
         return uniform(x.at((0,) * len(x.shape)), x.dtype, x.shape)
+    if x.source and len(x.source.shape) > len(x.shape):
+        return replace(_reshape(b, held_in(b, copied(b, x.source)), x.shape), source=None)
     return held_in(b, copied(b, x))
 
 

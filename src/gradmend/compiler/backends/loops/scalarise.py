@@ -100,6 +100,19 @@ def _sampled_concatenations(graph: ir.Graph) -> set[Op]:
     return set(found.values())
 
 
+def _stores_beside_loads(block: ir.Block) -> set[Op]:
+    """Stores of an array into a buffer whose next use is a load, as in a stencil. The array needs no other room."""
+    found, latest = set(), dict[Value, Op]()
+    for op in ir.ops_in(block):
+        if op.name in ("load", "store", "scatter", "gather") and op.operands[0].is_buffer:
+            earlier = latest.pop(op.operands[0], None)
+            if earlier and op.name == "load" and len(op.result.shape) == len(earlier.operands[1].shape):
+                found.add(earlier)
+            if op.name == "store" and op.operands[1].shape and region_shape(op.params["index"]) == op.operands[1].shape:
+                latest[op.operands[0]] = op
+    return found.intersection(block)
+
+
 def _reads_within(block: ir.Block, repeated: set[Value]) -> Iterator[Value]:
     """Each reading of a value, at any depth. Those that a loop repeats are also added to `repeated`."""
     for node in block:
@@ -180,15 +193,23 @@ class _Scalariser:
         for value in results:
             steps[value].append(len(block))
         unsettled: list[Value] = []
+        mirrors = _stores_beside_loads(block)
         for step, node in enumerate(block):
             unsettled = [value for value in unsettled if steps[value][-1] >= step]
             self._protect(node, unsettled, {value for value in unsettled if steps[value][-1] == step})
             made = self._node(node)
+            if node in mirrors and isinstance(node, Op) and steps[stored := node.operands[1]][-1] > step:
+                self._define(stored, self._load(node, self.arrays[node.operands[0]], self._sized(node.params["index"])))
+                unsettled.append(stored)
             if made is None or not isinstance(node, Op):
                 continue
             for value, array in zip(node.results, made if isinstance(made, tuple) else (made,), strict=True):
                 if steps[value]:
-                    most = 0 if value in nested else _REPEATABLE if len(steps[value]) > 1 else _LONGEST_CHAIN
+                    first = block[steps[value][0]] if len(steps[value]) > 1 else None
+                    is_repeated = first and not (
+                        first in mirrors and isinstance(first, Op) and first.operands[1] is value
+                    )
+                    most = 0 if value in nested else _REPEATABLE if is_repeated else _LONGEST_CHAIN
                     self._define(value, settled(self.b, array) if array.cost > most or not array.shape else array)
                     unsettled += [value] if self.arrays[value].reads else []
 
@@ -230,6 +251,10 @@ class _Scalariser:
 
     def _elementwise(self, op: Op, operands: list[Lazy]) -> Lazy:
         shape = broadcast_shape(*(x.shape for x in operands))
+        sources = [x.source if x.shape == shape else None if x.shape else x for x in operands]
+        if all(sources) and len({x.shape for x in sources if x and x.shape}) == 1:
+            # In the shape that they all came from, no position has to be found by division.
+            return ARRAY_RULES["reshape"](self.b, self._elementwise(op, list(filter(None, sources))), shape)
         if op.name == "power" and op.result.kind == "int":
             with self.b.loops(operands[1].shape) as at:
                 self.b.check(self.b.op("less_equal", 0, operands[1].at(at)), NEGATIVE_POWER)

@@ -31,6 +31,8 @@ class Routine:
     is_differentiable = False
     # It is a function of tensors, which only the tensor route can call. See `on_tensors`.
     needs_framework = False
+    # Its results may ignore some elements of its operands, which then get a gradient of zero.
+    may_drop = True
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -55,7 +57,7 @@ class Routine:
     @property
     def traits(self) -> str:
         """All that generated code depends on."""
-        return f"routine({self.is_ordered}, {self.is_differentiable}, {self.needs_framework})"
+        return f"routine({self.is_ordered}, {self.is_differentiable}, {self.needs_framework}, {self.may_drop})"
 
     def __repr__(self) -> str:
         return f"{self.name}#{self._serial}"

@@ -21,6 +21,8 @@ _JOB_WORDS, (_FUNCTION, _ENVIRONMENT, _PARTS, _NEXT, _CODE) = 5, range(5)
 _IDLE, _OFFERED = range(2)
 # How often the caller looks whether a worker has finished before it goes to sleep.
 _LOOKS = 4000
+# Some tens of microseconds, which bridges the gap between the sweeps of a time loop.
+_LOOKS_FOR_A_JOB = 100_000
 
 _POINTER, _INTEGER = ("ptr", 1), ("i64", 1)
 
@@ -82,16 +84,28 @@ def _take_parts(job: Reg, worker: Reg) -> None:
 
 
 def _serve(module: Module) -> None:
-    """The whole life of a worker. It sleeps between jobs: spinning would starve the framework's own threads."""
+    """The whole life of a worker. It looks only briefly for the next job, lest it starve a framework's threads."""
     code = Function(module, SERVE, "i32", [_POINTER, _INTEGER], "external")
     pool, worker = code.parameters
     row = word(pool, worker * ROW_WORDS)
-    with code.repeat():
-        _acquire(row, WAKE, wait=True)
-        _atomic("xchg", row, SIGNALLED, 0)
+
+    def take_offer() -> None:
         with code.when(_atomic("xchg", row, STATE, _IDLE).equals(_OFFERED)):
             _take_parts(_get(pool, JOB, "ptr"), worker)
             _release(row, DONE)
+
+    with code.repeat():
+        _acquire(row, WAKE, wait=True)
+        looks = code.variable(code.const(0))
+        with code.repeat() as go_on_if:
+            go_on_if(looks.get() < _LOOKS_FOR_A_JOB)
+            looks.set(looks.get() + 1)
+            with code.when(code.new("i64", 1, f"load volatile i64, {word(row, STATE)}").equals(_OFFERED)):
+                take_offer()
+                looks.set(code.const(0))
+        # From here on an offer comes with a signal. One may have come just before.
+        _atomic("xchg", row, SIGNALLED, 0)
+        take_offer()
     code.emit("ret i32 0")
 
 

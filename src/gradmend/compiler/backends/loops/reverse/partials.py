@@ -18,6 +18,10 @@ def pulled_back(b: Builder, let: Let, operand: int, cotangent: Scalar, finite: C
         return b.op(CASTS[dtype_of(let.args[0])], cotangent)
     if let.op == "absolute":
         return b.op("times_sign", cotangent, let.args[0])
+    if let.op == "divide" and operand == 1:
+        # The reciprocal serves both operands, and moves out of a loop that divides by one number.
+        slope = b.op("strong_multiply", let.out, b.op("negative", b.op("divide", 1.0, let.args[1])))
+        return b.op("scale", cotangent, slope)
     primitive = ELEMENTWISE[let.op]
     rule = primitive.partials[operand]
     assert rule is not None

@@ -56,12 +56,17 @@ def _steps(block: Block, weight: Callable[[Statement], float] = lambda _: 1) -> 
     return sum(map(weight, block)) + sum(inner)
 
 
+def is_quick_to_replay(loop: For, saved: int) -> bool:
+    """Whether running it again takes less time than saving that many elements."""
+    return _steps([loop], in_simple_steps) < _STEPS_AN_ELEMENT * saved
+
+
 def is_costly_batch(loop: For, tape: TapePlan) -> bool:
     """Whether it runs recurrences side by side that compute much, and save so little that any batch can afford it."""
     saved, inner = tape.volumes[loop], [s for s in walk(loop.body) if isinstance(s, For) and tape.volumes[s]]
     if loop.is_checkpointed or saved > _SMALL_ITEM * trips(loop) or trips(loop) < _FEWEST_ITEMS:
         return False
-    if any(s in tape.first_rows for s in walk([loop])) or _steps([loop], in_simple_steps) < _STEPS_AN_ELEMENT * saved:
+    if any(s in tape.first_rows for s in walk([loop])) or is_quick_to_replay(loop, saved):
         return False
     return bool(inner) and shared_sums(loop) is not None and all(shared_sums(each) is None for each in inner)
 
@@ -76,7 +81,7 @@ def is_worth_replaying(loop: For, points: dict[Load, Path], tape: TapePlan) -> b
     if not points:
         return True
     wanted = reached((edge[::-1] for edge in own_edges(loop.body)), tape.saved & inside)
-    trial = TapePlan()
+    trial = TapePlan(tape.timeline)
     for load in (load for load in points if load.out in wanted):
         trial.save(load, points[load])
     left, spared = trial.volumes[loop], tape.volumes[loop] - trial.volumes[loop]

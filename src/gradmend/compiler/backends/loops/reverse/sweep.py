@@ -18,8 +18,16 @@ from gradmend.compiler.backends.loops.estimates import trips, volume
 from gradmend.compiler.backends.loops.flow import Holder, finite_values, gradient_edges, reached
 from gradmend.compiler.backends.loops.overlap import Timeline
 from gradmend.compiler.backends.loops.reverse.partials import pulled_back
-from gradmend.compiler.backends.loops.reverse.replays import as_replay, checkpoints, is_costly_batch, is_worth_replaying
+from gradmend.compiler.backends.loops.reverse.preaccumulation import preaccumulated
+from gradmend.compiler.backends.loops.reverse.replays import (
+    as_replay,
+    checkpoints,
+    is_costly_batch,
+    is_quick_to_replay,
+    is_worth_replaying,
+)
 from gradmend.compiler.backends.loops.reverse.tape import Path, TapePlan
+from gradmend.compiler.backends.loops.schedule.costs import in_simple_steps
 from gradmend.compiler.backends.loops.statements import (
     Alloc,
     Block,
@@ -37,6 +45,7 @@ from gradmend.compiler.backends.loops.statements import (
     has_loop,
     made_by,
     rewrite,
+    values_of,
 )
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
@@ -47,6 +56,14 @@ from gradmend.compiler.ir.types import INT
 _REPLAY_ALLOWANCE = 1024
 # Elements that stay in the caches, where reading them back is cheaper than any replay.
 _SHORT_TAPE = 250_000
+# Elements that come back from main memory.
+_LONG_TAPE = 2_000_000
+_LONG_FUNCTION = 20
+
+
+def _lasting(block: Block) -> list[Memory]:
+    """The memory that is still there when a sweep of `block` turns back. Cells stay in registers."""
+    return [s.memory for s in block if isinstance(s, Alloc) and not s.memory.is_cell]
 
 
 class _Primal:
@@ -58,17 +75,21 @@ class _Primal:
         self.tokens: dict[Call, Dim] = {}
         self.block = rewrite(rewrite(block, self._count_trips), self._read_token)
         self.timeline = Timeline(self.block)
+        self._intact: dict[Load | Store, bool] = {}
         arguments = [s.memory for s in self.block if isinstance(s, Alloc) and s.memory.kind == "float"]
         edges = list(gradient_edges(self.block))
         varied = reached(edges, [memory for memory in arguments if memory.argument in sources])
         useful = reached((edge[::-1] for edge in edges), [memory for memory in arguments if memory.argument in results])
         self.active = varied & useful
         self.finite = finite_values(self.block)
+        lasting = _lasting(self.block)
+        self.block, self.slopes = preaccumulated(
+            self.block, self.active, self.finite, lambda load: load.memory in lasting and self.is_intact(load)
+        )
         self.places = sources | results
         self.replayed: set[For] = set()
         # Loops that keep their tape, laid out for lanes.
         self.batches: set[For] = set()
-        self._intact: dict[Load, bool] = {}
 
     def _count_trips(self, loop: Statement) -> Block | None:
         if not isinstance(loop, For) or loop.running is None:
@@ -89,11 +110,12 @@ class _Primal:
     def is_active(self, scalar: Scalar) -> bool:
         return isinstance(scalar, Value) and scalar in self.active
 
-    def is_intact(self, load: Load) -> bool:
-        if load not in self._intact:
-            stores = self.timeline.stores_near(load)
-            self._intact[load] = not any(self.timeline.may_follow(load, store) for store in stores)
-        return self._intact[load]
+    def is_intact(self, access: Load | Store) -> bool:
+        """Whether nothing overwrites its element later."""
+        if access not in self._intact:
+            stores = self.timeline.stores_near(access)
+            self._intact[access] = not any(self.timeline.may_follow(access, store) for store in stores)
+        return self._intact[access]
 
     def overwrites_gradient(self, store: Store) -> bool:
         stores = self.timeline.stores_near(store)
@@ -124,9 +146,8 @@ class _Sweep:
     def __init__(self, shared: _Shared, block: Block, outer: _Sweep | None = None) -> None:
         self.shared, self.program, self.block = shared, shared.program, block
         self.is_replay = outer is not None
-        self.tape = TapePlan(self.program.batches)
-        own = [s.memory for s in block if isinstance(s, Alloc) and (s.memory.shape or not s.memory.is_local)]
-        # Memory that is still there when this sweep turns back. Cells are not kept: they belong in registers.
+        self.tape = TapePlan(self.program.timeline, self.program.batches)
+        own = _lasting(block)
         self.lasting: set[Memory] = {*own, *(outer.lasting if outer else ())}
         # For each checkpoint of the replays around this sweep, the load from their tape.
         self.substitutes: dict[Load, Load] = dict(outer.substitutes) if outer else {}
@@ -155,7 +176,9 @@ class _Sweep:
                     self._choose_replays(inner, (*path, s), is_candidate)
 
     def _saves_much(self, loop: For, around: Path) -> bool:
-        if self.tape.nested_volumes[loop] > self.allowance:
+        saved = self.tape.nested_volumes[loop]
+        is_long = saved > (_SHORT_TAPE if is_quick_to_replay(loop, saved) else _LONG_TAPE)
+        if saved > self.allowance or (is_long and not self._checkpoints((*around, loop))):
             return True
         # The loops around it could not be replayed, so its own few values are saved for each of their iterations.
         runs = math.prod(trips(outer) for outer in around if isinstance(outer, For))
@@ -185,6 +208,9 @@ class _Sweep:
 
         for statement in reversed(block):
             match statement:
+                case Let(out) if out in self.program.slopes and (cotangent := take(out)) is not None:
+                    for source, factor in self.program.slopes[out].items():
+                        give(source, b.op("strong_multiply", cotangent, factor))
                 case Let(out, name, args) if (cotangent := take(out)) is not None:
                     for n, (arg, slope) in enumerate(zip(args, ELEMENTWISE[name].partials, strict=True)):
                         if slope and self.program.is_active(arg):
@@ -232,6 +258,7 @@ class _Sweep:
         """What defines the values, memory and zeroed adjoints that `backward` takes from `block`."""
         needed = set(free_in(backward))
         parts: list[Block] = []
+        copies = self._stored_results(block)
         for statement in reversed(block):
             b, made = Builder(), made_by(statement)
             if made is not None and (adjoint := self.shared.adjoints.get(made)) in needed:
@@ -239,16 +266,30 @@ class _Sweep:
                 if adjoint.is_local:
                     b.clear(adjoint)
             if path or not self.is_replay:
-                b.block[:0] = self._again(statement, (*path, statement), needed)
+                b.block[:0] = self._again(copies.get(statement, statement), (*path, statement), needed)
             needed.update(free_in(b.block))
             parts.append(b.block)
         return [statement for part in reversed(parts) for statement in part]
+
+    def _stored_results(self, block: Block) -> dict[Statement, Load]:
+        """For each long function whose result is still in an array, the load that spares working it out again."""
+        made = {made_by(s): s for s in block}
+        return {
+            let: Load(let.out, s.memory, s.at)
+            for s in block
+            if isinstance(s, Store) and not s.add and s.memory in self.lasting and s.memory.argument is None
+            if isinstance(s.value, Value) and isinstance(let := made.get(s.value), Let)
+            if in_simple_steps(let) > _LONG_FUNCTION and made.keys().isdisjoint(values_of(*s.at))
+            if self.program.is_intact(s)
+        }
 
     def _again(self, statement: Statement, path: Path, needed: set[Holder]) -> Block:
         first_rows = self.tape.first_rows.get(statement, ())
         again: Block = [self.tape.save(first, path) for first in first_rows if first.out in needed]
         if not isinstance(statement, For) and made_by(statement) in needed:
-            again.append(self._reloaded(statement, path) if isinstance(statement, Load) else statement)
+            again.append(
+                self._reloaded(statement, path) if statement is path[-1] and isinstance(statement, Load) else statement
+            )
         return [*map(Alloc, self.tape.memories.get(statement, ())), *again]
 
     def _reloaded(self, load: Load, path: Path) -> Load:

@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.estimates import trips, volume
+from gradmend.compiler.backends.loops.overlap import Timeline
 from gradmend.compiler.backends.loops.statements import (
     Alloc,
     Block,
@@ -30,6 +31,8 @@ from gradmend.compiler.backends.loops.statements import (
     made_in,
     use,
     values_of,
+    walk,
+    written_by,
     written_in,
 )
 from gradmend.compiler.ir.bounds import upper_bound
@@ -61,7 +64,8 @@ def _first_since_change(memory: Memory, loop: For, parent: Statement) -> Stateme
 
 
 class TapePlan:
-    def __init__(self, batches: Container[Statement] = ()) -> None:
+    def __init__(self, timeline: Timeline, batches: Container[Statement] = ()) -> None:
+        self.timeline = timeline
         # The outermost loops whose axis comes last, because their iterations will run in vector lanes.
         self._batches = batches
         # By the statement at the top of the sweep that fills them.
@@ -158,10 +162,14 @@ class TapePlan:
         self._note(memory, loose + fixed, path)
         return lambda at: Slot(memory, (first + flat_position(Memory(source.dtype, loose), at[:split]), *at[split:]))
 
+    def _sees_writes(self, load: Load, loop: For) -> bool:
+        writes = (s for s in walk([loop]) if load.memory in written_by(s))
+        return any(not isinstance(s, Store) or self.timeline.may_follow(s, load) for s in writes)
+
     def _snapshot(self, load: Load, path: Path) -> Slot | None:
-        """A copy of the whole array, taken before a loop that reads it many times over and does not change it."""
+        """A copy of the whole array, taken before a loop that reads it many times over, ahead of any change."""
         for depth, loop in enumerate(path):
-            if not isinstance(loop, For) or load.memory in self._inside(loop) or load.memory in written_in([loop]):
+            if not isinstance(loop, For) or load.memory in self._inside(loop) or self._sees_writes(load, loop):
                 continue
             anchor = _first_since_change(load.memory, loop, path[depth - 1]) if depth else loop
             if (anchor, load.memory) not in self._snapshots:

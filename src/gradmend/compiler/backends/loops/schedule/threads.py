@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from gradmend.compiler.backends.loops.builder import Builder
@@ -40,6 +40,8 @@ from gradmend.compiler.ir.sizes import Dim, floor_divide, product, remainder, sy
 # Work is counted in sixteenths of a cycle. A part must outweigh the time that a thread takes to wake.
 _UNIT = 16
 _LEAST_PART = 150_000 * _UNIT
+# A nest that runs this often, or after another, finds the threads awake, so its parts may be this many times smaller.
+_OFTEN, _WHEN_AWAKE = 16, 8
 # The work that each element of a sum's copy must come with: to be worth a thread, and to be worth balancing.
 _FOR_THREAD, _FOR_BALANCE = 2 * _UNIT, 40 * _UNIT
 _PARTS_PER_THREAD, _HALOS_A_LOOP = 4, 4
@@ -72,21 +74,25 @@ class Threader:
     def __init__(self, width: int, vectorised: Callable[[Block], Block], size_penalty: int) -> None:
         self.width, self.vectorised, self.size_penalty = width, vectorised, size_penalty
 
-    def __call__(self, block: Block) -> Block:
-        b = Builder()
+    def __call__(self, block: Block, runs: float = 1) -> Block:
+        b, is_awake = Builder(), runs >= _OFTEN
         for statement in block:
-            if not (isinstance(statement, For) and self._split(b, statement)):
+            if isinstance(statement, For) and self._split(b, statement, is_awake):
+                is_awake = True
+            else:
                 is_vector = isinstance(statement, For) and (statement.lanes > 1 or statement.rows > 1)
-                b.emit(statement if is_vector else with_blocks(statement, self))
+                inner = partial(self, runs=runs * (trips(statement) if isinstance(statement, For) else 1))
+                b.emit(statement if is_vector else with_blocks(statement, inner))
         return b.block
 
-    def _split(self, b: Builder, loop: For) -> bool:
+    def _split(self, b: Builder, loop: For, is_awake: bool) -> bool:
         if loop.count is None or loop.running:
             return False
         inside = made_in([loop])
         work = _work([loop], lambda value: value not in inside, self.width)
         grain: Dim = loop.rows * loop.lanes
-        if guess(work, _LARGE_SIZE) < 2 * _LEAST_PART * self.size_penalty or guess(loop.count) <= grain:
+        least = _LEAST_PART // _WHEN_AWAKE if is_awake else _LEAST_PART
+        if guess(work, _LARGE_SIZE) < 2 * least * self.size_penalty or guess(loop.count) <= grain:
             return False
         if (sums := shared_sums(loop)) is None:
             return False
@@ -100,7 +106,7 @@ class Threader:
         elif loop.lanes > self.width and not isinstance(loop.count, int):
             grain = b.op("where", b.op("less", loop.count, grain * b.op("threads", 0)), self.width, grain)
         grains = b.op("floor_divide", loop.count + grain - 1, grain)
-        parts = _part_count(b, work, copied, grains)
+        parts = _part_count(b, work, copied, grains, least)
         if halos:
             parts = b.op("where", b.op("equal", parts, 1), 1, b.op("minimum", 2 * parts, grains))
         copies = {memory: b.alloc(Memory(memory.dtype, (parts, *memory.shape))) for memory in sums}
@@ -146,13 +152,15 @@ class Threader:
             b.store(copies[memory], (part,), b.load(cell))
 
 
-def _part_count(b: Builder, work: Dim, copied: Dim, grains: Dim) -> Any:
+def _part_count(b: Builder, work: Dim, copied: Dim, grains: Dim, least_part: int) -> Any:
     def least(*counts: Any) -> Any:
         return reduce(lambda p, q: b.op("minimum", p, q), counts)
 
     threads = b.op("threads", 0)
     plain = least(threads, b.op("floor_divide", work, _FOR_THREAD * copied))
     balanced = least(threads * _PARTS_PER_THREAD, b.op("floor_divide", work, _FOR_BALANCE * copied))
-    parts = least(b.op("maximum", plain, balanced), b.op("floor_divide", work, _LEAST_PART), grains)
+    # Small parts are not balanced, so that each thread keeps its own rows in its cache.
+    balanced = least(balanced, b.op("floor_divide", work, _LEAST_PART))
+    parts = least(b.op("maximum", plain, balanced), b.op("floor_divide", work, least_part), grains)
     parts = b.op("where", b.op("less", threads, parts), parts - b.op("remainder", parts, threads), parts)
     return b.op("maximum", b.op("where", b.op("equal", threads, 1), 1, parts), 1)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.estimates import constant_bound, trips
 from gradmend.compiler.backends.loops.overlap import shared_sums
-from gradmend.compiler.backends.loops.schedule.costs import Costs, Nest, operation
+from gradmend.compiler.backends.loops.schedule.costs import Costs, Nest, chain, operation
 from gradmend.compiler.backends.loops.schedule.fission import split_recurrence
 from gradmend.compiler.backends.loops.schedule.lanes import Lanes
 from gradmend.compiler.backends.loops.schedule.packing import Packing
@@ -50,6 +50,8 @@ _SHORT_BODY, _SLOW = 32, 6
 # statements, and an item takes this many steps.
 _FEWEST, _LONGEST_REPEATED, _LEAST_REPEATED = 1.5, 500, 1000
 _SHORTEST_SPLIT = 24
+# In cycles, and in statements.
+_LONG_CHAIN, _LONGEST_INTERLEAVED = 100, 150
 
 # For each loop, the fields to set. Under "split" is what replaces it, and under "few" a `_Few`.
 Marks: TypeAlias = dict[For, dict[str, Any]]
@@ -195,6 +197,9 @@ class Vectoriser:
         loop, width = around[-1], costs.width
         marks: Marks = {loop: {"lanes": width}}
         nest = max(_innermost([loop], around[:-1]), key=lambda each: _steps(each) * _size(each[-1].body))
+        if nest[-1] is not loop and self._mostly_waits(nest, costs) and trips(loop) >= 2 * width:
+            costs.share([nest[-1]], 2)
+            return {loop: {"lanes": 2 * width}}
         if _size(loop.body) > _LONGEST_ROW or not _suits_a_tile(nest, costs, self.size_penalty):
             return marks
         # Half of the registers hold what the innermost loop carries.
@@ -210,6 +215,12 @@ class Vectoriser:
         marks[loop] = {"lanes": width * vectors}
         costs.share([nest[-1], *_same_for_all(lanes, _accesses(nest[-1]))], vectors)
         return marks
+
+    def _mostly_waits(self, nest: Nest, costs: Costs) -> bool:
+        """Whether the innermost loop is a recurrence through long functions, in whose waits a second vector fits."""
+        if self.size_penalty > 1 or _size(nest[-1].body) > _LONGEST_INTERLEAVED or _steps(nest) < _LEAST_TILED:
+            return False
+        return chain(nest[-1]) > max(_LONG_CHAIN, costs.block(nest[-1].body, nest))
 
     def _add_rows(self, nest: Nest, costs: Costs, marks: Marks, budget: int) -> int:
         """Picks the loops whose iterations share most in the innermost one. Gives how many go together."""

@@ -100,8 +100,8 @@ def _sampled_concatenations(graph: ir.Graph) -> set[Op]:
     return set(found.values())
 
 
-def _stores_beside_loads(block: ir.Block) -> set[Op]:
-    """Stores of an array into a buffer whose next use is a load, as in a stencil. The array needs no other room."""
+def _stores_beside_loads(block: ir.Block) -> dict[int, Value]:
+    """By step, the arrays stored in a buffer whose next use is a load, as in a stencil. They need no other room."""
     found, latest = set(), dict[Value, Op]()
     for op in ir.ops_in(block):
         if op.name in ("load", "store", "scatter", "gather") and op.operands[0].is_buffer:
@@ -110,7 +110,7 @@ def _stores_beside_loads(block: ir.Block) -> set[Op]:
                 found.add(earlier)
             if op.name == "store" and op.operands[1].shape and region_shape(op.params["index"]) == op.operands[1].shape:
                 latest[op.operands[0]] = op
-    return found.intersection(block)
+    return {step: op.operands[1] for step, op in enumerate(block) if op in found and isinstance(op, Op)}
 
 
 def _reads_within(block: ir.Block, repeated: set[Value]) -> Iterator[Value]:
@@ -198,17 +198,14 @@ class _Scalariser:
             unsettled = [value for value in unsettled if steps[value][-1] >= step]
             self._protect(node, unsettled, {value for value in unsettled if steps[value][-1] == step})
             made = self._node(node)
-            if node in mirrors and isinstance(node, Op) and steps[stored := node.operands[1]][-1] > step:
+            if (stored := mirrors.get(step)) and isinstance(node, Op) and steps[stored][-1] > step:
                 self._define(stored, self._load(node, self.arrays[node.operands[0]], self._sized(node.params["index"])))
                 unsettled.append(stored)
             if made is None or not isinstance(node, Op):
                 continue
             for value, array in zip(node.results, made if isinstance(made, tuple) else (made,), strict=True):
                 if steps[value]:
-                    first = block[steps[value][0]] if len(steps[value]) > 1 else None
-                    is_repeated = first and not (
-                        first in mirrors and isinstance(first, Op) and first.operands[1] is value
-                    )
+                    is_repeated = len(steps[value]) > 1 and mirrors.get(steps[value][0]) is not value
                     most = 0 if value in nested else _REPEATABLE if is_repeated else _LONGEST_CHAIN
                     self._define(value, settled(self.b, array) if array.cost > most or not array.shape else array)
                     unsettled += [value] if self.arrays[value].reads else []

@@ -213,6 +213,20 @@ def test_what_was_read_of_a_variable_does_not_see_a_later_assignment(mend):
     np.testing.assert_allclose(mend(drift)(tf.constant(X)), wanted)
 
 
+def test_a_variable_that_is_cast_to_its_own_dtype_sees_a_later_assignment(mend):
+    tf = imported("tensorflow")
+    mean = tf.Variable(X)
+
+    def drift(x):
+        same, other = tf.cast(mean, tf.float64), tf.cast(mean, tf.float32)
+        mean.assign(mean + x)
+        return same + 10 * tf.cast(other, tf.float64)
+
+    wanted = drift(tf.constant(X))
+    mean.assign(X)
+    np.testing.assert_allclose(mend(drift)(tf.constant(X)), wanted)
+
+
 def test_state_that_a_staged_graph_cannot_differentiate_is_refused():
     jax, op = imported("jax"), gradmend.differentiable(Simulator.step)
     simulator = Simulator()

@@ -39,6 +39,8 @@ Plan: TypeAlias = "tuple[tuple[int, int], ...]"
 _LONG_RUN, _TAPE_RATIO = 16 * 2**20, 4
 # A loop that may end early is split only once it has run long, and only if it stores this much at each step.
 _LEAST_WATCHED = 256
+# With this much it would soon have run long, so it is spared a second compilation.
+_ALWAYS_SPLIT = 2**18
 _TYPICAL_COUNT, _TYPICAL_LONG_COUNT, _SHORT_BLOCK = 16, 2**14, 8
 # Their reversal needs none of their values, or only a mask that a search for the winner does without.
 _NO_TAPE = {"add", "subtract", "negative", "where", "maximum", "minimum", "straight_through", *CASTS.values()}
@@ -168,7 +170,7 @@ class _Meter:
         if is_open or loop.running:
             if stored < _LEAST_WATCHED:
                 return 0
-            if not runs_long:
+            if not runs_long and stored < _ALWAYS_SPLIT:
                 return -_power_of_two(max(_LONG_RUN / stored, _TYPICAL_COUNT))
         length = _power_of_two(math.sqrt(steps * size / (_TAPE_RATIO * stored)))
         # Short blocks spare little and copy the state often, so they wait until memory matters more than time.

@@ -86,6 +86,12 @@ def _converted(value: Any, dtype: Any = None) -> Traced:
     return typed(result, np.dtype(np.int32)) if dtype is None and leaves and fits else result
 
 
+def _cast(x: Any, dtype: Any) -> Any:
+    """A variable that has the dtype is itself the result, which then sees a later `assign`."""
+    is_kept = getattr(x, "dialect", None) is DIALECT and x.dtype == as_dtype(dtype)
+    return x if is_kept else converted(x, dtype)
+
+
 def _range_type(*bounds: Any) -> Any:
     return common_dtype(*(_converted(each) for each in bounds if each is not None))
 
@@ -235,7 +241,7 @@ def _like(value: int) -> Implementation:
 tf.update(
     {
         "convert_to_tensor": _converted,
-        "cast": lambda x, dtype: converted(x, dtype),
+        "cast": _cast,
         "divide truediv": lambda x, y: asarray(x)._in_dialect(DIALECT) / y,
         "complex": lambda real, imag: asarray(real) + asarray(imag) * 1j,
         "stop_gradient": lambda input: detached(input),

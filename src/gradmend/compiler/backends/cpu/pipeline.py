@@ -74,11 +74,15 @@ def build(interface: Interface, target: Target) -> Compiled:
     plain = passes(interface)
     width = target.vector_bytes // lane_dtype([*plain[0], *plain[1]]).itemsize
     length = sum(_LINES_A_LOOP if isinstance(s, For) else _LINES_A_STATEMENT for block in plain for s in walk(block))
-    for size_penalty in _SIZE_PENALTIES if length <= LONG_MODULE else _SIZE_PENALTIES[-1:]:
+    penalties = list(_SIZE_PENALTIES if length <= LONG_MODULE else _SIZE_PENALTIES[-1:])
+    while penalties:
+        size_penalty = penalties.pop(0)
         forward, backward = (schedule(block, width, target.registers, size_penalty) for block in plain)
         text, slots = emit(forward, backward, width, target, size_penalty > 1)
-        if text.count("\n") <= LONG_MODULE:
+        if (lines := text.count("\n")) <= LONG_MODULE:
             break
+        if lines > 2 * LONG_MODULE:
+            del penalties[:-1]
     uses_threads = any(isinstance(s, For) and s.threaded for s in walk([*forward, *backward]))
     reads, writes = (
         sorted(memory.argument for memory in touched(backward) if memory.argument is not None)

@@ -32,6 +32,7 @@ ONE_LINE = [
     ("discrete-op", "y = tf.one_hot(tf.argmax(x, 1), 3)", "y = gradmend.surrogates.one_hot_argmax(x, axis=1)"),
     ("discrete-op", "y = tf.argsort(tf.argsort(x))", "y = gradmend.surrogates.rank(x, axis=-1)"),
     ("stop-gradient", "y = tf.stop_gradient(x + (f(x) - x))", "y = x + tf.stop_gradient(f(x) - x)"),
+    ("stop-gradient", "y = keras.layers.Lambda(lambda f: tf.stop_gradient(f))(x)", "y = x"),
     ("stop-gradient", "y = tf.scan(f, x, back_prop=False)", "y = tf.scan(f, x)"),
     ("unused", "g = tape.gradient(y, x[:, 0])", "g = tape.gradient(y, x)[:, 0]"),
     ("flat-region", 'y = keras.layers.Dense(1, "softmax")', 'y = keras.layers.Dense(1, "sigmoid")'),

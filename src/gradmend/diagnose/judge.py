@@ -329,7 +329,7 @@ def _structural(request: Request, flow: Flow, starved: list[int]) -> list[Verdic
             verdicts.append(_unseen(request, index))
     verdicts += routes.verdicts(cut_off, flow.nodes)
     if cut_off:  # each term of the loss may be cut in its own way
-        for verdict in search.dead_terms(flow):
+        for verdict in search.cuts_by_term(flow):
             if indices := [index for index in verdict.sources if index in cut_off]:
                 verdicts.append(replace(verdict, sources=indices))
     return verdicts

@@ -183,7 +183,7 @@ def terms(flow: Flow, variables: Iterable[Node | None]) -> tuple[set[Node], list
     return seen, found
 
 
-def dead_terms(flow: Flow) -> list[Verdict]:
+def cuts_by_term(flow: Flow) -> list[Verdict]:
     """The cuts by which a whole term of the loss depends on the sources and gives none of them a gradient."""
     sources = {index: node for index, node in enumerate(flow.sources) if node is not None}
     parts = terms(flow, flow.sources)[1]

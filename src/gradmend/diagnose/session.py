@@ -154,6 +154,11 @@ class Session:
             self.report.gaps.append(message)
             text.show(text.warning(message))
 
+    def ended_with_nan(self) -> None:
+        """For a recorder that samples steps, and finds NaN in the weights or the loss at the end."""
+        if not self.has_found:
+            self.gap("the weights or the loss became NaN after the last step that was checked")
+
     def stop(self, error: BaseException | None = None) -> None:
         """Judge what is left, and remove every hook."""
         self.report.error = type(error).__name__ if isinstance(error, Exception) else ""

@@ -38,7 +38,51 @@ def clipped_windows(x, w):
     return out
 
 
-@pytest.mark.parametrize("function", [chain, reads_ahead, diffusion, clipped_windows])
+def soft_recurrence(x, w):
+    table = np.zeros_like(x)
+    for i in range(len(x)):
+        for k in range(2, x.shape[1]):
+            near, far = table[i, k - 1], table[i, k - 2]
+            table[i, k] = x[i, k] * w[0, k] + np.log(np.exp(near) + np.exp(max(far, -0.5)))
+        table[i, 1] = 0
+        table[i] *= 0.5
+    return table
+
+
+def rows_below(x, w):
+    out = x.copy()
+    for i in range(len(x)):
+        for k in range(x.shape[1]):
+            out[i, k] += np.dot(x[i + 1 :, 0], out[i + 1 :, k]) * w[0, k]
+    return out
+
+
+def rows_above(x, w):
+    out = x.copy()
+    for i in range(len(x)):
+        for k in range(x.shape[1]):
+            out[i, k] += np.dot(x[:i, 0], out[:i, k]) * w[0, k]
+    return out
+
+
+def sweeps(x, w):
+    first, second = x.copy(), x * w[0]
+    for _ in range(9):
+        second[:, 1:-1] = inner = np.tanh(first[:, :-2] + first[:, 1:-1] * first[:, 2:])
+        first[:, 1:-1] = 0.3 * (second[:, :-2] + second[:, 1:-1] + second[:, 2:])
+        second[:, 2] = 0
+        first[:, 1:-1] += 0.1 * inner
+    return first, second
+
+
+def shuffled(x, w):
+    return np.exp(x.T.reshape(-1) * np.repeat(w[0], len(x)).reshape(-1, len(x)).reshape(-1)).reshape(3, -1) / x.sum()
+
+
+FUNCTIONS = [chain, reads_ahead, diffusion, clipped_windows, soft_recurrence, rows_below, rows_above, sweeps, shuffled]
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
 def test_values_and_gradients(function, eager_schedule):
     check(function, *normal((5, 21), (2, 21)))
 
@@ -55,6 +99,25 @@ def test_a_chain_of_arrays_stores_none_of_them():
 def test_a_long_recurrence_saves_its_state_and_not_its_temporaries():
     forward, _ = scheduled(diffusion, *normal((128, 4000), (2, 4000)))
     assert len([shape for shape, kept in scratch_arrays(forward) if kept and shape.startswith("12,")]) == 1
+
+
+def test_a_long_formula_in_a_recurrence_is_not_worked_out_again():
+    _, backward = scheduled(lambda x, w: np.tanh(_settling(x, w)), *normal((50, 40), (2, 40)))
+    assert "log(" not in backward
+    assert "exp(" not in backward
+
+
+def _settling(x, w):
+    level = x[:, 0] * 1
+    for i in range(len(x)):
+        for k in range(x.shape[1]):
+            level[i] = x[i, k] + np.log(1 + np.exp(level[i]))
+    return level
+
+
+def test_an_array_that_is_read_ahead_of_its_writes_is_saved_once():
+    forward, _ = scheduled(rows_below, *normal((50, 21), (2, 21)))
+    assert all(shape.count(",") < 2 for shape, _ in scratch_arrays(forward))
 
 
 def test_a_clipped_window_has_a_fixed_size():

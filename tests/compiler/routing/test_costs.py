@@ -101,3 +101,40 @@ def test_an_array_that_grows_by_a_known_clock_is_compiled_for_each_end():
     op = gradmend.differentiable(logged_until, route="native")
     for end in (200.0, 0.6, 25.0):
         oracle.check(lambda x, end=end: op(x, end), lambda x, end=end: logged_until(x, end), normal(3))
+
+
+def upper_products(x):
+    out = np.eye(x.shape[1], dtype=x.dtype)
+    for i in range(x.shape[1] - 1):
+        out[i + 1 :, i] = out[i, i + 1 :] = x[:, i] @ x[:, i + 1 :]
+    return out
+
+
+def test_a_triangle_of_a_large_product_is_one_product_in_the_framework():
+    (x,) = normal((300, 200))
+    op = gradmend.differentiable(upper_products)
+    assert op.explain(torch.tensor(x)).startswith("native: loop")
+    oracle.check(op, upper_products, [x])
+
+
+def test_a_row_that_machine_code_drops_leaks_no_nan_through_the_product_before_it():
+    def kept_rows(x, w):
+        scores, total = x @ w, 0.0
+        for i in range(1, len(scores)):
+            total = 0.5 * total + np.tanh(scores[i]).sum()
+        return total
+
+    x, w = normal((400, 300), (300, 200))
+    x[0] = np.inf
+    op = gradmend.differentiable(kept_rows)
+    np.testing.assert_allclose(oracle.slopes(op, x, w)[2], oracle.slopes(op, np.nan_to_num(x, posinf=0), w)[2])
+
+
+@pytest.mark.parametrize("gram", [lambda x: x @ x.T, lambda x: x.T @ x])
+def test_a_product_with_the_transpose_has_both_derivatives(gram):
+    x, direction = map(torch.tensor, normal((150, 120), (150, 120)))
+
+    def curvature(function):
+        return torch.func.jvp(torch.func.grad(lambda x: function(x).sin().sum()), (x,), (direction,))
+
+    torch.testing.assert_close(curvature(gradmend.differentiable(gram, route="tensor")), curvature(gram))

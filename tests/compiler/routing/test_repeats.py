@@ -108,3 +108,20 @@ def test_the_op_keeps_no_object_or_tensor_alive():
     del scaler, x
     gc.collect()
     assert [each() for each in kept] == [None] * 3
+
+
+def test_the_two_half_precisions_do_not_share_a_capture():
+    weight = torch.nn.Parameter(torch.ones(3))
+    op = gradmend.differentiable(lambda: weight * 0.3 + 1000.0, arrays="tensors")
+    with_argument = gradmend.differentiable(lambda x: x * 0.3 + 1000.0, arrays="tensors")
+    for dtype in (torch.float16, torch.bfloat16):
+        weight.data = weight.data.to(dtype)
+        for result in (op(), with_argument(weight)):
+            torch.testing.assert_close(result, weight * 0.3 + 1000.0, rtol=0, atol=0)
+
+
+def test_arguments_that_nest_otherwise_do_not_share_a_capture():
+    op = gradmend.differentiable(lambda parts: sum(sum(part) * len(part) for part in parts))
+    first, second = X * 2, X * 3
+    assert op([[X, first], [second]]).tolist() == (9 * X).tolist()
+    assert op([[X], [first, second]]).tolist() == (11 * X).tolist()

@@ -84,6 +84,21 @@ def test_weights_are_bit_identical(servers, tmp_path, framework, prelude):
     assert (watched.status, watched.report["steps"]) == (0, 400)
 
 
+@pytest.mark.parametrize(
+    ("framework", "text"),
+    [
+        ("torch", TORCH + "train(140)\nx[0, 0] = np.nan\ntrain(3)"),
+        ("jax", JAX + "train(100)\nparams['w'] = params['w'] * np.nan\ntrain(3)"),
+        ("jax", JAX + "for n in range(45):\n    jax.grad(lambda w: (w * (np.nan if n > 40 else 1)).sum())(x)"),
+    ],
+    ids=["torch", "jit", "eager jax"],
+)
+def test_nan_after_the_last_sampled_step_gets_no_all_clear(servers, tmp_path, framework, text):
+    result = servers(framework).run(tmp_path, text)
+    assert (result.status, result.report["complete"]) == (3, False)
+    assert "NaN after the last step that was checked" in result.stderr
+
+
 @LOOPS
 def test_steps_option_stops_the_script(servers, tmp_path, framework, prelude):
     result = servers(framework).run(tmp_path, prelude + "train(50)\n", "--steps", "3")

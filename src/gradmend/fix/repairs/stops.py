@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from gradmend.fix.repairs.site import Patch, Site
-from gradmend.fix.syntax import Document
+from gradmend.fix.syntax import Document, callee
 
 STOPS = ("stop_gradient", "detach")
 
@@ -34,11 +34,22 @@ def rebracket(site: Site) -> Iterator[Patch]:
                 yield Patch(edit, "move the bracket of the straight-through estimator", exact=False)
 
 
+def _layer_of_only(document: Document, stop: cst.Call, value: cst.BaseExpression) -> cst.Call | None:
+    """`Lambda(lambda x: stop(x))(features)`, which has no purpose without its stop."""
+    function = document.parent(stop)
+    if not isinstance(function, cst.Lambda) or document.code(function.params) != document.code(value):
+        return None
+    layer = document.consumer(function)
+    applied = document.parent(layer) if layer and callee(layer) == "Lambda" else None
+    return applied if isinstance(applied, cst.Call) and applied.func is layer and len(applied.args) == 1 else None
+
+
 def remove_stop(site: Site) -> Iterator[Patch]:
     """A stop that leaves some weights to train and others not may be a way of freezing those, so that is a guess."""
     for call in site.calls(*STOPS):
         for value in site.document.operands(call)[:1]:
-            edit = site.edit().replace(call, "{0}", value)
+            whole = _layer_of_only(site.document, call, value)
+            edit = site.edit().replace(whole or call, "{0}", whole.args[0].value if whole else value)
             if site.starves_everything():
                 yield Patch(edit, "remove the stop, which leaves nothing to train")
             elif not site.starves_anything():

@@ -17,7 +17,7 @@ from gradmend.compiler.frontend.library.indexing import write
 from gradmend.compiler.frontend.library.matrices import diagonal_matrix, last_diagonal
 from gradmend.compiler.frontend.library.registry import Implementation, Namespace, method, only
 from gradmend.compiler.frontend.library.sorting import argsort, top_k
-from gradmend.compiler.frontend.library.tensors import frozen
+from gradmend.compiler.frontend.library.tensors import frozen, translated
 from gradmend.compiler.frontend.library.translating import Tensors, converted, of_numpy, same_as
 from gradmend.compiler.frontend.library.values import (
     Traced,
@@ -86,10 +86,15 @@ def _converted(value: Any, dtype: Any = None) -> Traced:
     return typed(result, np.dtype(np.int32)) if dtype is None and leaves and fits else result
 
 
-def _cast(x: Any, dtype: Any) -> Any:
+def _cast(x: Any, dtype: Any, name: Any = None) -> Any:
     """A variable that has the dtype is itself the result, which then sees a later `assign`."""
     is_kept = getattr(x, "dialect", None) is DIALECT and x.dtype == as_dtype(dtype)
-    return x if is_kept else converted(x, dtype)
+    return x if is_kept else translated(DIALECT, converted, x, dtype)
+
+
+# It must see the dialect, which the registry takes off what it passes on.
+_cast.checks_options = True  # type: ignore[attr-defined]
+Namespace("tensorflow").update({"cast": _cast})
 
 
 def _range_type(*bounds: Any) -> Any:
@@ -241,7 +246,6 @@ def _like(value: int) -> Implementation:
 tf.update(
     {
         "convert_to_tensor": _converted,
-        "cast": _cast,
         "divide truediv": lambda x, y: asarray(x)._in_dialect(DIALECT) / y,
         "complex": lambda real, imag: asarray(real) + asarray(imag) * 1j,
         "stop_gradient": lambda input: detached(input),

@@ -10,6 +10,7 @@ import torch
 from torch._C import _functorch
 
 from gradmend.compiler.host import HostOp, floats_in, mapped_in
+from gradmend.frameworks.torch.batched_gradients import row_by_row
 
 Tensors = Sequence[Any]
 Axes = Sequence[int | None]
@@ -112,6 +113,7 @@ class _Forward(torch.autograd.Function):
         ctx.save_for_forward(*inputs[1:])
 
     @staticmethod
+    @row_by_row
     def backward(ctx: Any, _: Any, *cotangents: Any) -> tuple[Any, ...]:
         op, (ticket, *inputs) = ctx.op, ctx.saved_tensors
         if op.has_pullback:
@@ -156,6 +158,7 @@ class _Backward(torch.autograd.Function):
         ctx.save_for_forward(*inputs[2:])
 
     @staticmethod
+    @row_by_row
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
         adjoint, operands = ctx.op.adjoint(ctx.op.varied), ctx.saved_tensors
         varied = [place for place, is_needed in enumerate(ctx.needs_input_grad[2:]) if is_needed]

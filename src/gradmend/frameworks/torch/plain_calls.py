@@ -11,6 +11,7 @@ import torch
 
 from gradmend.compiler.backends.cpu.bound import BoundProgram
 from gradmend.compiler.host import HostOp
+from gradmend.frameworks.torch.batched_gradients import row_by_row
 from gradmend.frameworks.torch.host_calls import Tensors, checks_saved_tensors, gradients_as_op, is_transformed
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -40,10 +41,16 @@ def _arrays(tensors: Tensors) -> list[np.ndarray]:
     return [tensor.numpy(force=True) for tensor in tensors]
 
 
-def _is_plain(cotangents: Tensors) -> bool:
-    """`is_grads_batched` maps a backward pass in a way of its own, which only the tensors show."""
-    is_batched = torch._C._functorch.is_legacy_batchedtensor
-    return all(each is None or (type(each) in _PLAIN and not is_batched(each)) for each in cotangents)
+@row_by_row
+def _gradients(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+    # Reading them raises if one has been changed, or if an earlier backward pass has freed them.
+    (_, varied, general), inputs = ctx.wiring, ctx.saved_tensors
+    if torch.is_grad_enabled() or is_transformed():
+        found = gradients_as_op(general(inputs).wrt(varied), inputs, cotangents)
+    else:
+        arrays = ctx.pullback([_NO_COTANGENT if each is None else each.numpy(force=True) for each in cotangents])
+        found = [None if arrays[place] is None else torch.from_numpy(arrays[place]) for place in varied]
+    return None, *map(dict(zip(varied, found, strict=True)).get, range(len(inputs)))
 
 
 class _Plain(torch.autograd.Function):
@@ -57,13 +64,7 @@ class _Plain(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
-        # Reading them raises if one has been changed, or if an earlier backward pass has freed them.
-        (_, varied, general), inputs, pullback = ctx.wiring, ctx.saved_tensors, ctx.pullback
+        gradients = _gradients(ctx, *cotangents)
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             del ctx.pullback
-        if torch.is_grad_enabled() or is_transformed() or not _is_plain(cotangents):
-            found = gradients_as_op(general(inputs).wrt(varied), inputs, cotangents)
-        else:
-            arrays = pullback([_NO_COTANGENT if each is None else each.numpy(force=True) for each in cotangents])
-            found = [None if arrays[place] is None else torch.from_numpy(arrays[place]) for place in varied]
-        return None, *map(dict(zip(varied, found, strict=True)).get, range(len(inputs)))
+        return gradients

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import jax
+import numpy as np
 from jax._src import api, core
 from jax._src.interpreters import ad, partial_eval
 
@@ -37,6 +38,7 @@ class JaxRecorder:
         self._paces: dict[Stack, Pace] = {}
         self._traced: deque[Step] = deque(maxlen=_MOST_UNRUN)
         self._local = threading.local()
+        self._unchecked_loss: Any = None
         self._crash: tuple[Exception, tuple[Cut, list[str]] | None] | None = None
         capture.install(session)
         session.hooks.wrap("jax:vjp", self._on_other, "jax.vjp")
@@ -71,8 +73,11 @@ class JaxRecorder:
         if not is_staged and not pace.is_due():
             pace.skip()
             with self._inside():
-                return original(function, *arguments, **options)
+                value, *rest = original(function, *arguments, **options)
+            self._unchecked_loss = None if isinstance(value, core.Tracer) else value
+            return value, *rest
         if not is_staged:
+            self._unchecked_loss = None
             self._session.begin(stack)
         recording, sources = capture.Capture(self._session.guard), []
         with self._session.guard:
@@ -142,6 +147,9 @@ class JaxRecorder:
                 step.check_structure(1)
         for pace in self._paces.values():
             pace.flush()
+        last = [*jax.tree.leaves(self._unchecked_loss), *self._staged.unchecked_weights()]
+        if any(not each.is_deleted() and np.isnan(each).any() for each in last if isinstance(each, jax.Array)):
+            self._session.ended_with_nan()
 
     def close(self) -> None:
         """Taps that remain in JAX's caches are identities."""

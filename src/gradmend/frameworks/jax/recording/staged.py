@@ -115,6 +115,8 @@ class Staged:
         self._probes: weakref.WeakKeyDictionary[Any, _Probe | None] = weakref.WeakKeyDictionary()
         self._by_function: dict[int, tuple[Any, list[Step]]] = {}
         self._local = threading.local()
+        # The steps and the results of the latest call, unless it was checked. The next call needs those anyway.
+        self._unchecked: tuple[list[Step], Any] = [], None
         if hasattr(pjit, "_python_pjit_helper"):
             session.hooks.wrap("jax._src.pjit:_python_pjit_helper", self._on_untraced_call, "the gradients inside jit")
         else:
@@ -138,7 +140,8 @@ class Staged:
         if self.has_taps and not getattr(self._local, "busy", False) and core.trace_state_clean():
             with self._session.guard:
                 probe = self._probe(call.params["jaxpr"], function)
-        if probe is not None and _is_due(probe.steps):
+        is_due = probe is not None and _is_due(probe.steps)
+        if probe is not None and is_due:
             self._session.begin(probe.steps[0].stack)
             self._local.busy = True
             with self._session.guard:
@@ -147,6 +150,8 @@ class Staged:
         elif probe is not None:
             _skip(probe.steps)
         result = original(call, flat, function, *rest)
+        if probe is not None:
+            self._unchecked = probe.steps, None if is_due else result[0]
         self._local.stay_slow = probe is not None and self._session.active and _is_due(probe.steps)
         return result
 
@@ -179,10 +184,19 @@ class Staged:
 
     def _after_fast_call(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
         entry = self._by_function.get(id(getattr(function, "_fun", None)))
-        for step in entry[1] if entry else ():
+        if entry is None:
+            return
+        self._unchecked = entry[1], result
+        for step in entry[1]:
             step.pace.skip()
             if step.pace.is_due():
                 function._clear_cache()  # only the dispatch table: the next call comes through Python
+
+    def unchecked_weights(self) -> list[Any]:
+        """The results of the latest call that have the shape of a weight, if that call was not checked."""
+        steps, results = self._unchecked
+        shapes = {shape for step in steps for shape in step.shapes if shape}
+        return [each for each in jax.tree.leaves(results) if getattr(each, "shape", None) in shapes]
 
 
 def _is_due(steps: list[Step]) -> bool:

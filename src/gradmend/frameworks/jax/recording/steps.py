@@ -45,6 +45,7 @@ class Step:
         self._session, self.pace, self.stack = session, pace, stack
         self._program, self._sources = program, sources
         self.indices = [i for i, slot in enumerate(program.arguments) if primitives.is_float(slot) and slot.aval.size]
+        self.shapes = [program.arguments[index].aval.shape for index in self.indices]
         self._traced = [slot for slot, value in program.constants.items() if isinstance(value, core.Tracer)]
         self._is_one_point = all(s.key is None for s in sources) and not any(a.aval.shape for a in program.arguments)
         self.has_run = False

@@ -170,8 +170,8 @@ class Stepping:
             self._session.check(self._checker.held_back)
         self._unstepped.settle()
         weights = list(self._trained.values())
-        if any(math.isnan(norm or 0.0) for norm in values.norms(weights)) and not self._session.has_found:
-            self._session.gap("some weights became NaN after the last step that was checked")
+        if any(math.isnan(norm or 0.0) for norm in values.norms(weights)):
+            self._session.ended_with_nan()
         if len(self._idle_closures) == _IDLE_CLOSURES and not self._schedule.requests:
             self._session.blame(libraries.no_backward(self._idle_closures[-1]))
         elif self._has_stepped:

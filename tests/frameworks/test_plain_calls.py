@@ -1,0 +1,83 @@
+"""PyTorch's light path into machine code behaves as any op under autograd."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import torch
+
+import gradmend
+
+
+def running(x):
+    level, out = 0.0 * x[0], []
+    for value in x:
+        level = np.tanh(level + value)
+        out.append(level)
+    return np.stack(out), np.argmax(x)
+
+
+def by_torch(x):
+    level, out = 0.0, []
+    for value in x:
+        out.append(level := torch.tanh(level + value))
+    return torch.stack(out), x.argmax()
+
+
+OP = gradmend.differentiable(running, route="native")
+
+
+@pytest.fixture
+def x():
+    return torch.linspace(-1, 1, 5, dtype=torch.float64).requires_grad_()
+
+
+def test_a_graph_that_is_retained_serves_again_and_one_that_is_not_raises(x):
+    loss = OP(x)[0].sum()
+    wanted = torch.autograd.grad(by_torch(x)[0].sum(), x)
+    for retain in (True, False):
+        torch.testing.assert_close(torch.autograd.grad(loss, x, retain_graph=retain), wanted)
+    with pytest.raises(RuntimeError, match="second time"):
+        loss.backward()
+
+
+def test_the_backward_pass_frees_the_tape(x):
+    result = OP(x)[0]
+    tape = weakref.ref(result.grad_fn.pullback)
+    result.sum().backward()
+    gc.collect()
+    assert tape() is None
+
+
+def test_an_input_that_has_changed_is_refused(x):
+    given = x * 1
+    result = OP(given)[0]
+    given += 1
+    with pytest.raises(RuntimeError, match="inplace"):
+        result.sum().backward()
+
+
+@pytest.mark.parametrize("transform", [torch.autograd.functional.hessian, torch.autograd.functional.jacobian])
+def test_derivatives_of_the_backward_pass(x, transform):
+    torch.testing.assert_close(*(transform(lambda x, f=f: f(x)[0].square().sum(), x) for f in (OP, by_torch)))
+
+
+def test_a_backward_pass_under_vmap(x):
+    def rows(function):
+        result = function(x)[0]
+        return torch.vmap(lambda seed: torch.autograd.grad(result, x, seed, retain_graph=True))(torch.eye(5).double())
+
+    torch.testing.assert_close(rows(OP), rows(by_torch))
+
+
+@pytest.mark.parametrize(
+    ("route", "order"),
+    [("native", "jacobian"), ("native", "hessian"), ("recorded", "jacobian"), ("tensor", "jacobian")],
+)
+def test_vectorised_derivatives(x, route, order):
+    def derivative(function):
+        outputs = (lambda x: function(x)[0]) if order == "jacobian" else lambda x: function(x)[0].square().sum()
+        return getattr(torch.autograd.functional, order)(outputs, x, vectorize=True)
+
+    torch.testing.assert_close(derivative(gradmend.differentiable(running, route=route)), derivative(by_torch))

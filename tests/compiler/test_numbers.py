@@ -159,3 +159,27 @@ def test_a_dropped_row_of_a_product_leaks_no_nan(framework, mode):
     arrays = [np.array([[1.0], [3.0]]), np.array([[1, 2], [-np.inf, 0]]), np.array([[1, 2], [np.nan, 1]])]
     _, gradients = value_and_gradient(framework, gradmend.differentiable(dropping, route="tensor"), arrays, mode)
     np.testing.assert_allclose(gradients[0], np.array([[2], [4]]) * math.cos(1))
+
+
+def nan_in_containers(x):
+    missing = np.sqrt(x[0] - 5)
+    return x * ((missing in [missing]) + 10 * ((missing, 1) == (missing, 1)) + 100 * (missing in [missing + 0]))
+
+
+def residuals_of_a_deficient_system(x):
+    residuals = np.linalg.lstsq(np.outer(x, [1.0, 1.0]), x**2)[1]
+    return x * (1 + len(residuals) + residuals.sum())
+
+
+SPECIAL_TYPES = {
+    "NaN in containers": nan_in_containers,
+    "no residuals": residuals_of_a_deficient_system,
+    "vectorize, an integer first": lambda x: x * np.vectorize(lambda v: 0 if v < 0 else v * 1.5)(x),
+    "vectorize, a float first": lambda x: x * np.vectorize(lambda v: max(v, 0))(-x),
+}
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("name", SPECIAL_TYPES)
+def test_what_hangs_on_an_identity_a_rank_or_the_first_type(name, mend):
+    check(mend(SPECIAL_TYPES[name]), SPECIAL_TYPES[name], [np.array([-1.2, 0.7, 2.3])])

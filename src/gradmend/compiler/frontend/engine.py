@@ -86,6 +86,9 @@ class Engine(ABC):
         """If so, a view of an immutable tensor has to be a copy."""
         return True
 
+    def unless_types_are_exact(self, holds: Callable[[], Array], message: str) -> None:  # noqa: B027
+        """Where a float may stand for what is an integer in Python, the call runs as Python unless this holds."""
+
     def before_assigning_variable(self) -> None:  # noqa: B027
         pass
 

@@ -138,8 +138,17 @@ def vectorized(self: np.vectorize, *args: Any, **kwargs: Any) -> Traced:
             raise Unsupported("np.vectorize of a function with several results is not supported")
         return asarray(result)
 
-    results = mapped(element, vectors[varying[0]].shape[0]).reshape(arrays[0].shape)
-    return array(results, self.otypes[0] if self.otypes else None)
+    count = vectors[varying[0]].shape[0]
+    if self.otypes:
+        return array(mapped(element, count).reshape(arrays[0].shape), self.otypes[0])
+    # NumPy makes one more call, and gives all results the type of that one's.
+    require(asarray(count) > 0, ValueError, "cannot call `vectorize` on size 0 inputs unless `otypes` is set")
+    first = element(0)
+    results = mapped(element, count)
+    if first.kind == "float":
+        message = "np.vectorize may truncate its results, since the first may be an integer; give it `otypes=[float]`"
+        engine().unless_types_are_exact(lambda: (first % 1 != 0) | (results % 1 == 0).all(), message)
+    return array(results.reshape(arrays[0].shape), first.dtype)
 
 
 def _steps(item: slice) -> Traced:

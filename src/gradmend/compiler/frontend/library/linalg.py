@@ -9,7 +9,7 @@ import numpy as np
 from gradmend.compiler.frontend.dtypes import real_type
 from gradmend.compiler.frontend.engine import bind
 from gradmend.compiler.frontend.library.arithmetic import root_of_squares, squared_magnitude
-from gradmend.compiler.frontend.library.axes import as_int, some_axes
+from gradmend.compiler.frontend.library.axes import as_dim, as_int, some_axes
 from gradmend.compiler.frontend.library.complex_pair import Complex
 from gradmend.compiler.frontend.library.creation import eye, zeros
 from gradmend.compiler.frontend.library.decompositions import as_real_matrix, lapack, linalg, matrices, square, svdvals
@@ -170,7 +170,6 @@ def matrix_rank(A: Any, tol: Any = None) -> Traced:
 
 @linalg.under(rounded_to(0, 1))()
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Traced, ...]:
-    """In compiled code the rank is not known when the shapes are fixed, so a tall system always has residuals."""
     a, b = matrices(a), floats(b)
     rcond = resolution(a) if rcond is None else float(np.finfo(a.dtype).eps) if rcond < 0 else rcond
     solution, values = pinv(a, rcond) @ b, svdvals(a)
@@ -179,8 +178,9 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Traced, ...]:
     if at_most(rows, columns) or (rank._known() is not None and rank < columns):
         return solution, zeros(0, values.dtype), rank, values
     residuals = squared_magnitude(a @ solution - b).sum(0).reshape(-1)
-    is_tall = minimum(maximum(rows - columns, 0), 1)
-    return solution, residuals[: is_tall * residuals.shape[0]], rank, values
+    # A length that depends on the data costs nothing where the residuals are dropped.
+    has_residuals = minimum(maximum(rows - columns, 0), 1) * as_dim(as_kind(rank == columns, "i"))
+    return solution, residuals[: has_residuals * residuals.shape[0]], rank, values
 
 
 @linalg()

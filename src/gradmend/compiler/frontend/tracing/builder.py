@@ -156,6 +156,10 @@ class Builder(GraphWriter):
     def may_assign_variables(self) -> bool:
         return self.changes.assigns_variables
 
+    def unless_types_are_exact(self, holds: Callable[[], Any], message: str) -> None:
+        if not self.widened_types.isdisjoint((int, bool)):
+            self.require(holds(), TypeError, message, assumed=True)
+
     def before_assigning_variable(self) -> None:
         if not self.changes.assigns_variables:
             self.changes.assigns_variables = True

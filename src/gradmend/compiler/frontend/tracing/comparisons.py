@@ -1,6 +1,7 @@
 """Comparisons, `is` and `in`, on everything that a variable can hold."""
 
 import ast
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -123,17 +124,26 @@ def _identical(a: Any, b: Any) -> Truth:
     return a is b
 
 
+def _same_item(a: Any, b: Any) -> Truth:
+    """A container takes a NaN to equal itself if it is the same object, which only Python can tell."""
+    floats = [each for each in (a, b) if isinstance(each, Surface) and not each.shape and each.dtype.kind == "f"]
+    if floats and len(floats) + sum(isinstance(each, float) and math.isnan(each) for each in (a, b)) == 2:
+        x, y = asarray(a), asarray(b)
+        builder().require((x == x) | (y == y), ValueError, "a NaN is compared with a NaN", assumed=True)
+    return truth_of(compare(ast.Eq, a, b))
+
+
 def _all_equal(a: tuple[Any, ...], b: tuple[Any, ...]) -> Truth:
     if len(a) != len(b) or not a:
         return len(a) == len(b)
-    return both(truth_of(compare(ast.Eq, a[0], b[0])), lambda: _all_equal(a[1:], b[1:]))
+    return both(_same_item(a[0], b[0]), lambda: _all_equal(a[1:], b[1:]))
 
 
 def _ordered(kind: type, a: tuple[Any, ...], b: tuple[Any, ...]) -> Truth:
     """The first items that differ decide."""
     if not (a and b):
         return function_for(COMPARISONS[kind])(len(a), len(b))
-    are_equal = truth_of(compare(ast.Eq, a[0], b[0]))
+    are_equal = _same_item(a[0], b[0])
     return choose(are_equal, lambda: _ordered(kind, a[1:], b[1:]), lambda: truth_of(compare(kind, a[0], b[0])))
 
 
@@ -171,7 +181,7 @@ def _are_numbers(container: Listed, item: Any) -> bool:
 def _any_equal(items: tuple[Any, ...], item: Any) -> Truth:
     if not items:
         return False
-    return or_else(truth_of(compare(ast.Eq, items[0], item)), lambda: _any_equal(items[1:], item))
+    return or_else(_same_item(items[0], item), lambda: _any_equal(items[1:], item))
 
 
 def is_undecided(key: Any) -> bool:

@@ -14,7 +14,7 @@ import gradmend
 from gradmend.compiler.errors import CompilerFaultWarning, SlowRouteWarning
 from gradmend.compiler.frontend.library import arithmetic
 from tests.compiler.oracle import check, slopes
-from tests.frameworks.drivers import FRAMEWORKS, imported
+from tests.frameworks.drivers import FRAMEWORKS, imported, value_and_gradient
 
 X = np.random.default_rng(0).uniform(0.2, 1, 40)
 LOG = logging.getLogger(__name__)
@@ -294,3 +294,14 @@ def test_the_slow_route_warns_by_its_work():
         slopes(gradmend.differentiable(lambda x: np.sort_complex(x > 0).real * x), np.ones(10_000))
     with pytest.warns(SlowRouteWarning):
         slopes(gradmend.differentiable(lambda x: recursive(x, 80)), X)
+
+
+def test_the_probes_of_a_staged_graph_show_nothing(capsys, caplog):
+    def noisy(x):
+        print(f"{x.sum():.1f}")
+        logging.getLogger("steps").warning("%.1f", x.sum())
+        return x * x
+
+    value_and_gradient("jax", gradmend.differentiable(lambda x: [noisy(x)], route="recorded"), [np.ones(3)], "staged")
+    assert capsys.readouterr().out == "3.0\n"
+    assert [record.getMessage() for record in caplog.records if record.name == "steps"] == ["3.0"]

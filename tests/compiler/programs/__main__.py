@@ -52,7 +52,9 @@ def smallest(trial, chosen, wanted):
             verdict, detail = trial.judged(variant, chosen.large, chosen.inputs) or (None, "")
         except (Exception, judge.TooSlow):
             return False
-        return verdict == wanted[0] and (verdict == judge.WRONG or detail[:20] == wanted[1][:20])
+        # A wrong result keeps its kind, and an error its start.
+        length = 5 if verdict == judge.WRONG else 20
+        return (verdict, detail[:length]) == (wanted[0], wanted[1][:length])
 
     return shrunk(trial.source, still_fails)
 

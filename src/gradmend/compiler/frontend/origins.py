@@ -1,6 +1,8 @@
 """Whose code a callable is."""
 
+import logging
 import sys
+import warnings
 from collections.abc import Collection
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -9,6 +11,7 @@ from gradmend import frameworks
 from gradmend._usercode import is_user_file
 
 _QUERIES = ("executing_eagerly", "get_default_dtype", "floatx", "epsilon", "image_data_format")
+LOG_LEVELS = {"debug", "info", "warning", "error", "critical", "log"}
 _KERAS = "keras"
 _NEVER_FOLLOWED = ("gradmend", "numpy", "scipy", "builtins", "functools", "numba")
 # They are plain NumPy under `differentiable`.
@@ -33,6 +36,11 @@ def offers(value: Any, name: str) -> bool:
 
 def is_no_grad(function: Any) -> bool:
     return name_of(function) in ("no_grad", "inference_mode") and package_of(function) == "torch"
+
+
+def is_reporter(function: Any) -> bool:
+    is_log = package_of(function) == logging.__name__ and name_of(function) in LOG_LEVELS
+    return function is print or function is warnings.warn or is_log
 
 
 def is_query(function: Any) -> bool:

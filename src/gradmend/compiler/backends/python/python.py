@@ -5,6 +5,7 @@ import functools
 import heapq
 import itertools
 import statistics
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -17,7 +18,7 @@ from gradmend.compiler.backends.python.files import is_stream
 from gradmend.compiler.backends.python.foreign import Sealed
 from gradmend.compiler.backends.python.recorder import arrays_in, current, plain
 from gradmend.compiler.backends.python.text import Spelt, joined, sources
-from gradmend.compiler.frontend import library
+from gradmend.compiler.frontend import library, origins
 from gradmend.compiler.journal import journal
 
 Function = Callable[..., Any]
@@ -58,7 +59,8 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 def _print(*args: Any, **kwargs: Any) -> None:
     recorder, stream = current(), _like(kwargs.pop("file", None))
     start, leaves = len(recorder.tape.spelt), trees.leaves(args)
-    if journal().is_new_report():
+    is_shown = stream in (None, sys.stdout, sys.stderr)
+    if not (is_shown and recorder.surroundings.probing) and journal().is_new_report():
         print(*(trees.sparing(plain, arg) for arg in args), file=stream, **kwargs)
     if is_stream(stream):
         homes = [*(array._home() for array in arrays_in(leaves)), *sources(recorder.tape, leaves)]
@@ -148,6 +150,9 @@ BUILTINS = {function.__name__: function for function in (float, complex, print, 
 
 
 def replacement(function: Any) -> Function | None:
+    if function is not print and origins.is_reporter(function) and current().surroundings.probing:
+        # A probe's values are made up.
+        return lambda *args, **kwargs: None
     if isinstance(getattr(function, "__self__", None), list) and function.__name__ == "sort":
         return _calling_back(function)
     if any(function is each for each in _MAKING_TEXT) or getattr(function, "__objclass__", None) in (str, bytes):

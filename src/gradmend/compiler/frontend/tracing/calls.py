@@ -298,7 +298,9 @@ def _for_real(function: Any, receiver: Any, args: Arguments, kwargs: Keywords) -
     )
     if isinstance(receiver, np.ndarray):
         function = getattr(real(receiver), name)
-    if any(callable(each) and not isinstance(each, type) and is_followed(each) for each in (*args, *kwargs.values())):
+    callbacks = (each for each in (*args, *kwargs.values()) if callable(each) and not isinstance(each, type))
+    # `np.vectorize` only keeps its function, and the library runs the calls of what it returns.
+    if function is not np.vectorize and any(map(is_followed, callbacks)):
         raise Unsupported(f"`{name}` calls back into the function's own code")
     try:
         with np.errstate(all="ignore"):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import logging
 import operator
 import warnings
 from collections.abc import Callable
@@ -19,14 +18,8 @@ from gradmend.compiler.journal import journal
 
 # From the values of the expressions that a message is made of, to the message.
 Text = Callable[[list[Any]], Any]
-_LEVELS = {"debug", "info", "warning", "error", "critical", "log"}
-METHODS = {*_LEVELS, "warn"}
+METHODS = {*origins.LOG_LEVELS, "warn"}
 CONVERSIONS: dict[int, Callable[[Any], Any]] = {-1: lambda x: x, ord("s"): str, ord("r"): repr, ord("a"): ascii}
-
-
-def is_reporter(function: Any) -> bool:
-    is_log = origins.package_of(function) == logging.__name__ and origins.name_of(function) in _LEVELS
-    return function is print or function is warnings.warn or is_log
 
 
 class Report(Routine):

@@ -118,7 +118,7 @@ def _expression(node: ast.Expr, frame: Frame) -> None:
     made = node.value
     if isinstance(made, ast.Call) and _is_dotted_name(made.func):
         function = evaluate(made.func, frame)
-        if callable(function) and reports.is_reporter(function):
+        if callable(function) and origins.is_reporter(function):
             reports.report(function, made, lambda each: evaluate(each, frame))
             return
     evaluate(made, frame)

@@ -1,6 +1,6 @@
 """What `gradmend run` costs healthy training, and how its search grows with the graph.
 
-Two processes, one plain and one watched, take turns at the same work, so that a busy machine slows both alike.
+Two processes, one plain and one watched, do the same work at once on one core, so that noise slows both alike.
 Each figure is the median ratio of their CPU times. Name frameworks as arguments to run only those.
 """
 
@@ -153,13 +153,21 @@ def start(framework, *launcher):
 
 def ask(process, job):
     print(job, file=process.stdin, flush=True)
+    return reply(process)
+
+
+def reply(process):
     if not (answer := process.stdout.readline()):
         raise SystemExit(process.communicate()[1])
     return answer.strip()
 
 
 def ratio(both, job, warm_up):
-    rounds = [[float(ask(process, job)) for process in both] for _ in range(warm_up + ROUNDS)]
+    rounds = []
+    for _ in range(warm_up + ROUNDS):
+        for process in both:
+            print(job, file=process.stdin, flush=True)
+        rounds.append([float(reply(process)) for process in both])
     return statistics.median(with_it / without for without, with_it in rounds[warm_up:])
 
 
@@ -174,6 +182,8 @@ def report_growth(plain, watched):
 
 
 def main():
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     print(f"{'Healthy training':<30}{'watched / plain':>16}{'target':>9}  weights")
     for framework in sys.argv[1:] or LOOPS:
         plain, watched = both = start(framework), start(framework, "-m", "gradmend", "run")

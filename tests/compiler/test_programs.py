@@ -1,12 +1,15 @@
 """A quick share of the random programs. `python -m tests.compiler.programs` runs 20,000."""
 
 from collections import Counter
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+import gradmend
 from tests.compiler.programs import judge, trials
 from tests.compiler.programs.shrink import shrunk
-from tests.frameworks.drivers import FRAMEWORKS
+from tests.frameworks.drivers import FRAMEWORKS, imported
 
 pytestmark = pytest.mark.filterwarnings("ignore::gradmend.compiler.errors.SlowRouteWarning")
 
@@ -29,6 +32,16 @@ def test_random_programs(family, frameworks, count):
         assert verdict in (judge.RIGHT, judge.DECLINED), f"{trial}: {detail}\n{trial.source}"
         tally[verdict] += 1
     assert tally[judge.RIGHT] >= count / 2
+
+
+def test_a_stored_double_that_no_input_reaches():
+    def storing(x, box):
+        box.total = np.full((2, 3), 0.5)[int(x[0] * 5) % 2, 1]
+        return x * 2
+
+    tf, box = imported("tensorflow"), SimpleNamespace()
+    gradmend.differentiable(storing, route="tensor", arrays="numpy")(tf.constant([0.3, 0.4]), box)
+    assert float(box.total) == 0.5
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ LIBRARIES = {
     ),
     "generate": (
         "out = model.generate(ids, output_logits=True)  # <- outside-tape\nlogits = torch.stack(out.logits, 1)\n",
-        "torch.stack(model(out.sequences[:, :-1]).logits[:, -len(out.logits) :].unbind(1), 1)",
+        "logits = model(out.sequences[:, :-1]).logits[:, -len(out.logits) :]\n",
     ),
     "16-bit weights": (
         "model = Model.from_pretrained(name, dtype=torch.bfloat16)  # <- not-updated\n",

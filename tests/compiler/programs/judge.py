@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 import gradmend
+from gradmend import frameworks
 from gradmend.compiler.errors import NotDifferentiableError, Unsupported
 from tests.compiler.oracle import flattened
 from tests.compiler.programs import transforms
@@ -65,7 +66,10 @@ class Run:
         results = flattened(self.called(x, w, v, self.box, 0.37, 3))
         # An immutable tensor that is written to is copied, and the program then returns it.
         written = results[-1] if self.hides_writes and self.function.source.endswith(" v,\n") else v
-        return [*results, self.box.total + 0 * w[0, 0], self.box.h, written]
+        total = self.box.total
+        if frameworks.owner(total) == "tensorflow":  # It adds no double to a float32.
+            total = imported("tensorflow").cast(total, w.dtype)
+        return [*results, total + 0 * w[0, 0], self.box.h, written]
 
     def watched(self, action, hides_writes=False):
         """What `action` gives, and what the call printed, counted and left of the generators."""

@@ -147,7 +147,7 @@ class _Lowering:
             for source in {*plan.guards.loose_inputs, *sources[: n in plan.guards.loose_outputs]}:
                 nothing = ops.slice(ops.reshape(inputs[source], [1, *ops.shape(inputs[source])]), [slice(0, 0, 1)])
                 zero = ops.reduce(nothing, "sum", range(len(plan.program.inputs[source].shape) + 1))
-                outputs[n] = ops.elementwise("subtract", outputs[n], zero)
+                outputs[n] = ops.elementwise("subtract", outputs[n], ops.cast(zero, ops.dtype(outputs[n])))
         return outputs
 
     def check(self, op: Op, holds: Tensor) -> None:

@@ -38,14 +38,11 @@ def of_eager(gradients: Sequence[Any]) -> list[float | None]:
     present = [tensor for tensor in tensors if tensor is not None]
     if not present or "CPU" in present[0].device:
         return [of_any(tensor) for tensor in tensors]
-    found = iter(np.sqrt(squares(present).numpy()).tolist())  # one transfer from the device
+    found = iter(np.sqrt(2 * tf.stack(half_squares(present)).numpy()).tolist())  # one transfer
     return [None if tensor is None else next(found) for tensor in tensors]
 
 
-def squares(tensors: Sequence[Any]) -> Any:
-    """The squared norms, as one float32 vector made of TensorFlow ops."""
-    halves = []
-    for tensor in tensors:
-        tensor = tf.abs(tensor) if tensor.dtype.is_complex else tensor
-        halves.append(tf.nn.l2_loss(tf.cast(tensor, tf.float32)))
-    return 2.0 * tf.stack(halves)
+def half_squares(tensors: Sequence[Any]) -> list[Any]:
+    """Half of each squared norm in float32, which is one op."""
+    sizes = (tf.abs(tensor) if tensor.dtype.is_complex else tensor for tensor in tensors)
+    return [tf.nn.l2_loss(tf.cast(size, tf.float32)) for size in sizes]

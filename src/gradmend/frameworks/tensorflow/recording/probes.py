@@ -13,7 +13,7 @@ from gradmend.frameworks.tensorflow.recording.ask import Ask
 
 
 class Probe:
-    """Adds up [1, loss, each squared gradient norm] in a variable, which nothing else reads."""
+    """Adds up [1, loss, half of each squared gradient norm] in a variable, which nothing else reads."""
 
     def __init__(self, ask: Ask) -> None:
         self.ask = ask
@@ -26,9 +26,10 @@ class Probe:
         with record.stop_recording(), tf.name_scope("gradmend"):
             if not self.under_xla:
                 self.stash({tensor._id: tensor for tensor in self._unrepeatable()})
-            sizes = norms.squares([ask.gradients[index] for index in self.present])
-            loss = tf.reduce_mean(tf.cast(tf.math.real(ask.losses[0]), tf.float32))
-            tf.raw_ops.AssignAddVariableOp(resource=self.state.handle, value=tf.concat([[1.0, loss], sizes], 0))
+            sizes = norms.half_squares([ask.gradients[index] for index in self.present])
+            loss = tf.cast(tf.math.real(ask.losses[0]), tf.float32)
+            loss = loss if loss.shape.rank == 0 else tf.reduce_mean(loss)
+            tf.raw_ops.AssignAddVariableOp(resource=self.state.handle, value=tf.stack([1.0, loss, *sizes]))
 
     def _unrepeatable(self) -> list[Any]:
         """The data that a replay needs and the host never sees, such as a batch from an iterator."""
@@ -69,5 +70,5 @@ class Probe:
             return 0, 0.0, found
         self.state.assign(self._zeros, read_value=False)
         for index, total in zip(self.present, sums[2:], strict=True):
-            found[index] = math.sqrt(total / steps)
+            found[index] = math.sqrt(2 * total / steps)
         return steps, sums[1] / steps, found

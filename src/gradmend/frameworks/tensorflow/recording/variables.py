@@ -28,7 +28,8 @@ def install(scene: Scene) -> None:
 
 def _on_make(scene: Scene, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     variable = original(*args, **kwargs)
-    if not scene.thread.quiet:
+    # Each `assign` returns one of the latter.
+    if not scene.thread.quiet and type(variable).__name__ != "_UnreadVariable":
         with scene.session.guard:
             keras_models.note_variable(variable, stacks.here())
             frame: Any = sys._getframe(2)

@@ -7,7 +7,7 @@ import libcst as cst
 from gradmend.fix.repairs.site import Patch, Site, Target
 from gradmend.fix.syntax import Document, argument, callee, find, receiver
 from gradmend.fix.syntax.flow import targets
-from gradmend.fix.syntax.nodes import last_name, only, with_argument, without_argument
+from gradmend.fix.syntax.nodes import last_name, number, only, with_argument, without_argument
 from gradmend.frameworks.torch.mending import loops
 
 _HALVES = ("bfloat16", "float16", "half")
@@ -57,8 +57,10 @@ def score_generated_tokens(site: Site) -> Iterator[Patch]:
         for use in document.uses(call) if model else ():
             read = document.parent(use)
             if isinstance(read, cst.Attribute) and read.attr.value in ("logits", "scores") and use is not call:
-                template = "{0}({1}.sequences[:, :-1]).logits[:, -len({2}) :].unbind(1)"
-                edit.replace(read, template, model or "", use, document.code(read))
+                template, stack = "{0}({1}.sequences[:, :-1]).logits[:, -len({2}) :]", document.consumer(read)
+                is_stacked = stack and callee(stack) == "stack" and number(argument(stack, 1, "dim") or stack) == 1
+                replaced, ending = (stack, "") if stack and is_stacked else (read, ".unbind(1)")
+                edit.replace(replaced, template + ending, model or "", use, document.code(read))
         if edit:
             yield Patch(edit, "take the logits from a forward pass over the generated tokens", same_loss=False)
 

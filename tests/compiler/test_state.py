@@ -234,6 +234,41 @@ def test_state_that_a_staged_graph_cannot_differentiate_is_refused():
         jax.jit(lambda rate: op(simulator, rate) + op(simulator, rate))(X)
 
 
+def with_decay(self, x):
+    self.decay = math.exp(-(x[0] ** 2))
+    return x * 2
+
+
+def test_a_stored_python_number_has_its_gradient_in_the_rest_of_a_staged_graph():
+    jax, op, box = imported("jax"), gradmend.differentiable(with_decay), SimpleNamespace(decay=0.0)
+    staged = jax.jit(jax.value_and_grad(lambda x: op(box, x).sum() + box.decay))
+    for x in (X, 2 * X):
+        value, gradient = jax.block_until_ready(staged(x))
+        decay = math.exp(-(x[0] ** 2))
+        np.testing.assert_allclose([value, box.decay], [2 * x.sum() + decay, decay], rtol=1e-5)
+        np.testing.assert_allclose(gradient, [2 - 2 * x[0] * decay, 2, 2], rtol=1e-5)
+
+
+def test_a_stored_python_number_has_its_gradient_in_each_row_of_a_map():
+    op, box, rows = gradmend.differentiable(with_decay), SimpleNamespace(decay=0.0), np.stack([X, 2 * X])
+    gradient = torch.vmap(torch.func.grad(lambda x: op(box, x).sum() + box.decay))(torch.tensor(rows))
+    np.testing.assert_allclose(gradient[:, 0], 2 - 2 * rows[:, 0] * np.exp(-(rows[:, 0] ** 2)))
+
+
+def test_state_that_is_replaced_unread(mend):
+    def replace(box, w, v):
+        box.h = box.h * v
+        for i in range(len(w)):
+            box.h = w * 0.5
+            box.h[i] = v[i]
+        return v * 2
+
+    w, v = torch.tensor(X, requires_grad=True), torch.tensor(2 * X, requires_grad=True)
+    mend(replace)(box := SimpleNamespace(h=v * 0.5), w, v)
+    box.h.sum().backward()
+    assert (w.grad.tolist(), v.grad.tolist()) == ([0.5, 0.5, 0], [0, 0, 1])
+
+
 def test_containers_among_the_arguments(mend):
     def noted(x, seen, table):
         seen.append(x * 2)

@@ -263,7 +263,7 @@ def _value_for(outputs: Any, sources: Sources, history: History, leaf: Any) -> A
     if (framework := frameworks.owner(value)) is not None:
         backend, keeper = backend_for(framework), keeper_of(value)
         tensor = backend.cast(value, leaf.dtype)
-        behind = [tensor] if leaf.reaches is None else [sources[key] for key in leaf.reaches]
+        behind = [tensor] if leaf.reaches is None else [sources.get(key) for key in leaf.reaches]
         if any(frameworks.owner(each) and keeper.carries_gradient(each) for each in behind):
             if not keeper.after_backward(tensor, history.spend):
                 return list(tensor) if isinstance(leaf, StoredList) else tensor

@@ -86,8 +86,11 @@ class Collector:
             last = self.found[-1]
             if was_read and isinstance(old, (np.ndarray, np.generic, float)):
                 self.carried.update([id(owner)] if any(array._differentiated for array in last.arrays) else [])
-            elif not any(array.weak for array in last.arrays):
+            elif not any(array.weak for array in last.arrays) or (was_read and is_tensor):
                 self.found[-1] = last._replace(key=(id(owner), name), place=place)
+            elif not was_read:
+                # The rest of the trace reads a tensor there, and each run of the graph leaves a Python number.
+                self.found[-1] = last._replace(key=(id(owner), name))
 
     def _at(
         self, put: Callable[[Any], Any], value: Any, depth: int, is_tensor: bool = False, stays_traced: bool = False

@@ -78,7 +78,8 @@ class _Step:
         # In `hard + soft - stop(soft)`, the hard value need not be made from the soft one.
         borrowing = {term.shape for term in copies if not _is_scalar(term)}
         for term in (term for term in dead if term not in copies and term.shape not in borrowing):
-            if self._is_only_an_operand(term, alive):
+            is_shift = _is_scalar(term) and term in ancestors(alive)  # as the maximum is in a log-softmax
+            if is_shift or self._is_only_an_operand(term, alive):
                 continue
             behind = self._behind_in_step(term)
             starts = {index: node for index, node in self._sources.items() if node in behind}

@@ -247,7 +247,9 @@ class _Taint:
                 return self.holds(step)
             case ast.Call(function, args, keywords) if _name(function) not in self._helpers:
                 is_updater = any(word in _name(function) for word in _UPDATERS) and node is not self._seed
-                return is_updater and any(map(self.holds, (*args, *keywords)))
+                # A closure that takes a gradient, as of an equation's residual, is not that gradient.
+                given = [each for each in args if not (isinstance(each, ast.Name) and each.id in self._helpers)]
+                return is_updater and any(map(self.holds, (*given, *keywords)))
         return False
 
     def is_kept_by(self, statement: ast.stmt) -> bool:

@@ -15,7 +15,7 @@ def _find(flow: Flow) -> Iterator[Cut]:
     if not squares:
         return
     live, useful = descendants(flow, flow.sources, uncut=True), ancestors(flow.losses, uncut=True)
-    if any(_is_pairwise(node, *pair) for node, pair in squares.items()):
+    if any(_is_pairwise(node, *pair) for node, pair in squares.items()) or any(map(_meets_its_transpose, useful)):
         return
     seen: set[Node] = set()
     for node, (column, row) in squares.items():
@@ -68,6 +68,13 @@ def _is_pairwise(node: Node, column: Node, row: Node) -> bool:
     is_added = len(origin.shape or ()) < len(column.shape or ())
     lines = [[position[:2] for position in each.place.stack] for each in (node, column)]
     return is_added and lines[0] == lines[1] and usual_name(node.op) != "distance"
+
+
+def _meets_its_transpose(node: Node) -> bool:
+    operands = [edge.origin for edge in node.inputs]
+    if usual_name(node.op) != "sub" or len(operands) != 2 or leaf(operands[0]) is not leaf(operands[1]):
+        return False
+    return node.shape != leaf(operands[0]).shape
 
 
 def _is_only_averaged(flow: Flow, square: Node, squares: dict[Node, tuple[Node, Node]]) -> bool:

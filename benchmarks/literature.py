@@ -11,80 +11,79 @@ import gradmend
 from benchmarks.kernels import milliseconds, tensorflow_step
 
 
-def garch_likelihood(returns, parameters):
-    """GARCH(1, 1), after Bollerslev (1986)."""
-    omega, alpha, beta = parameters
-    out = np.zeros(len(returns), returns.dtype)
-    for series in range(len(returns)):
-        variance = np.var(returns[series])
-        for value in returns[series]:
-            out[series] -= 0.5 * (np.log(2 * np.pi * variance) + value**2 / variance)
-            variance = omega + alpha * value**2 + beta * variance
+def holt_winters(series, rates):
+    """Additive seasons of twelve steps, after Winters (1960). Gives the squared error of the one-step forecasts."""
+    alpha, beta, gamma = rates
+    out = np.zeros(len(series), series.dtype)
+    for n in range(len(series)):
+        level, trend = series[n, :12].mean(), 0.0
+        season = series[n, :12] - level
+        for t in range(12, series.shape[1]):
+            out[n] += (series[n, t] - level - trend - season[t % 12]) ** 2
+            previous = level
+            level = alpha * (series[n, t] - season[t % 12]) + (1 - alpha) * (level + trend)
+            trend = beta * (level - previous) + (1 - beta) * trend
+            season[t % 12] = gamma * (series[n, t] - level) + (1 - gamma) * season[t % 12]
     return out
 
 
-def hmm_likelihood(emissions, transitions):
-    """The scaled forward algorithm, after Rabiner (1989)."""
-    out, states = np.zeros(len(emissions), emissions.dtype), len(transitions)
-    for sequence in range(len(emissions)):
-        belief = np.full(states, 1 / states, emissions.dtype)
-        for seen in emissions[sequence]:
-            following = np.zeros_like(belief)
-            for j in range(states):
-                for i in range(states):
-                    following[j] += belief[i] * transitions[i, j]
-                following[j] *= seen[j]
-            out[sequence] += np.log(following.sum())
-            belief = following / following.sum()
+def hawkes_likelihood(gaps, parameters):
+    """A self-exciting process with exponential decay, after Ozaki (1979)."""
+    base, jump, decay = parameters
+    out = np.zeros(len(gaps), gaps.dtype)
+    for n in range(len(gaps)):
+        excitement = 0.0
+        for gap in gaps[n]:
+            fading = math.exp(-decay * gap)
+            out[n] -= base * gap + jump / decay * (1 + excitement) * (1 - fading)
+            excitement = fading * (1 + excitement)
+            out[n] += math.log(base + jump * excitement)
     return out
 
 
-def bilateral_filter(image, widths):
-    """After Tomasi and Manduchi (1998)."""
-    out = np.zeros_like(image)
-    rows, columns = image.shape
-    for y in range(rows):
-        for x in range(columns):
-            total = weights = 0.0
-            for v in range(max(y - 2, 0), min(y + 3, rows)):
-                for u in range(max(x - 2, 0), min(x + 3, columns)):
-                    distance = ((v - y) ** 2 + (u - x) ** 2) / widths[0] ** 2
-                    weight = math.exp(-0.5 * (distance + (image[v, u] - image[y, x]) ** 2 / widths[1] ** 2))
-                    total += weight * image[v, u]
-                    weights += weight
-            out[y, x] = total / weights
+def morse_energy(positions, parameters):
+    """Pairs of atoms within a cut-off in a periodic box, with the potential of Morse (1929)."""
+    depth, stiffness, rest = parameters
+    out = np.zeros(len(positions), positions.dtype)
+    for i in range(len(positions)):
+        for j in range(i):
+            offset = positions[i] - positions[j]
+            offset -= 6 * np.round(offset / 6)
+            distance = np.sqrt(np.sum(offset**2))
+            if distance < 3:
+                out[i] += depth * (1 - np.exp(-stiffness * (distance - rest))) ** 2
     return out
 
 
-def volume_rendering(densities, colours):
-    """Alpha compositing along rays, after Max (1995)."""
-    depth = 0.05 * np.maximum(densities, 0)
-    transmittance = np.exp(-(np.cumsum(depth, -1) - depth))
-    weights = transmittance * (1 - np.exp(-depth))
-    return np.sum(weights[..., None] * colours, -2)
+def anisotropic_diffusion(images, scale):
+    """Four steps, after Perona and Malik (1990)."""
+    for _ in range(4):
+        down, across = np.diff(images, axis=1), np.diff(images, axis=2)
+        down, across = down / (1 + (down / scale) ** 2), across / (1 + (across / scale) ** 2)
+        inflow = down[:, 1:, 1:-1] - down[:, :-1, 1:-1] + across[:, 1:-1, 1:] - across[:, 1:-1, :-1]
+        images = images.copy()
+        images[:, 1:-1, 1:-1] += 0.2 * inflow
+    return images
 
 
-def structural_similarity(first, second):
-    """With a 3 x 3 window, after Wang, Bovik, Sheikh and Simoncelli (2004)."""
-
-    def local_mean(x):
-        rows = x[:, :-2] + x[:, 1:-1] + x[:, 2:]
-        return (rows[:, :, :-2] + rows[:, :, 1:-1] + rows[:, :, 2:]) / 9
-
-    a, b = local_mean(first), local_mean(second)
-    variances = local_mean(first**2) - a**2 + local_mean(second**2) - b**2
-    covariance = local_mean(first * second) - a * b
-    return np.mean((2 * a * b + 1e-4) * (2 * covariance + 9e-4) / ((a**2 + b**2 + 1e-4) * (variances + 9e-4)), (1, 2))
+def generalised_overlap(first, second):
+    """For every pair of boxes, after Rezatofighi and others (2019). A box is its corner and its size."""
+    low, other_low = first[:, None, :2], second[None, :, :2]
+    high, other_high = low + first[:, None, 2:], other_low + second[None, :, 2:]
+    common = np.prod(np.clip(np.minimum(high, other_high) - np.maximum(low, other_low), 0, None), -1)
+    union = np.prod(first[:, 2:], -1)[:, None] + np.prod(second[:, 2:], -1) - common
+    hull = np.prod(np.maximum(high, other_high) - np.minimum(low, other_low), -1)
+    return common / union - (hull - union) / hull
 
 
 def cases():
     rng = np.random.default_rng(0)
     given = {
-        garch_likelihood: (rng.normal(size=(64, 2000)), [0.1, 0.1, 0.8]),
-        hmm_likelihood: (rng.random((32, 200, 8)), rng.dirichlet(np.ones(8), 8)),
-        bilateral_filter: (rng.random((128, 128)), [1.5, 0.2]),
-        volume_rendering: (rng.normal(size=(8192, 128)), rng.random((8192, 128, 3))),
-        structural_similarity: (rng.random((16, 256, 256)), rng.random((16, 256, 256))),
+        holt_winters: (rng.normal(size=(64, 1200)), [0.3, 0.05, 0.2]),
+        hawkes_likelihood: (rng.exponential(size=(64, 2000)), [0.5, 0.8, 1.6]),
+        morse_energy: (6 * rng.random((256, 3)), [1.0, 1.2, 1.1]),
+        anisotropic_diffusion: (rng.random((16, 256, 256)), [0.3]),
+        generalised_overlap: (0.1 + rng.random((600, 4)), 0.1 + rng.random((600, 4))),
     }
     return {function: [np.float32(array) for array in arrays] for function, arrays in given.items()}
 

@@ -41,9 +41,10 @@ def prove(
         f"{count} {'source gets a finite gradient' if count == 1 else 'sources get finite gradients'}, not all zero"
     ]
     compared = list(zip(before.requests, after.requests[: min(mended) + 1], strict=False))
-    change = next(((old, new) for old, new in compared if not _is_same_loss(old, new)), None)
+    change = next((pair for pair in compared if not _is_same_loss(*pair)), None)
     if change:
-        moved = f"the first loss changes from {change[0].loss:.6g} to {change[1].loss:.6g}"
+        which = "the first loss" if change is compared[0] else "a later loss"
+        moved = f"{which} changes from {change[0].loss:.6g} to {change[1].loss:.6g}"
         if same_loss and np.isfinite(change[0].loss):  # A loss that was NaN has no value to keep.
             return Verdict(moved)
         evidence.append(moved)

@@ -75,7 +75,8 @@ def _pauses(call: cst.BaseExpression) -> bool:
 def record_again(site: Site) -> Iterator[Patch]:
     for frame, run in _shared_training_step(site):  # Without the pause, validation would train on its data.
         edit = frame.edit().enclose(run, "if {torch}.is_grad_enabled():")
-        yield Patch(edit, "train only where gradients are on, since evaluation calls this too", target=Target.CARRY)
+        why = "train only where gradients are on, since evaluation calls this too"
+        yield Patch(edit, why, same_loss=False, target=Target.CARRY)  # evaluation's loss is differentiated no more
         return
     why = "drop {}(), since the optimiser has been given what runs under it"
     for frame in site.frames():

@@ -10,5 +10,6 @@ dependencies:
       - tensorflow-cpu
       - keras
       - jax
+      - scipy  # Keras on JAX imports it, and neither asks for it
       - ipykernel
       - pytest

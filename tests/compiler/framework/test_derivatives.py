@@ -168,6 +168,21 @@ def test_vmap_and_forward_mode(framework):
     np.testing.assert_allclose(transforms.jvp(op, (make(rows[0]),), (make(rows[1]),))[1], wanted[0] @ rows[1])
 
 
+def _shares_of_the_largest(v, total):
+    out = v.copy()
+    for i in range(len(v)):
+        out[i] = out[i] + out.max() / total
+    return out
+
+
+def test_forward_mode_through_a_scalar_whose_tangent_pytorch_widens():
+    torch, op, v = imported("torch"), lowered(_shares_of_the_largest), np.linspace(1, 2, 20)
+    given = torch.tensor(v, dtype=torch.float32)
+    _, slope = torch.func.jvp(lambda v: op(v, v[0] * 50.0), (given,), (torch.ones(20),))
+    above, below = (_shares_of_the_largest(v + by, (v[0] + by) * 50) for by in (1e-6, -1e-6))
+    np.testing.assert_allclose(slope, (above - below) / 2e-6, rtol=1e-4)
+
+
 def test_forward_mode_over_a_tape_in_tensorflow():
     tf = imported("tensorflow")
     x, along = normal(10, 10)

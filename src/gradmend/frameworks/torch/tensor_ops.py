@@ -16,6 +16,7 @@ from gradmend.compiler.ir import sizes
 from gradmend.compiler.ir.types import INT, DType
 from gradmend.frameworks.torch import kernels
 from gradmend.frameworks.torch.backend import BACKEND, looked_at, torch_dtype
+from gradmend.frameworks.torch.host_calls import is_transformed
 
 Slopes = Sequence[Callable[..., Tensor] | None]
 
@@ -178,6 +179,8 @@ class TensorOps:
         return rows.reshape(x.shape[:axis] + index.shape + x.shape[axis + 1 :])
 
     def put(self, x: Tensor, values: Tensor, index: Tensor, axis: int, add: bool) -> Tensor:
+        if is_transformed():  # Forward mode gives `x[0] * 0.5` a float64 tangent, which these two ops refuse.
+            values = values.to(x.dtype, copy=True)
         return (x.index_add if add else x.index_copy)(axis, index, values)
 
     def claims(self, index: Tensor, size: Size) -> Tensor:

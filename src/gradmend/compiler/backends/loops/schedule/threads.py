@@ -45,6 +45,8 @@ _OFTEN, _WHEN_AWAKE = 16, 8
 # The work that each element of a sum's copy must come with: to be worth a thread, and to be worth balancing.
 _FOR_THREAD, _FOR_BALANCE = 2 * _UNIT, 40 * _UNIT
 _PARTS_PER_THREAD, _HALOS_A_LOOP = 4, 4
+# In bytes. With narrower strips, the threads write to the same cache lines.
+_LEAST_STRIP = 64
 # Threads are provided for if a size that is not known yet would make them pay at this value.
 _LARGE_SIZE = 1024
 
@@ -68,6 +70,14 @@ def _halos(loop: For, sums: list[Memory]) -> dict[Memory, int]:
     iterations, stores = Iterations(loop), [s for s in walk(loop.body) if isinstance(s, Store)]
     found = {m: iterations.farthest_meeting({s.at for s in stores if s.memory is m}) for m in sums}
     return {m: halo for m, halo in found.items() if halo is not None and _HALOS_A_LOOP * halo <= trips(loop)}
+
+
+def _interleaved(loop: For) -> int | None:
+    """The least length of a part, if each part would write a strip of every row, as on the tape of a batch."""
+    inner = (each for each in walk(loop.body) if isinstance(each, For))
+    stores = [s for each in inner for s in walk(each.body) if isinstance(s, Store) and len(s.at) > 1]
+    sizes = [s.memory.dtype.itemsize for s in stores if s.at[-1] == symbol(loop.index)]
+    return _LEAST_STRIP // min(sizes) if sizes and loop.lanes > 1 else None
 
 
 class Threader:
@@ -103,6 +113,8 @@ class Threader:
             return False
         if halos:
             grain *= math.ceil(max(1, *halos.values()) / (loop.rows * loop.lanes))
+        elif (across := _interleaved(loop)) is not None:
+            grain *= math.ceil(across / (loop.rows * loop.lanes))
         elif loop.lanes > self.width and not isinstance(loop.count, int):
             grain = b.op("where", b.op("less", loop.count, grain * b.op("threads", 0)), self.width, grain)
         grains = b.op("floor_divide", loop.count + grain - 1, grain)

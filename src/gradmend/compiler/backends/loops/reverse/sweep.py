@@ -279,7 +279,7 @@ class _Sweep:
             for s in block
             if isinstance(s, Store) and not s.add and s.memory in self.lasting and s.memory.argument is None
             if isinstance(s.value, Value) and isinstance(let := made.get(s.value), Let)
-            if in_simple_steps(let) > _LONG_FUNCTION and made.keys().isdisjoint(values_of(*s.at))
+            if in_simple_steps(let) > _LONG_FUNCTION and made.keys().isdisjoint((s.memory, *values_of(*s.at)))
             if self.program.is_intact(s)
         }
 

@@ -77,8 +77,9 @@ class _Step:
         copies = [term for term in dead if any(node in summed and node in self._live for node in _linear_in(term))]
         # In `hard + soft - stop(soft)`, the hard value need not be made from the soft one.
         borrowing = {term.shape for term in copies if not _is_scalar(term)}
+        behind_live = ancestors(alive) if dead else set()
         for term in (term for term in dead if term not in copies and term.shape not in borrowing):
-            is_shift = _is_scalar(term) and term in ancestors(alive)  # as the maximum is in a log-softmax
+            is_shift = _is_scalar(term) and term in behind_live  # as the maximum is in a log-softmax
             if is_shift or self._is_only_an_operand(term, alive):
                 continue
             behind = self._behind_in_step(term)
@@ -87,7 +88,7 @@ class _Step:
             on_the_way = {edge.cut for node in behind for edge in node.inputs if edge.cut and edge.cut.certain}
             verdicts = [verdict for verdict in verdicts if verdict.cut in on_the_way and verdict.cut.doubt <= 1]
             accidents = [v for v in verdicts if v.cut.cause not in _DELIBERATE and not v.cut.may_be_meant]
-            if not accidents and self._serves_live_terms({verdict.cut for verdict in verdicts}, alive):
+            if not accidents and self._serves_live_terms({verdict.cut for verdict in verdicts}, behind_live):
                 continue
             yield from (_marked(verdict, "term") for verdict in _likeliest(accidents or verdicts))
 
@@ -111,9 +112,9 @@ class _Step:
                     pending.append(edge.origin)
         return found
 
-    def _serves_live_terms(self, found: set[Cut], alive: list[Node]) -> bool:
+    def _serves_live_terms(self, found: set[Cut], behind_live: set[Node]) -> bool:
         """The entropy of a detached target is constant because the target is."""
-        return any(edge.cut in found for node in ancestors(alive) for edge in node.inputs)
+        return any(edge.cut in found for node in behind_live for edge in node.inputs)
 
     def round_trips(self) -> Iterator[Verdict]:
         """A value of the forward pass that leaves the framework, and comes back into the same pass."""

@@ -6,8 +6,10 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import gradmend
+from gradmend.compiler.routing.call import Call
 
 
 def running(x):
@@ -81,3 +83,50 @@ def test_vectorised_derivatives(x, route, order):
         return getattr(torch.autograd.functional, order)(outputs, x, vectorize=True)
 
     torch.testing.assert_close(derivative(gradmend.differentiable(running, route=route)), derivative(by_torch))
+
+
+def picked(x, places):
+    total = 0.0
+    for place in places:
+        total = np.tanh(total + x[place])
+    return total
+
+
+def picked_by_torch(x, places):
+    total = torch.zeros(())
+    for place in places:
+        total = torch.tanh(total + x[place])
+    return total
+
+
+PLACES = torch.tensor([0, 3, 3, 1, 4, 2, 0, 1, 1])
+SETTINGS = {
+    "plain": lambda f, x: torch.autograd.grad(f(x), x),
+    "no gradient": lambda f, x: f(x.detach()),
+    "a strided view": lambda f, x: torch.autograd.grad(f(x.repeat_interleave(2)[::2]), x),
+    "vmap": lambda f, x: torch.vmap(f)(torch.stack([x, 2 * x])),
+    "forward mode": lambda f, x: torch.func.jvp(f, (x,), (x,)),
+    "a checkpoint": lambda f, x: torch.autograd.grad(checkpoint(f, x, use_reentrant=False), x),
+    "a second derivative": lambda f, x: torch.autograd.functional.hessian(f, x),
+    "two calls before one backward pass": lambda f, x: torch.autograd.grad(f(x + 1) * f(x + 2), x),
+}
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_a_call_that_repeats_an_earlier_one_in_another_setting(x, setting):
+    op = gradmend.differentiable(picked, route="native")
+    for warm in (x, x * 1, x.detach()):
+        op(warm, PLACES)
+    found, wanted = (SETTINGS[setting](lambda x, f=f: f(x, PLACES), x) for f in (op, picked_by_torch))
+    torch.testing.assert_close(found, wanted)
+
+
+def test_a_repeated_call_is_not_routed_again_and_still_raises_the_functions_own_error(x, monkeypatch):
+    op, routed, plan = gradmend.differentiable(picked), [], Call._plan
+    monkeypatch.setattr(Call, "_plan", lambda *args: routed.append(1) or plan(*args))
+    for _ in range(3):
+        op(x, PLACES)
+    assert len(routed) == 1
+    with pytest.raises(IndexError, match="out of bounds"):
+        op(x, PLACES + 1)
+    torch.testing.assert_close(op(x, PLACES), picked_by_torch(x, PLACES))

@@ -18,6 +18,9 @@ class Spec(NamedTuple):
 
 Pullback = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray | None]]
 
+# For eager inputs of one set of shapes and dtypes. It gives None where a call needs the general way.
+Shortcut = Callable[[Sequence[Any]], list[Any] | None]
+
 
 class HostFunction(Protocol):
     """NumPy arrays in; the outputs and their pullback out. It must be safe to call from several threads.
@@ -77,6 +80,11 @@ class Backend(Protocol):
         every input is concrete. Every float input gets a dense gradient: zeros where the pullback gives None.
         The caller must be `untraced`.
         """
+
+    def shortcut(
+        self, function: HostFunction, outputs: Sequence[tuple[Sequence[Any], np.dtype[Any]]] | None
+    ) -> Shortcut | None:
+        """A lighter `host_call`, if the function has no effects and the framework has one."""
 
     def describe_call(
         self, call: Callable[..., list[Any]], inputs: Sequence[Spec], beside: Sequence[Any] = ()

@@ -214,6 +214,11 @@ def shadow_of(array: np.ndarray) -> Any:
     return shadow.tensor if shadow.values == root.tobytes() else None
 
 
+def was_stored(sources: Iterable[Any]) -> bool:
+    """Whether an earlier call left one of them, so that `as_input` may have to detach it."""
+    return not _kept.keys().isdisjoint(map(id, sources))
+
+
 def as_input(source: Any, is_written: bool, reaches_result: Callable[[], bool]) -> Any:
     """What the op is given for one of its sources."""
     kept = _kept.get(id(source))

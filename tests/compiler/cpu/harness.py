@@ -7,6 +7,7 @@ import numpy as np
 from gradmend.compiler.backends import cpu
 from gradmend.compiler.backends.cpu import pipeline
 from gradmend.compiler.backends.cpu.interface import Interface
+from gradmend.compiler.backends.loops import products
 from gradmend.compiler.backends.loops.reverse import preaccumulation, replays, sweep
 from gradmend.compiler.backends.loops.schedule import fission, overlaps, threads, vectors
 from gradmend.compiler.backends.loops.schedule.plan import schedule
@@ -17,7 +18,7 @@ from tests.frameworks.drivers import weights_for
 
 
 def force_schedule(patch=setattr):
-    """Lanes, tiles, threads, checkpoints and split loops even where the loops are too short to gain from them."""
+    """Lanes, tiles, threads, checkpoints, split loops and products even where the loops are too short to gain."""
     for name in ("_LEAST_PART", "_FOR_THREAD", "_FOR_BALANCE"):
         patch(threads, name, 1)
     for name in ("_LEAST_TILED", "_LEAST_REPEATED", "_SHORTEST_SPLIT", "_MERGING"):
@@ -31,6 +32,8 @@ def force_schedule(patch=setattr):
     for name, value in (("_LEAST_SPARED", -math.inf), ("_MOST_LEFT", 2), ("_STEPS_AN_ELEMENT", math.inf)):
         patch(replays, name, value)
     patch(fission, "_STRIP", 8)
+    patch(products, "_FEWEST_TERMS", 1)
+    patch(products, "_SHORTEST_SIDE", 1)
 
 
 def normal(*shapes, seed=0, dtype=np.float64):

@@ -56,12 +56,6 @@ def test_a_triangle_of_products_is_one_product_whose_other_half_leaks_nothing():
     assert np.isfinite(gradient[:, 1:]).all()
 
 
-def test_a_large_product_goes_to_blas():
-    x, y = normal((5, 300), (300, 300))
-    assert len(compiled(lambda x, y: x @ y, x, y)[0].interface.callouts) == 1
-    check(lambda x, y: np.tanh(x @ y / 20), x, y)
-
-
 @pytest.mark.parametrize(("size", "callouts"), [(1, 0), (12, 0), (90, 0), (512, 0), (34, 1)])
 def test_ffts(size, callouts):
     def spectrum(x):

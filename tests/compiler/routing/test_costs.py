@@ -110,7 +110,7 @@ def upper_products(x):
     return out
 
 
-def test_a_triangle_of_a_large_product_is_one_product_in_the_framework():
+def test_a_triangle_of_a_large_product_is_one_product():
     (x,) = normal((300, 200))
     op = gradmend.differentiable(upper_products)
     assert op.explain(torch.tensor(x)).startswith("native: loop")

@@ -15,7 +15,7 @@ import numpy as np
 from gradmend import frameworks
 from gradmend._usercode import user_line, user_place
 from gradmend.compiler import state, trees
-from gradmend.compiler.backend import Backend, backend_for
+from gradmend.compiler.backend import Backend, Shortcut, backend_for
 from gradmend.compiler.backends import framework as tensor
 from gradmend.compiler.backends import python as recorded
 from gradmend.compiler.complex_values import Parts, complex_of, joined, parted
@@ -79,6 +79,8 @@ class Call:
         self._context = (*context, *kwargs)
         # Too much has happened for Python to start the call again.
         self._is_final = False
+        # An earlier capture that has just been found to hold.
+        self._repeated: Captured | None = None
         self._exact = (self._context, *self.specs)
 
     @cached_property
@@ -96,7 +98,29 @@ class Call:
         return Call(self.options, *parted((tuple(self.args), self.kwargs), parts)) if parts else None
 
     def run(self) -> Any:
-        return real.run() if (real := self._of_real_parts()) else joined(self._routed(), complex_of)
+        if real := self._of_real_parts():
+            return real.run()
+        self._repeated = self._as_before()
+        if self._repeated is not None and (results := self._by_shortcut(self._repeated)) is not None:
+            return joined(self.structured(self._repeated, results), complex_of)
+        return joined(self._routed(), complex_of)
+
+    def _as_before(self) -> Captured | None:
+        repeat: Repeat | None = None if state.has_shadows() else self.memory.repeats.get(self._exact)
+        return repeat.captured_for(self.arrays, [self.options.function, *self._rest]) if repeat else None
+
+    def _by_shortcut(self, captured: Captured) -> list[Any] | None:
+        shortcut: Shortcut | None = captured.memo.get(kernels.SHORTCUT)
+        if shortcut is None or state.was_stored(captured.sources):
+            return None
+        try:
+            results = shortcut(captured.sources)
+        except (Unsupported, *_OF_PYTHON):
+            # It has had no effects. The general way meets the error again, and knows what to do.
+            captured.memo[kernels.SHORTCUT] = None
+            return None
+        self.framework = self.framework or frameworks.first_owner(captured.sources)
+        return results
 
     def _routed(self) -> Any:
         with journaling(self.framework is not None and self.backend.is_recomputing()) as done:
@@ -161,8 +185,7 @@ class Call:
     def capture(self) -> Captured:
         context, exact = self._context, self._exact
         rest = [self.options.function, *self._rest]
-        repeat = None if state.has_shadows() else self.memory.repeats.get(exact)
-        captured: Captured | None = repeat and repeat.captured_for(self.arrays, rest)
+        captured, self._repeated = self._repeated or self._as_before(), None
         if captured is None:
             captured = self._capture_anew(context)
             repeat = Repeat(captured, self.arrays, rest) if captured.guards.is_repeatable else None

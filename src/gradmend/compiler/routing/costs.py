@@ -1,7 +1,7 @@
 """The time that value and gradient of array code take on one core, as a framework's ops and as machine code.
 
-A framework passes over memory for each op, but has the faster matrix product. Machine code touches only what goes
-in, comes out or is summed, but has to be reached through the host. Times are in nanoseconds.
+A framework passes over memory for each op, and has a slightly faster matrix product. Machine code touches only what
+goes in, comes out or is summed, but has to be reached through the host. Times are in nanoseconds.
 """
 
 from __future__ import annotations
@@ -14,12 +14,14 @@ from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.routing.work import Meter
 
 _BYTE = 0.1
+# From this size on, a framework's result or gradient is memory that the system has to map anew at each call.
+_LEAST_FRESH, _FRESH_BYTE = 2**25, 0.25
 # The value and its gradient together, in passes over an op's arrays. Machine code also copies at its edges.
 _PASSES, _EDGE_PASSES = 3, 4
 # The share of those passes that XLA makes.
 _FUSED_SHARE = 0.25
 # For each byte of a product's terms or an elementwise result, and for each call of the C library.
-_LIBRARY_TERM, _OWN_TERM, _ARITHMETIC, _SCALAR_CALL = 0.006, 0.015, 0.015, 15
+_LIBRARY_TERM, _OWN_TERM, _ARITHMETIC, _SCALAR_CALL = 0.006, 0.0066, 0.015, 15
 _HOST_CALL = 300_000
 # Compiling must be repaid within a few hundred calls.
 _LEAST_GAIN, _LEAST_GAIN_AN_OP = 400_000, 5_000
@@ -44,6 +46,8 @@ class CostModel:
         # The gradient of a slice is as large as its array, and a store copies the array.
         moving = self._moving(*op.operands, *op.results)
         if op.name == "contract":
+            sizes = (self.meter.bytes(x) for x in (*op.operands, op.result))
+            moving += _FRESH_BYTE * sum(size for size in sizes if size >= _LEAST_FRESH)
             return moving + _LIBRARY_TERM * self._terms(op)
         return moving * (_FUSED_SHARE if self.is_fused else 1)
 
@@ -55,13 +59,9 @@ class CostModel:
             return 0
         if op.name in ("reduce", "contract", "store"):
             stored = op.results or op.operands[1:]
-            return self._moving(*stored) + _OWN_TERM * self._terms(op) + _PASSES * _ARITHMETIC * self.meter.work(op)
+            arithmetic = _OWN_TERM * self._terms(op) or _PASSES * _ARITHMETIC * self.meter.work(op)
+            return self._moving(*stored) + arithmetic
         return self._moving(*op.operands, *op.results)
-
-    def repays_leaving(self, product: Op) -> bool:
-        """Whether machine code should hand this product back to the framework."""
-        lost = (_OWN_TERM - _LIBRARY_TERM) * self._terms(product)
-        return lost > 2 * _HOST_CALL + self._moving(*product.operands, passes=1)
 
     def repays_compiling(self, nodes: Block) -> bool:
         """Whether the array code of a stretch of the graph is faster as machine code."""

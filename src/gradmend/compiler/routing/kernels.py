@@ -19,6 +19,9 @@ from gradmend.compiler.frontend.tracing.inputs import spec_of
 from gradmend.compiler.ir import sizes
 from gradmend.compiler.routing.memory import Options
 
+# The key in a capture's memo of what repeats its call without routing it.
+SHORTCUT = "shortcut"
+
 
 class CallInProgress(Protocol):
     options: Options
@@ -81,4 +84,7 @@ def on_tensors(program: Program, captured: Captured, call: CallInProgress) -> li
     bound, types = wired or (_bound(program, captured, call), _result_types(captured))
     if is_reusable:
         captured.memo[program] = bound, types
-    return call.backend.host_call(bound, list(map(call.backend.read, call.tensors)), types)
+    results = call.backend.host_call(bound, list(map(call.backend.read, call.tensors)), types)
+    if is_reusable and not captured.stores:
+        captured.memo[SHORTCUT] = call.backend.shortcut(bound, types)
+    return results

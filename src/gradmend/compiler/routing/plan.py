@@ -202,9 +202,9 @@ class Planner:
             return True
         if not self.setting.has_64_bits and any(x.dtype == FLOAT64 for op in ops_in([node]) for x in op.results):
             return _compiles(node)
-        if isinstance(node, Op) and node.name == "contract":
-            return _compiles(node) and not self.costs.repays_leaving(node)
-        is_product = _is_library_op(node) if isinstance(node, Op) else choice and choice.is_product
+        is_product = (
+            _is_library_op(node) and node.name != "contract" if isinstance(node, Op) else choice and choice.is_product
+        )
         return _compiles(node) and not (is_product and self.meter.work(node) > _HEAVY)
 
     def _kernel(self, graph: Graph) -> cpu.Program:

@@ -75,6 +75,9 @@ class JaxBackend:
         arrays = [self.read(tensor) for tensor in tensors]
         return any(is_traced(array) or any(d.platform != "cpu" for d in array.devices()) for array in arrays)
 
+    def shortcut(self, function: HostFunction, outputs: Types | None) -> None:
+        return None
+
     def host_call(self, function: HostFunction, inputs: Sequence[Any], outputs: Types | None) -> list[Any]:
         tensors = [_portable(self.read(tensor)) for tensor in inputs]
         op = HostOp(function, list(map(self.spec, tensors)), outputs, user_line())

@@ -88,6 +88,9 @@ class TensorFlowBackend:
         # A staged op with no device of its own is placed on the accelerator.
         return any("CPU" not in (getattr(tensor, "device", "") or "") for tensor in tensors)
 
+    def shortcut(self, function: HostFunction, outputs: Types | None) -> None:
+        return None
+
     def host_call(self, function: HostFunction, inputs: Sequence[Any], outputs: Types | None) -> list[Any]:
         tensors = [_portable(self.read(tensor)) for tensor in inputs]
         op = HostOp(function, list(map(self.spec, tensors)), outputs, user_line())

@@ -12,7 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from gradmend import frameworks
 from gradmend._usercode import user_line
-from gradmend.compiler.backend import Backend, HostFunction, Pullback, Spec, probed_specs
+from gradmend.compiler.backend import Backend, HostFunction, Pullback, Shortcut, Spec, probed_specs
 from gradmend.compiler.backends.cpu.bound import BoundProgram
 from gradmend.compiler.host import HostOp
 from gradmend.frameworks.torch import plain_calls
@@ -95,12 +95,19 @@ class TorchBackend:
     def on_accelerator(self, tensors: Sequence[Any]) -> bool:
         return not all(tensor.is_cpu or tensor.is_meta for tensor in map(self.read, tensors))
 
+    def shortcut(self, function: HostFunction, outputs: Types | None) -> Shortcut | None:
+        if not isinstance(function, BoundProgram) or not plain_calls.suits(function):
+            return None
+        line = user_line()
+        call = plain_calls.PlainCall(
+            function, lambda given: HostOp(function, list(map(self.spec, given)), outputs, line)
+        )
+        return lambda inputs: None if self.host_barrier(()) else call([portable(self.read(each)) for each in inputs])
+
     def host_call(self, function: HostFunction, inputs: Sequence[Any], outputs: Types | None) -> list[Any]:
+        if (shortcut := self.shortcut(function, outputs)) and (results := shortcut(inputs)) is not None:
+            return results
         tensors, line = [portable(self.read(tensor)) for tensor in inputs], user_line()
-        if isinstance(function, BoundProgram) and plain_calls.suits(function, tensors):
-            return plain_calls.call(
-                function, tensors, lambda given: HostOp(function, list(map(self.spec, given)), outputs, line)
-            )
         if not all(map(_holds_values, tensors)):
             device = device_of(tensors)
             # Keras finds a layer's output shape this way, and tries real tensors if it fails.

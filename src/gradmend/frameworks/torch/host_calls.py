@@ -36,11 +36,7 @@ def _result(op: HostOp, array: np.ndarray, device: Any) -> Any:
 
 def checks_saved_tensors() -> bool:
     """Whether the backward pass is refused if a saved input has changed. Hooks, as of a checkpoint, turn that off."""
-    try:
-        with torch.autograd.graph.disable_saved_tensors_hooks(""):
-            return True
-    except RuntimeError:
-        return False
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is None
 
 
 def is_transformed() -> bool:

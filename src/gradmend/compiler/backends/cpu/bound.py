@@ -22,6 +22,7 @@ from gradmend.compiler.journal import journaling
 Arrays = Sequence[np.ndarray]
 # A smaller operand is copied in no time.
 _LEAST_BORROWED = 2**16
+_ZERO = np.zeros(())
 
 
 class Extent(NamedTuple):
@@ -100,32 +101,17 @@ class BoundProgram:
         self, operands: Arrays, varied: Collection[int] | None = None, are_unchanging: bool = False
     ) -> tuple[Arrays, Pullback]:
         """The pullback serves the `varied` operands, if it `has_pullback`."""
-        borrows = are_unchanging and not self.program.checks_indices
-        given = [Unchanging(x) if borrows and x.nbytes >= _LEAST_BORROWED else x for x in operands]
-        given, varied = given if self.has_pullback else list(operands), self.place_of if varied is None else varied
         if self.fallback is None:
-            return self._run(given, varied)
+            return self._run(operands, varied, are_unchanging)
         with journaling() as done:
             try:
-                return self._run(given, varied)
+                return self._run(operands, varied, are_unchanging)
             except (Unsupported, ArithmeticError, IndexError, ValueError):
                 done.rewind()
                 return self.fallback(operands)
 
-    def _run(self, operands: Sequence[Any], varied: Collection[int]) -> tuple[Arrays, Pullback]:
-        outputs, pullback = self.differentiated(varied)(self.arguments_for(operands))
-        count, zero = len(outputs), np.zeros(())
-
-        def pulled_back(seeds: Mapping[int, np.ndarray]) -> Sequence[Any]:
-            return pullback([seeds.get(place, zero) for place in range(count)])
-
-        def of_operands(cotangents: Arrays) -> list[np.ndarray | None]:
-            found = pulled_back({each.place: seed for each, seed in zip(self.results, cotangents, strict=True)})
-            return [found[self.place_of[operand]] for operand in range(len(self.place_of))]
-
-        seeds = {output: operands[operand] for output, operand in self.cotangents.items()}
-        gradients = pulled_back(seeds) if self.gradient_places else ()
-        return [(gradients if each.is_gradient else outputs)[each.place] for each in self.results], of_operands
+    def _run(self, operands: Arrays, varied: Collection[int] | None, are_unchanging: bool) -> tuple[Arrays, Pullback]:
+        return Sized(self, operands, self.place_of if varied is None else varied, are_unchanging)(operands)
 
     def repeatable(self) -> BoundProgram:
         """Without its prints. Raises `Unsupported` if other effects remain."""
@@ -195,6 +181,43 @@ class BoundProgram:
             self.cotangents,
             self.fallback and in_python,
         )
+
+
+class Sized:
+    """A bound program for operands of these shapes. Its pullback serves those that are `varied`."""
+
+    def __init__(self, bound: BoundProgram, operands: Arrays, varied: Collection[int], are_unchanging: bool) -> None:
+        self.varied, self._bound, self._program = tuple(varied), bound, bound.differentiated(varied)
+        borrows = are_unchanging and bound.has_pullback and not bound.program.checks_indices
+        self._fixed = [
+            None if isinstance(source, int) else Unchanging(given) if isinstance(source, Extent) else given
+            for source, given in zip(bound.arguments, bound.arguments_for(operands), strict=True)
+        ]
+        self._places = [
+            (place, operand, borrows and operands[operand].nbytes >= _LEAST_BORROWED)
+            for operand, place in bound.place_of.items()
+        ]
+
+    def __call__(self, operands: Arrays) -> tuple[Arrays, Pullback]:
+        bound, arguments = self._bound, list[Any](self._fixed)
+        for place, operand, is_borrowed in self._places:
+            arguments[place] = Unchanging(operands[operand]) if is_borrowed else operands[operand]
+        outputs, pullback = self._program(arguments)
+        count = len(outputs)
+
+        def of_operands(cotangents: Arrays) -> list[np.ndarray | None]:
+            seeds = [_ZERO] * count
+            for result, seed in zip(bound.results, cotangents, strict=True):
+                seeds[result.place] = seed
+            found = pullback(seeds)
+            return [found[bound.place_of[operand]] for operand in range(len(bound.place_of))]
+
+        gradients: Sequence[Any] = ()
+        if bound.gradient_places:
+            gradients = pullback(
+                [operands[bound.cotangents[n]] if n in bound.cotangents else _ZERO for n in range(count)]
+            )
+        return [(gradients if each.is_gradient else outputs)[each.place] for each in bound.results], of_operands
 
 
 def _no_pullback(cotangents: Arrays) -> Arrays:

@@ -5,7 +5,6 @@ Constant arrays and incidental floats are passed as data, so graphs that differ 
 
 import hashlib
 from collections.abc import Sequence
-from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,10 @@ from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Graph, Op, Value, ops_in
 from gradmend.compiler.ir.sizes import TERMS, evaluate, values_in
 from gradmend.compiler.ir.text import Printer
-from gradmend.compiler.ir.types import INT
 
 Shapes = tuple[tuple[int, ...], ...]
-_REMEMBERED_SHAPES = 16
+# The shape of each argument, and the values of those that are single integers.
+Sizes = tuple[Shapes, tuple[int, ...]]
 
 
 def is_literal(constant: np.ndarray) -> bool:
@@ -41,7 +40,12 @@ class Unchanging:
         self._array, self.shape = array, array.shape
         self._converted: dict[np.dtype[Any], np.ndarray] = {}
 
+    def __int__(self) -> int:
+        return int(self._array)
+
     def as_dtype(self, dtype: np.dtype[Any]) -> np.ndarray:
+        if self._array.dtype == dtype and self._array.flags.carray:
+            return self._array
         if dtype not in self._converted:
             with np.errstate(over="ignore"):
                 self._converted.setdefault(dtype, np.asarray(self._array, dtype, order="C"))
@@ -80,15 +84,16 @@ class Interface:
         if any(value not in given for out in graph.outputs for size in out.shape for value in values_in(size)):
             raise Unsupported("the shape of a result depends on the data")
         self._integers = [place for place, value in enumerate(self.given) if _is_integer(value)]
-        self._output_shapes = lru_cache(_REMEMBERED_SHAPES)(partial(_output_shapes, self.given, graph.outputs))
 
     def integers(self, arguments: Sequence[Any]) -> dict[Value, int]:
         """The sizes, and the inputs that are single integers."""
-        pairs = ((self.given[place], arguments[place]) for place in self._integers)
-        return {value: int(each.as_dtype(INT) if type(each) is Unchanging else each) for value, each in pairs}
+        return {self.given[place]: int(arguments[place]) for place in self._integers}
+
+    def sizes(self, arguments: Sequence[Any]) -> Sizes:
+        return tuple([each.shape for each in arguments]), tuple([int(arguments[place]) for place in self._integers])
 
     def output_shapes(self, arguments: Sequence[Any]) -> Shapes:
-        return self._output_shapes(tuple([each.shape for each in arguments]), *self.integers(arguments).values())
+        return _output_shapes(self.given, self.graph.outputs, *self.sizes(arguments))
 
     def constants(self) -> list[np.ndarray]:
         arrays = [np.array(op.params["value"], order="C") for op in self.arrays]
@@ -110,7 +115,7 @@ def _is_integer(value: Value) -> bool:
     return value.kind == "int" and not value.shape
 
 
-def _output_shapes(given: list[Value], outputs: list[Value], shapes: Shapes, *numbers: int) -> Shapes:
+def _output_shapes(given: list[Value], outputs: list[Value], shapes: Shapes, numbers: tuple[int, ...]) -> Shapes:
     """It also checks the shapes and the bounds that the graph states, because the machine code trusts them."""
     integers = dict(zip(filter(_is_integer, given), numbers, strict=True))
 

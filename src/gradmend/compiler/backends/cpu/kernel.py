@@ -6,6 +6,7 @@ import json
 import struct
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from gradmend.compiler.backends.cpu.failures import failure
 from gradmend.compiler.backends.cpu.interface import Interface, Shapes, Unchanging
 from gradmend.compiler.backends.cpu.workspace import Workspace, address_of
 
+_NO_RESIDUALS: AbstractContextManager[list[Residual]] = nullcontext([])
+
 
 class Compiled(NamedTuple):
     code: bytes
@@ -26,6 +29,8 @@ class Compiled(NamedTuple):
     # The arguments that the backward pass reads, and those that it writes.
     reads: list[int]
     writes: list[int]
+    # The element types of its large products.
+    multiplies: list[str]
 
     def to_bytes(self) -> bytes:
         return json.dumps(self[1:]).encode() + b"\n" + self.code
@@ -69,11 +74,11 @@ class _Pass:
 
 
 class Kernel:
-    """A `HostFunction`. Its inputs are the graph's sizes, then the graph's inputs."""
+    """Its inputs are the graph's sizes, then the graph's inputs."""
 
     def __init__(self, interface: Interface, compiled: Compiled) -> None:
         self.interface, self.compiled = interface, compiled
-        self.library = runtime.load(compiled.code)
+        self.library = runtime.load(compiled.code, compiled.multiplies)
         self.forward, self.backward = _Pass(self, "forward"), _Pass(self, "backward")
         self.reads, self.writes = frozenset(compiled.reads), frozenset(compiled.writes)
         self._constants = interface.constants()
@@ -81,21 +86,24 @@ class Kernel:
         self.dtypes = [value.dtype for value in interface.given]
         self.output_dtypes = [value.dtype for value in interface.graph.outputs]
 
-    def __call__(self, inputs: Sequence[Any]) -> tuple[list[np.ndarray], "KernelPullback"]:
+    def __call__(
+        self, inputs: Sequence[Any], shapes: Shapes, output_shapes: Shapes
+    ) -> tuple[list[np.ndarray], "KernelPullback"]:
+        """The interface must have checked the shapes."""
         own, reads, arrays, held = self.forward.take(), self.reads, [], []
-        for place, (array, dtype) in enumerate(zip(inputs, self.dtypes, strict=True)):
-            if type(array) is Unchanging:
-                arrays.append(array.as_dtype(dtype))
+        for place, dtype in enumerate(self.dtypes):
+            if type(array := inputs[place]) is Unchanging:
+                array = array.as_dtype(dtype)
             else:
                 # The caller may change its arrays before it asks for the gradient.
-                arrays.append(own.copy(place, array, dtype) if place in reads else _plain(array, dtype))
-            held += [arrays[-1]] * (place in reads)
-        shapes = tuple([array.shape for array in arrays])
-        output_shapes = self.interface.output_shapes(arrays)
+                array = own.copy(place, array, dtype) if place in reads else _plain(array, dtype)
+            arrays.append(array)
+            if place in reads:
+                held.append(array)
         first = self.interface.first_output
         outputs = list(map(own.result, itertools.count(first), output_shapes, self.output_dtypes))
         addresses = [*map(address_of, arrays), *self.constant_addresses, *map(address_of, outputs)]
-        with kept_residuals() as residuals:
+        with kept_residuals() if self.interface.callouts else _NO_RESIDUALS as residuals:
             self.forward.run(own, own, addresses)
         addresses = [address if place in reads else 0 for place, address in enumerate(addresses)]
         for place, output in enumerate(outputs, first):
@@ -133,7 +141,8 @@ class KernelPullback:
         seeds: list[np.ndarray | None] = []
         triples = zip(self.output_shapes, kernel.output_dtypes, cotangents, strict=True)
         for place, (shape, real, given) in enumerate(triples, interface.first_cotangent):
-            seed = np.asarray(given) if np.shape(given) == shape else np.broadcast_to(given, shape)
+            if (seed := np.asarray(given)).shape != shape:
+                seed = np.broadcast_to(seed, shape)
             if place in kernel.writes or (place in kernel.reads and seed.dtype != real):
                 seeds.append(own.copy(place, seed, real))
             else:

@@ -6,6 +6,7 @@ from functools import partial
 from gradmend.compiler.backends.cpu.interface import Interface
 from gradmend.compiler.backends.cpu.kernel import Compiled
 from gradmend.compiler.backends.cpu.llvm.emit import emit
+from gradmend.compiler.backends.cpu.llvm.frame import ELEMENTS
 from gradmend.compiler.backends.cpu.llvm.machine import LONG_MODULE, Target, object_code
 from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.checks import hoist_checks
@@ -18,7 +19,16 @@ from gradmend.compiler.backends.loops.reverse.sweep import differentiate
 from gradmend.compiler.backends.loops.scalarise import scalarise
 from gradmend.compiler.backends.loops.schedule.plan import lane_dtype, schedule
 from gradmend.compiler.backends.loops.simplify import simplify
-from gradmend.compiler.backends.loops.statements import Alloc, Block, For, blocks_of, loaded_in, walk, written_in
+from gradmend.compiler.backends.loops.statements import (
+    Alloc,
+    Block,
+    For,
+    Product,
+    blocks_of,
+    loaded_in,
+    walk,
+    written_in,
+)
 from gradmend.compiler.backends.loops.sums import find_updates, promote, select_without_branches
 from gradmend.compiler.backends.loops.winners import separate_winners
 
@@ -83,9 +93,11 @@ def build(interface: Interface, target: Target) -> Compiled:
             break
         if lines > 2 * LONG_MODULE:
             del penalties[:-1]
-    uses_threads = any(isinstance(s, For) and s.threaded for s in walk([*forward, *backward]))
+    statements = walk([*forward, *backward])
+    multiplies = sorted({ELEMENTS[s.target.memory.dtype] for s in statements if isinstance(s, Product)})
+    uses_threads = bool(multiplies) or any(isinstance(s, For) and s.threaded for s in statements)
     reads, writes = (
         sorted(memory.argument for memory in touched(backward) if memory.argument is not None)
         for touched in (loaded_in, written_in)
     )
-    return Compiled(object_code(text, target), slots, uses_threads, reads, writes)
+    return Compiled(object_code(text, target), slots, uses_threads, reads, writes, multiplies)

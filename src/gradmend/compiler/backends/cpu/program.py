@@ -12,8 +12,7 @@ import numpy as np
 from gradmend.compiler.backend import Pullback
 from gradmend.compiler.backends.cpu.availability import obstacle
 from gradmend.compiler.backends.cpu.fourier import with_short_ffts_inlined
-from gradmend.compiler.backends.cpu.interface import Interface
-from gradmend.compiler.backends.cpu.products import with_large_products_called
+from gradmend.compiler.backends.cpu.interface import Interface, Shapes, Sizes
 from gradmend.compiler.backends.loops import scalarise
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Graph, Op, ops_in, reads
@@ -22,6 +21,7 @@ from gradmend.compiler.transforms.batching import vmap
 from gradmend.compiler.transforms.checkpoints import Checkpointer, LongRun
 from gradmend.compiler.transforms.forward import jvp
 from gradmend.compiler.transforms.reports import without_reports
+from gradmend.compiler.transforms.triangles import with_whole_products
 
 if TYPE_CHECKING:
     from gradmend.compiler.backends.cpu.kernel import Kernel
@@ -46,12 +46,12 @@ class Program:
         for op in ops_in(graph.body):
             if not supports(op):
                 raise Unsupported(f"there is no machine code for `{op.name}`", op.site)
-        self.graph, self.interface = graph, Interface(with_large_products_called(with_short_ffts_inlined(graph)))
+        self.graph, self.interface = graph, Interface(with_whole_products(with_short_ffts_inlined(graph)))
         self.is_ordered = any(routine.is_ordered for routine in routines_in(graph.body))
         self._derived: dict[Hashable, Program] = {}
         # A call with effects cannot start again to take checkpoints.
         self._runs_long = self.is_ordered
-        self._by_sizes: dict[tuple[int, ...], Kernel] = {}
+        self._by_sizes: dict[Sizes, tuple[Kernel, Shapes]] = {}
 
     @cached_property
     def _kernel(self) -> Kernel:
@@ -72,21 +72,21 @@ class Program:
         """The machine code, with checkpoints if a time loop is long at these sizes."""
         if not self._checkpointer:
             return self._kernel
-        integers = self.interface.integers(inputs)
-        key = (self._runs_long, *integers.values())
-        if (kernel := self._by_sizes.get(key)) is None:
-            plan, states = self._checkpointer.plan(integers, self._runs_long)
-            split = partial(self._checkpointer.applied, plan, states)
-            kernel = (self._derive(("checkpoints", plan), split) if plan else self)._kernel
-            self._by_sizes = (self._by_sizes if len(self._by_sizes) < _REMEMBERED_SIZES else {}) | {key: kernel}
-        return kernel
+        plan, states = self._checkpointer.plan(self.interface.integers(inputs), self._runs_long)
+        split = partial(self._checkpointer.applied, plan, states)
+        return (self._derive(("checkpoints", plan), split) if plan else self)._kernel
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[list[np.ndarray], Pullback]:
+        sizes = self.interface.sizes(inputs)
+        if (found := self._by_sizes.get(sizes)) is None:
+            shapes = self.interface.output_shapes(inputs)
+            found = self.kernel_for(inputs), shapes
+            self._by_sizes = (self._by_sizes if len(self._by_sizes) < _REMEMBERED_SIZES else {}) | {sizes: found}
         try:
-            return self.kernel_for(inputs)(inputs)
+            return found[0](inputs, sizes[0], found[1])
         except LongRun:
-            self._runs_long = True
-        return self.kernel_for(inputs)(inputs)
+            self._runs_long, self._by_sizes = True, {}
+        return self.kernel_for(inputs)(inputs, sizes[0], found[1])
 
     @cached_property
     def tangent_places(self) -> dict[int, int]:

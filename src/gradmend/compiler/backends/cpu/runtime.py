@@ -3,7 +3,7 @@
 import ctypes
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from gradmend.compiler.backends.cpu.availability import thread_count
 from gradmend.compiler.backends.cpu.cache import cached
-from gradmend.compiler.backends.cpu.llvm import support
+from gradmend.compiler.backends.cpu.llvm import products, support
 from gradmend.compiler.backends.cpu.llvm.machine import Library, host, object_code
 from gradmend.compiler.backends.cpu.workspace import address_of, aligned_empty
 
@@ -42,9 +42,16 @@ def _support() -> Library:
     return compiled(support.support_module(), {})
 
 
-def load(code: bytes) -> Library:
+@cache
+def _product(element: str) -> int:
+    return compiled(products.routine_module(host(), element), {}).address(products.routine_name(element))
+
+
+def load(code: bytes, multiplies: Iterable[str]) -> Library:
+    """`multiplies` has the element types of the code's large products."""
     with _starting:
-        return Library(code, {name: _support().address(name) for name in (support.RESERVE, support.SHARE)})
+        imports = {name: _support().address(name) for name in (support.RESERVE, support.SHARE)}
+        return Library(code, imports | {products.routine_name(element): _product(element) for element in multiplies})
 
 
 class Pool:

@@ -3,8 +3,9 @@
 import ctypes
 import math
 import os
+import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -124,6 +125,7 @@ class Workspace:
 # The idle workspaces of all kernels with their sizes, oldest first. Finalisers come here too, so there is
 # no lock: each use is one step of the dictionary's own.
 _idle: dict[Workspace, int] = {}
+_lent: dict[int, tuple[weakref.ref[object], Workspace]] = {}
 
 
 def take(owner: object, slots: int, threads: int) -> Workspace:
@@ -148,7 +150,14 @@ def give_back(workspace: Workspace) -> None:
 
 def give_back_after(user: object, workspace: Workspace) -> None:
     """A `__del__` of the user's would not do: in a cycle, the collector frees the workspace's memory along with it."""
-    weakref.finalize(user, give_back, workspace).atexit = False
+    reference = weakref.ref(user, _returned)
+    _lent[id(reference)] = reference, workspace
+
+
+def _returned(reference: weakref.ref[object], is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+    # When the interpreter exits, a module's names may be None.
+    if not is_finalizing():
+        give_back(_lent.pop(id(reference))[1])
 
 
 def drop_all(owner: object) -> None:

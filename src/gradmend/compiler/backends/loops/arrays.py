@@ -11,6 +11,7 @@ from typing import Any
 from gradmend.compiler.backends.cpu.failures import EMPTY_REDUCTION
 from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.estimates import guess, volume
+from gradmend.compiler.backends.loops.products import is_large, strides_of
 from gradmend.compiler.backends.loops.statements import (
     If,
     Load,
@@ -288,18 +289,41 @@ def _scan(b: Builder, x: Lazy, how: str, axis: int) -> Lazy:
     return held_in(b, memory)
 
 
-def _contract(b: Builder, left: Lazy, right: Lazy, spec: str) -> Lazy:
-    given, wanted = spec.split("->")
-    sizes = dict(zip(given.replace(",", ""), left.shape + right.shape, strict=True))
-    summed = [letter for letter in sizes if letter not in wanted]
-    operands = [reused(b, x, tuple(sizes.values())) for x in (left, right)]
+def _is_strided(b: Builder, x: Lazy) -> bool:
+    """Whether it is an array in memory, with a fixed step for each axis."""
+    indices = list(map(loop_index, x.shape))
+    with b.aside() as block:
+        x.at(tuple(0 if size == 1 else symbol(index) for size, index in zip(x.shape, indices, strict=True)))
+    found = strides_of(block[0], indices) if len(block) == 1 and isinstance(block[0], Load) else None
+    return found is not None and all(step != 0 or size == 1 for step, size in zip(found[1], x.shape, strict=True))
 
-    def term(outer: Position, inner: Position) -> Any:
-        places = dict(zip([*wanted, *summed], outer + inner, strict=True))
-        factors = (x.at(tuple(places[c] for c in name)) for x, name in zip(operands, given.split(","), strict=True))
+
+def _contract(b: Builder, left: Lazy, right: Lazy, spec: str) -> Lazy:
+    *words, wanted = spec.replace("->", ",").split(",")
+    sizes = dict(zip("".join(words), left.shape + right.shape, strict=True))
+    summed = [letter for letter in sizes if letter not in wanted]
+    outer, inner = (tuple(sizes[letter] for letter in word) for word in (wanted, summed))
+    columns, rows = (volume(tuple(sizes[c] for c in wanted if c not in word)) for word in words)
+    is_routine = left.dtype.kind == "f" and is_large(rows, columns, volume(inner))
+
+    def ready(x: Lazy) -> Lazy:
+        return settled(b, x) if is_routine and not _is_strided(b, x) else reused(b, x, tuple(sizes.values()))
+
+    operands = [first := ready(left), first if right is left else ready(right)]
+
+    def term(at: Position, within: Position) -> Any:
+        places = dict(zip([*wanted, *summed], at + within, strict=True))
+        factors = (x.at(tuple(places[c] for c in word)) for x, word in zip(operands, words, strict=True))
         return b.op("multiply", *factors)
 
-    return _summed(b, tuple(sizes[c] for c in wanted), tuple(sizes[c] for c in summed), left.dtype, term)
+    if not is_routine:
+        return _summed(b, outer, inner, left.dtype, term)
+    # In the form that `products.py` finds again.
+    totals = b.alloc(Memory(left.dtype, outer))
+    b.clear(totals)
+    with b.loops(outer) as at, b.loops(inner) as within:
+        b.store(totals, at, term(at, within), add=True)
+    return held_in(b, totals)
 
 
 ARRAY_RULES: dict[str, Callable[..., Lazy]] = {

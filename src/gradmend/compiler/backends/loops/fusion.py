@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from gradmend.compiler.backends.loops.estimates import trips, volume
 from gradmend.compiler.backends.loops.overlap import shared_sums
+from gradmend.compiler.backends.loops.products import as_products
 from gradmend.compiler.backends.loops.schedule.searches import searches_in
 from gradmend.compiler.backends.loops.statements import (
     Alloc,
@@ -97,6 +98,8 @@ def _steps(loop: For) -> float:
 def _suit(first: For, second: For) -> bool:
     """Whether they pass over the same elements, or over the same rows of a large array."""
     if first.count != second.count or _used_in(first).isdisjoint(_used_in(second)):
+        return False
+    if as_products(first) or as_products(second):
         return False
     if (counts := _counts(second)) and _counts(first) == counts and _interfere(first, second):
         return True

@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gradmend.compiler.backends.loops.estimates import trips
+from gradmend.compiler.backends.loops.products import as_products
 from gradmend.compiler.backends.loops.statements import (
     Block,
     For,
@@ -57,6 +58,6 @@ def _sunk(loop: For) -> For | None:
 
 def interchange(block: Block) -> Block:
     def changed(s: Statement) -> Statement:
-        return (isinstance(s, For) and _sunk(s)) or with_blocks(s, interchange)
+        return s if as_products(s) else (isinstance(s, For) and _sunk(s)) or with_blocks(s, interchange)
 
     return list(map(changed, block))

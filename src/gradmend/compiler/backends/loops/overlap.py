@@ -15,6 +15,7 @@ from gradmend.compiler.backends.loops.statements import (
     Load,
     Memory,
     Position,
+    Product,
     Store,
     blocks_of,
     made_in,
@@ -98,6 +99,9 @@ def shared_sums(loop: For) -> list[Memory] | None:
     iterations = Iterations(loop)
     uses: dict[Memory, list[Load | Store]] = defaultdict(list)
     for statement in walk(loop.body):
+        # A product shares its own work among the threads.
+        if isinstance(statement, Product):
+            return None
         if isinstance(statement, Grow) and statement.memory not in iterations.inside:
             return None
         if isinstance(statement, For) and statement.running and statement.running not in iterations.inside:

@@ -22,8 +22,10 @@ from gradmend.compiler.backends.loops.statements import (
     If,
     Let,
     Load,
+    Matrix,
     Memory,
     Position,
+    Product,
     Scalar,
     Statement,
     Store,
@@ -181,6 +183,12 @@ class Copier(Builder):
                 case Call(_, operands, results):
                     operands, results = (tuple(map(self.copies.__getitem__, each)) for each in (operands, results))
                     self.emit(replace(statement, operands=operands, results=results))
+                case Product(sizes=sizes):
+                    target, left, right = (
+                        Matrix(self.copies[x.memory], *self.position(x[1:])) for x in statement.matrices
+                    )
+                    self.emit(replace(statement, target=target, left=left, right=right, sizes=self.position(sizes)))
+                    self._forget({target.memory})
                 case For() | If():
                     hidden = {made: self.copies[made] for made in made_in([statement]) if made in self.copies}
                     self.copy_loop(statement) if isinstance(statement, For) else self._copy_branch(statement)

@@ -6,10 +6,10 @@ memory. Integers are always polynomials (`Dim`), which keeps addresses open to a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -130,6 +130,35 @@ class Call:
     is_differentiable: bool = False
 
 
+class Matrix(NamedTuple):
+    """Element `(i, j)` is `start + i * across + j * along` places into the memory."""
+
+    memory: Memory
+    start: Dim
+    across: Dim
+    along: Dim
+
+
+@dataclass(eq=False)
+class Product:
+    """Adds `left @ right.T` to `target`, whose rows are contiguous. Only the schedule and the emitter meet one."""
+
+    target: Matrix
+    left: Matrix
+    right: Matrix
+    # Rows, columns, and terms of each sum.
+    sizes: Shape
+    # 1 or 2 if that factor is a cotangent, whose zeros give zero whatever they meet.
+    cotangent: int = 0
+    adds: bool = True
+    # Nothing reads the target below its diagonal.
+    is_upper: bool = False
+
+    @property
+    def matrices(self) -> tuple[Matrix, ...]:
+        return self.target, self.left, self.right
+
+
 @dataclass(eq=False)
 class For:
     """As `Loop` in the graph. The last four fields are set by the schedule."""
@@ -155,7 +184,7 @@ class If:
     otherwise: Block
 
 
-Statement: TypeAlias = "Let | Alloc | Grow | Load | Store | Check | Call | For | If"
+Statement: TypeAlias = "Let | Alloc | Grow | Load | Store | Check | Call | Product | For | If"
 Block: TypeAlias = "list[Statement]"
 
 
@@ -240,11 +269,21 @@ def blocks_of(statement: Statement) -> tuple[Block, ...]:
     return (statement.then, statement.otherwise) if isinstance(statement, If) else ()
 
 
-def walk(block: Block) -> Iterator[Statement]:
+def walk(block: Block) -> list[Statement]:
+    """Every statement at any depth, each before those inside it."""
+    found: Block = []
+    _gather(block, found)
+    return found
+
+
+def _gather(block: Block, found: Block) -> None:
     for statement in block:
-        yield statement
-        for inner in blocks_of(statement):
-            yield from walk(inner)
+        found.append(statement)
+        if type(statement) is For:
+            _gather(statement.body, found)
+        elif type(statement) is If:
+            _gather(statement.then, found)
+            _gather(statement.otherwise, found)
 
 
 def needs(statement: Statement) -> list[Value | Memory]:
@@ -262,6 +301,8 @@ def needs(statement: Statement) -> list[Value | Memory]:
             return [memory, *values_of(rows, *memory.shape[1:])]
         case Call(operands=operands, results=results):
             return [*operands, *results, *values_of(*(size for each in (*operands, *results) for size in each.shape))]
+        case Product(sizes=sizes, matrices=matrices):
+            return [*(x.memory for x in matrices), *values_of(*sizes, *(dim for x in matrices for dim in x[1:]))]
         case For(running=running):
             return [*values_of(statement.count), *([running] if running else [])]
         case Check(holds=condition) | If(condition=condition):
@@ -297,6 +338,8 @@ def free_in(block: Block) -> dict[Value | Memory, None]:
 def written_by(statement: Statement) -> tuple[Memory, ...]:
     if isinstance(statement, (Store, Grow)):
         return (statement.memory,)
+    if isinstance(statement, Product):
+        return (statement.target.memory,)
     return statement.results if isinstance(statement, Call) else ()
 
 
@@ -305,8 +348,15 @@ def written_in(block: Block) -> set[Memory]:
 
 
 def loaded_in(block: Block) -> set[Memory]:
-    loaded = (s.memory if isinstance(s, Load) else s.running if isinstance(s, For) else None for s in walk(block))
-    return {memory for memory in loaded if memory is not None}
+    loaded: set[Memory] = set()
+    for s in walk(block):
+        if isinstance(s, Load):
+            loaded.add(s.memory)
+        elif isinstance(s, For) and s.running:
+            loaded.add(s.running)
+        elif isinstance(s, Product):
+            loaded |= {s.left.memory, s.right.memory}
+    return loaded
 
 
 def has_loop(block: Block) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from gradmend.compiler.backends.loops.builder import Builder
+from gradmend.compiler.backends.loops.products import as_products
 from gradmend.compiler.backends.loops.simplify import distinct, in_range, prune
 from gradmend.compiler.backends.loops.statements import (
     Block,
@@ -157,6 +158,9 @@ def promote(block: Block) -> Block:
     """With each array element that a loop keeps updating held in a cell for the length of that loop."""
     b = Builder()
     for statement in block:
+        if as_products(statement):
+            b.emit(statement)
+            continue
         elements = _fixed_elements(statement) if isinstance(statement, For) else {}
         cells = {key: b.cell(literal(0, key[0].dtype) if adds else b.load(*key)) for key, adds in elements.items()}
 

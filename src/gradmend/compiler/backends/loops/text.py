@@ -14,6 +14,7 @@ from gradmend.compiler.backends.loops.statements import (
     Let,
     Load,
     Memory,
+    Product,
     Store,
 )
 from gradmend.compiler.ir.graph import Value
@@ -48,6 +49,8 @@ def show(block: Block) -> str:
                     yield f"{indent}check {name(holds)}"
                 case Call(number, operands, results):
                     yield f"{indent}{name(results)} = callout {number}({name(operands)})"
+                case Product(target, left, right, sizes):
+                    yield f"{indent}({name(target)}) {'+' * s.adds}= ({name(left)}) @ ({name(right)}) of {name(sizes)}"
                 case For():
                     notes = [f"while {name(s.running)}"] if s.running else []
                     notes += [flag for flag in ("backwards", "threaded") if getattr(s, flag)]

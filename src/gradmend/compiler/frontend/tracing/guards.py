@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable
 from enum import Enum
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,9 @@ from gradmend.compiler.state import Number
 
 Check = Callable[[Any], bool]
 
-_VALUES = (bool, int, str, bytes, type(None), range, type(Ellipsis))
+_VALUES = (int, str, bytes, range)
+# Holding one of these keeps no model alive.
+_LASTING = (bool, type(Ellipsis), ModuleType, CodeType, np.ufunc)
 _INDEX_TRICKS = tuple(type(each) for each in (np.r_, np.c_, np.s_, np.mgrid, np.ogrid))
 _FIXED = (ModuleType, type, np.ufunc, np.dtype, Enum, *_INDEX_TRICKS)
 # What an object with one of these holds can be read without naming an attribute.
@@ -57,9 +59,12 @@ class Guards:
 
     def hold(self) -> bool:
         try:
-            return all(check(read(target(), key)) for read, target, key, check in self._checks.values())
+            for read, target, key, check in self._checks.values():
+                if not check(read(target(), key)):
+                    return False
         except Exception:
             return False
+        return True
 
     def check_for_each(self, values: list[Any]) -> Callable[[list[Any]], bool]:
         self.is_repeatable &= len(values) <= _MOST_ITEMS
@@ -67,6 +72,8 @@ class Guards:
 
     def check_for(self, value: Any) -> Check:
         kind = type(value)
+        if value is None or kind in _LASTING:
+            return partial(operator.is_, value)
         if kind in _VALUES:
             return lambda new: type(new) is kind and new == value
         self.is_repeatable &= kind is not Number

@@ -11,6 +11,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from gradmend.compiler.backends.cpu.failures import INTERRUPTED
+from gradmend.compiler.backends.cpu.llvm import products
 from gradmend.compiler.backends.cpu.llvm.arithmetic import LONG, compute
 from gradmend.compiler.backends.cpu.llvm.assembly import Function, Module, Reg
 from gradmend.compiler.backends.cpu.llvm.frame import Frame, Place, Unit
@@ -31,6 +32,7 @@ from gradmend.compiler.backends.loops.statements import (
     Let,
     Load,
     Memory,
+    Product,
     Store,
     dtype_of,
     free_in,
@@ -41,7 +43,7 @@ from gradmend.compiler.backends.loops.statements import (
     written_in,
 )
 from gradmend.compiler.ir.graph import Value
-from gradmend.compiler.ir.sizes import remainder, symbol
+from gradmend.compiler.ir.sizes import Dim, remainder, symbol
 from gradmend.compiler.ir.types import INT
 
 # A longer body is written once, with a mask, in place of once for whole vectors and once for the rest.
@@ -110,6 +112,8 @@ class _Emitter(Frame):
                     self.fail_if(self.code.any(self._within_mask(~self.reg(holds))), failure)
                 case Call():
                     self._call_out(statement)
+                case Product():
+                    self._multiply(statement)
                 case If():
                     self._branch(statement)
                 case For(threaded=True):
@@ -234,32 +238,58 @@ class _Emitter(Frame):
             if total is not None:
                 self.store(cell, (), total, add=True)
 
-    def _share(self, loop: For) -> None:
-        """The body becomes a function, which the pool's threads call once for each iteration."""
-        assert loop.count is not None
-        code, module = self.code, self.unit.module
-        free = [each for each in free_in(loop.body) if each is not loop.index]
-        regs = [self.values[each] if isinstance(each, Value) else self.places[each].variable.get() for each in free]
+    def _part(self, name: str) -> _Emitter:
+        """A function that the pool's threads call with an environment, whose first word is the call, and a part."""
+        code = Function(self.unit.module, name, "i32", [("ptr", 1), ("i64", 1), ("i64", 1)])
+        given, _, worker = code.parameters
+        return _Emitter(self.unit, code, code.load(given, "ptr"), worker, self.is_backward)
+
+    def _run_parts(self, name: str, regs: list[Reg], count: Reg) -> None:
+        code = self.code
         environment = code.alloca("i64", len(regs) + 1)
         for place, reg in enumerate([self.call, *regs]):
             code.store(word(environment, place), reg)
-        name = f"part{len(module.functions)}"
-        part = Function(module, name, "i32", [("ptr", 1), ("i64", 1), ("i64", 1)])
-        given, index, worker = part.parameters
-        inner = _Emitter(self.unit, part, part.load(given, "ptr"), worker, self.is_backward)
-        inner.values[loop.index] = index
+        if (entry := f"{name}.entry") not in self.unit.module.functions:
+            _entry(self.unit, name, self.unit.module.functions[name], entry)
+        pool = self._given(POOL), self._given(THREADS, "i64")
+        failure = code.call(SHARE, "i32", 1, *pool, Reg(code, f"@{entry}", "ptr"), environment, count)
+        code.return_if(failure.differs(0), failure)
+
+    def _share(self, loop: For) -> None:
+        assert loop.count is not None
+        free = [each for each in free_in(loop.body) if each is not loop.index]
+        regs = [self.values[each] if isinstance(each, Value) else self.places[each].variable.get() for each in free]
+        inner = self._part(name := f"part{len(self.unit.module.functions)}")
+        given, inner.values[loop.index], _ = inner.code.parameters
         for place, (each, reg) in enumerate(zip(free, regs, strict=True), 1):
-            received = part.load(word(given, place), reg.element)
+            received = inner.code.load(word(given, place), reg.element)
             if isinstance(each, Value):
                 inner.values[each] = received
             else:
                 inner.adopt(each, received)
         inner.block(loop.body)
-        part.emit("ret i32 0")
-        entry = Reg(code, f"@{_entry(self.unit, name, part, f'{name}.entry')}", "ptr")
-        pool = self._given(POOL), self._given(THREADS, "i64")
-        failure = code.call(SHARE, "i32", 1, *pool, entry, environment, self.reg(loop.count))
-        code.return_if(failure.differs(0), failure)
+        inner.code.emit("ret i32 0")
+        self._run_parts(name, regs, self.reg(loop.count))
+
+    def _multiply(self, product: Product) -> None:
+        code, element = self.code, self.unit.element(product.target.memory)
+        if (name := f"product.{element}") not in self.unit.module.functions:
+            inner = self._part(name)
+            inner.allocate(scratch := Memory(product.target.memory.dtype, (products.SCRATCH,)))
+            given, part, _ = inner.code.parameters
+            room = inner.places[scratch].variable.get()
+            inner.code.call(products.routine_name(element), "void", 1, word(given, 1), part, room)
+            inner.code.emit("ret i32 0")
+        starts = [
+            code.address(self.places[x.memory].variable.get(), element, self.reg(x.start)) for x in product.matrices
+        ]
+        rows, columns, depth = (self.reg(size).apply("smax", 0) for size in product.sizes)
+        numbers: tuple[Dim, ...] = product.target.across, *product.left[2:], *product.right[2:]
+        numbers += int(product.adds), product.cotangent, int(product.is_upper)
+        down, across = products.part_counts(rows, columns, depth, self._given(THREADS, "i64"))
+        # The top rows of a triangle are the longest, so it is cut finer.
+        down = (down * across > 1).pick(2 * down, down) if product.is_upper else down
+        self._run_parts(name, [*starts, rows, columns, depth, *map(self.reg, numbers), down, across], down * across)
 
 
 @contextmanager
@@ -280,13 +310,12 @@ def _own_float_mode(unit: Unit, code: Function) -> Iterator[None]:
         yield
 
 
-def _entry(unit: Unit, callee: str, function: Function, name: str, linkage: str = "internal") -> str:
+def _entry(unit: Unit, callee: str, function: Function, name: str, linkage: str = "internal") -> None:
     function.header += " noinline"
     code = Function(unit.module, name, "i32", [(p.element, 1) for p in function.parameters], linkage)
     with _own_float_mode(unit, code):
         failure = code.call(callee, "i32", 1, *code.parameters)
     code.emit(f"ret {failure}")
-    return name
 
 
 def emit(forward: Block, backward: Block, width: int, target: Target, optimises_for_size: bool) -> tuple[str, int]:

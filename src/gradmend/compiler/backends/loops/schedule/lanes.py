@@ -11,6 +11,7 @@ from gradmend.compiler.backends.loops.statements import (
     Let,
     Load,
     Memory,
+    Product,
     Statement,
     Store,
     blocks_of,
@@ -61,7 +62,7 @@ class Lanes:
 
     def fit_in_vectors(self) -> bool:
         """They must agree on the shapes of their arrays, and call nothing."""
-        if any(isinstance(s, Call) for s in walk(self.loop.body)):
+        if any(isinstance(s, (Call, Product)) for s in walk(self.loop.body)):
             return False
         shaped = (s.memory for s in walk(self.loop.body) if isinstance(s, (Alloc, Grow)))
         return all(self.varying.isdisjoint(values_of(*memory.shape)) for memory in shaped)

@@ -17,12 +17,15 @@ from gradmend.compiler.backends.loops.statements import (
     For,
     Load,
     Memory,
+    Product,
     Statement,
     Store,
     blocks_of,
     literal,
     made_in,
+    needs,
     values_of,
+    walk,
     with_blocks,
 )
 from gradmend.compiler.ir.graph import Value
@@ -90,8 +93,8 @@ class Packing:
                 found[access.memory].accesses.append(access)
                 for axis, place in enumerate(access.at):
                     found[access.memory].walks[axis] += steps * (index in values_of(place))
-            inside = made_in(loop.body)
-            self._usages[loop] = {m: usage for m, usage in found.items() if m not in inside and m.shape[:1] != (0,)}
+            barred = made_in(loop.body).union(*(needs(s) for s in walk(loop.body) if isinstance(s, Product)))
+            self._usages[loop] = {m: usage for m, usage in found.items() if m not in barred and m.shape[:1] != (0,)}
         return self._usages[loop].get(memory)
 
     def site(self, access: Load | Store, lanes: Lanes, nest: tuple[For, ...]) -> Site | None:

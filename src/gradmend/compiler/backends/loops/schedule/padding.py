@@ -16,6 +16,7 @@ from gradmend.compiler.backends.loops.statements import (
     Grow,
     Load,
     Memory,
+    Product,
     Statement,
     Store,
     needs,
@@ -37,7 +38,7 @@ def _padded(memory: Memory) -> Memory | None:
 
 def pad_scratch(block: Block) -> Block:
     statements = list(walk(block))
-    exact = {each for s in statements if isinstance(s, (Call, Grow)) for each in needs(s)}
+    exact = {each for s in statements if isinstance(s, (Call, Product, Grow)) for each in needs(s)}
     made = (s.memory for s in statements if isinstance(s, Alloc) and s.memory not in exact)
     padded = {memory: larger for memory in made if (larger := _padded(memory))}
 

@@ -15,9 +15,9 @@ from gradmend.compiler.backends.loops.statements import (
     Load,
     Memory,
     Position,
+    Product,
     Statement,
     Store,
-    has_loop,
     needs,
     walk,
     with_blocks,
@@ -77,7 +77,7 @@ class _Tiler(Copier):
 
 def _merged_sums(block: Block) -> Block:
     """With the terms that an innermost block adds to one element summed before they go to memory."""
-    if has_loop(block):
+    if any(isinstance(s, (For, Product)) for s in walk(block)):
         return [with_blocks(statement, _merged_sums) for statement in block]
     others = {s.memory for s in walk(block) if isinstance(s, Load) or (isinstance(s, Store) and not s.add)}
     last = {(s.memory, s.at): s for s in block if isinstance(s, Store) and s.at and s.memory not in others}

@@ -9,7 +9,7 @@ from gradmend.compiler.backends.cpu import pipeline
 from gradmend.compiler.backends.cpu.interface import Interface
 from gradmend.compiler.backends.loops import products
 from gradmend.compiler.backends.loops.reverse import preaccumulation, replays, sweep
-from gradmend.compiler.backends.loops.schedule import fission, overlaps, threads, vectors
+from gradmend.compiler.backends.loops.schedule import columns, fission, overlaps, threads, vectors
 from gradmend.compiler.backends.loops.schedule.plan import schedule
 from gradmend.compiler.backends.loops.text import show
 from gradmend.compiler.frontend import tracing
@@ -32,6 +32,8 @@ def force_schedule(patch=setattr):
     for name, value in (("_LEAST_SPARED", -math.inf), ("_MOST_LEFT", 2), ("_STEPS_AN_ELEMENT", math.inf)):
         patch(replays, name, value)
     patch(fission, "_STRIP", 8)
+    patch(columns, "_STRIP", 4)
+    patch(columns, "_LEAST_VOLUME", 0)
     patch(products, "_FEWEST_TERMS", 1)
     patch(products, "_SHORTEST_SIDE", 1)
 

@@ -34,7 +34,7 @@ def clipped_windows(x, w):
     for i in range(len(x)):
         for k in range(x.shape[1]):
             window = np.exp(x[i, max(k - 2, 0) : k + 3] * w[0, 0])
-            out[i, k] = np.sum(window**2) / np.sum(window)
+            out[i, k] = np.sum(window * window[::-1]) / np.sum(window)
     return out
 
 

@@ -10,7 +10,7 @@ import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -103,6 +103,8 @@ class Sym:
     def __mul__(self, other: Any) -> Dim:
         if not is_dim(other):
             return NotImplemented
+        if type(other) is int:
+            return Sym({monomial: other * factor for monomial, factor in self.terms.items()}) if other else 0
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in terms_of(other).items():
@@ -200,6 +202,7 @@ def is_dim(value: Any) -> bool:
     return isinstance(value, (int, Sym, Integral))
 
 
+@lru_cache(maxsize=4096)
 def symbol(atom: Atom) -> Sym:
     return Sym({(atom,): 1})
 
@@ -232,6 +235,7 @@ def product(dims: Shape) -> Dim:
     return reduce(operator.mul, dims, 1)
 
 
+@lru_cache(maxsize=4096)
 def linear_in(dim: Dim, atom: Atom) -> tuple[Dim, Dim] | None:
     """`(slope, rest)` with `dim == slope * atom + rest`, where neither part involves `atom`."""
     slope: dict[Monomial, int] = {}
@@ -261,11 +265,16 @@ def evaluate(dim: Dim, lookup: Callable[[Value], Any], terms: Mapping[str, Calla
     return _summed(dim, of)
 
 
+@lru_cache(maxsize=4096)
+def _in_order(dim: Sym) -> tuple[Monomial, ...]:
+    return tuple(sorted(dim.terms, key=lambda monomial: tuple(map(_order, monomial))))
+
+
 def _summed(dim: Dim, of: Callable[[Atom], Any]) -> Any:
     if not isinstance(dim, Sym):
         return dim
     parts = []
-    for monomial in sorted(dim.terms, key=lambda monomial: tuple(map(_order, monomial))):
+    for monomial in _in_order(dim):
         factor = dim.terms[monomial]
         factors = [*map(of, monomial), *([factor] if factor != 1 or not monomial else [])]
         parts.append(reduce(operator.mul, factors))
@@ -273,7 +282,7 @@ def _summed(dim: Dim, of: Callable[[Atom], Any]) -> Any:
 
 
 def substitute(dim: Dim, replacements: Mapping[Value, Dim]) -> Dim:
-    result: Dim = evaluate(dim, lambda value: replacements.get(value, symbol(value)), TERMS)
+    result: Dim = evaluate(dim, lambda value: replacements[value] if value in replacements else symbol(value), TERMS)
     return result
 
 

@@ -166,6 +166,8 @@ class Planner:
         setting, route = self.setting, TENSOR
         if setting.is_free and _compiles(node) and _has_varying_lengths(node):
             return Choice(node.site, _what(node), NATIVE, "its arrays differ in length between iterations")
+        if setting.is_free and _compiles(node) and isinstance(node, Loop) and node.count is None:
+            return Choice(node.site, _what(node), NATIVE, "its number of iterations depends on the data")
         grade, reason, product = tensor.judge(node, self.graph)
         if grade == "impossible":
             if setting.barrier or setting.forced or not _compiles(node):

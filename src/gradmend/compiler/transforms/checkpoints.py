@@ -40,7 +40,7 @@ _LONG_RUN, _TAPE_RATIO = 16 * 2**20, 4
 # A loop that may end early is split only once it has run long, and only if it stores this much at each step.
 _LEAST_WATCHED = 256
 # With this much it would soon have run long, so it is spared a second compilation.
-_ALWAYS_SPLIT = 2**18
+_ALWAYS_SPLIT = 2**16
 _TYPICAL_COUNT, _TYPICAL_LONG_COUNT, _SHORT_BLOCK = 16, 2**14, 8
 # Their reversal needs none of their values, or only a mask that a search for the winner does without.
 _NO_TAPE = {"add", "subtract", "negative", "where", "maximum", "minimum", "straight_through", *CASTS.values()}

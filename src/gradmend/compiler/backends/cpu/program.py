@@ -12,10 +12,10 @@ import numpy as np
 from gradmend.compiler.backend import Pullback
 from gradmend.compiler.backends.cpu.availability import obstacle
 from gradmend.compiler.backends.cpu.fourier import with_short_ffts_inlined
-from gradmend.compiler.backends.cpu.interface import Interface, Shapes, Sizes
+from gradmend.compiler.backends.cpu.interface import LARGE_SIZE, Interface, Shapes, Sizes
 from gradmend.compiler.backends.loops import scalarise
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.ir.graph import Graph, Op, ops_in, reads
+from gradmend.compiler.ir.graph import Graph, Op, Value, ops_in, reads
 from gradmend.compiler.ir.ops.calls import routines_in
 from gradmend.compiler.transforms.batching import vmap
 from gradmend.compiler.transforms.checkpoints import Checkpointer, LongRun
@@ -51,18 +51,20 @@ class Program:
         self._derived: dict[Hashable, Program] = {}
         # A call with effects cannot start again to take checkpoints.
         self._runs_long = self.is_ordered
+        self._kernels: dict[frozenset[Value], Kernel] = {}
         self._by_sizes: dict[Sizes, tuple[Kernel, Shapes]] = {}
 
-    @cached_property
-    def _kernel(self) -> Kernel:
+    def _kernel(self, large: frozenset[Value]) -> Kernel:
         # These load LLVM, which a program that never takes this route is spared.
         from gradmend.compiler.backends.cpu import cache, kernel, pipeline
         from gradmend.compiler.backends.cpu.llvm.machine import host
 
-        interface = self.interface
-        name = f"{interface.fingerprint()} {host()}"
-        saved = cache.cached(name, lambda: pipeline.build(interface, host()).to_bytes())
-        return kernel.Kernel(interface, kernel.Compiled.from_bytes(saved))
+        if large not in self._kernels:
+            interface = Interface(self.interface.graph, large) if large else self.interface
+            name = f"{interface.fingerprint()} {host()}"
+            saved = cache.cached(name, lambda: pipeline.build(interface, host()).to_bytes())
+            self._kernels[large] = kernel.Kernel(interface, kernel.Compiled.from_bytes(saved))
+        return self._kernels[large]
 
     @cached_property
     def _checkpointer(self) -> Checkpointer:
@@ -70,11 +72,12 @@ class Program:
 
     def kernel_for(self, inputs: Sequence[Any]) -> Kernel:
         """The machine code, with checkpoints if a time loop is long at these sizes."""
-        if not self._checkpointer:
-            return self._kernel
-        plan, states = self._checkpointer.plan(self.interface.integers(inputs), self._runs_long)
-        split = partial(self._checkpointer.applied, plan, states)
-        return (self._derive(("checkpoints", plan), split) if plan else self)._kernel
+        integers, program = self.interface.integers(inputs), self
+        plan, states = self._checkpointer.plan(integers, self._runs_long) if self._checkpointer else ((), {})
+        if plan:
+            program = self._derive(("checkpoints", plan), partial(self._checkpointer.applied, plan, states))
+        sizes = zip(program.graph.sizes, inputs, strict=False)
+        return program._kernel(frozenset(size for size, given in sizes if int(given) >= LARGE_SIZE))
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[list[np.ndarray], Pullback]:
         sizes = self.interface.sizes(inputs)

@@ -12,9 +12,8 @@ from gradmend.compiler.ir.ops.pullbacks import PULLBACKS
 from gradmend.compiler.ir.ops.structural import STRUCTURAL
 from gradmend.compiler.ir.sizes import at_most
 
-# Up to this size, plain loops finish before LAPACK could be reached through Python.
-_LARGEST_INLINED = 24
-_INLINED = ("solve", "det", "slogdet", "cholesky")
+# Up to these sizes, plain loops finish before LAPACK could be reached through Python.
+_INLINED = {"solve": 160, "det": 24, "slogdet": 24, "cholesky": 24}
 
 
 def _stable_order(keys: np.ndarray) -> np.ndarray:
@@ -45,6 +44,6 @@ _LIBRARY["argsort"] = Pure("argsort", _stable_order)
 
 
 def routine_for(op: Op) -> Routine | None:
-    if op.name in _INLINED and at_most(op.operands[0].shape[-1], _LARGEST_INLINED):
+    if op.name in _INLINED and at_most(op.operands[0].shape[-1], _INLINED[op.name]):
         return None
     return _LIBRARY.get(op.name) or routine_of(op)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gradmend.compiler.backends.cpu.failures import NO_PIVOT, NOT_POSITIVE_DEFINITE, SINGULAR
-from gradmend.compiler.backends.loops.arrays import Lazy, copied, held_in, settled
+from gradmend.compiler.backends.loops.arrays import ARRAY_RULES, Lazy, copied, held_in, settled
 from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.statements import Memory, Position, literal
 from gradmend.compiler.ir.sizes import Dim
@@ -33,8 +33,8 @@ def _pivot(b: Builder, matrix: Memory, column: Dim, if_singular: int) -> Dim:
     return row
 
 
-def _eliminate(b: Builder, if_singular: int, matrix: Memory, *sides: Memory) -> Any:
-    """Gaussian elimination with row pivots. Only the upper triangle means anything afterwards.
+def _eliminate(b: Builder, if_singular: int, matrix: Memory, order: Memory | None = None) -> Any:
+    """Gaussian elimination with row pivots, which leaves the LU factors. The rows of `order` are swapped alike.
 
     Gives the sign of the rows' permutation.
     """
@@ -42,39 +42,69 @@ def _eliminate(b: Builder, if_singular: int, matrix: Memory, *sides: Memory) -> 
     with b.loop(size) as k:
         pivot = _pivot(b, matrix, k, if_singular)
         b.store(sign, (), b.op("multiply", b.load(sign), b.op("where", b.op("equal", pivot, k), one, -1.0)))
-        for memory in (matrix, *sides):
-            with b.loop(memory.shape[1]) as column:
-                upper, lower = b.load(memory, (k, column)), b.load(memory, (pivot, column))
-                b.store(memory, (k, column), lower)
-                b.store(memory, (pivot, column), upper)
+        for memory in filter(None, (matrix, order)):
+            with b.loops(memory.shape[1:]) as at:
+                upper, lower = b.load(memory, (k, *at)), b.load(memory, (pivot, *at))
+                b.store(memory, (k, *at), lower)
+                b.store(memory, (pivot, *at), upper)
         with b.loop(size - k - 1) as below:
             row = k + 1 + below
-            factor = b.op("negative", b.op("divide", b.load(matrix, (row, k)), b.load(matrix, (k, k))))
-            for memory, first in ((matrix, k + 1), *((side, 0) for side in sides)):
-                with b.loop(memory.shape[1] - first) as step:
-                    change = b.op("multiply", factor, b.load(memory, (k, first + step)))
-                    b.store(memory, (row, first + step), change, add=True)
+            factor = b.op("divide", b.load(matrix, (row, k)), b.load(matrix, (k, k)))
+            b.store(matrix, (row, k), factor)
+            with b.loop(size - k - 1) as step:
+                change = b.op("multiply", b.op("negative", factor), b.load(matrix, (k, k + 1 + step)))
+                b.store(matrix, (row, k + 1 + step), change, add=True)
     return b.load(sign)
 
 
-def _one_matrix(b: Builder, x: Lazy, batch: Position) -> Memory:
-    return copied(b, x.view(x.shape[-2:], lambda at: x.at(batch + at)))
+def _one_matrix(x: Lazy, batch: Position) -> Lazy:
+    return x.view(x.shape[-2:], lambda at: x.at(batch + at))
+
+
+def _constant(b: Builder, x: Lazy) -> Lazy:
+    return x.view(x.shape, lambda at: b.op("stop_gradient", x.at(at)))
+
+
+def _substituted(b: Builder, factors: Memory, order: Memory, right: Lazy, is_reversed: bool) -> Lazy:
+    """The solution, from the LU factors. Each sum is kept in a register, or with `is_reversed`, in its reversal."""
+    x = copied(b, right.view(right.shape, lambda at: right.at((b.load(order, at[:1]), at[1]))))
+    size, columns = right.shape
+    for is_upper in (False, True):
+
+        def nth(n: Dim, is_upper: bool = is_upper) -> Dim:
+            return size - 1 - n if is_upper else n
+
+        with b.loops((columns, size)) as (column, done):
+            row = nth(done)
+
+            def pair(k: Dim, row: Dim = row, column: Dim = column) -> tuple[Any, Any]:
+                return b.load(factors, (row, nth(k))), b.load(x, (nth(k), column))
+
+            value = _less_products(b, b.load(x, (row, column)), 0 if is_reversed else done, pair)
+            value = b.op("divide", value, b.load(factors, (row, row))) if is_upper else value
+            b.store(x, (row, column), value)
+            with b.loop(size - 1 - done if is_reversed else 0) as step:
+                later = nth(done + 1 + step)
+                change = b.op("multiply", value, b.load(factors, (later, row)))
+                b.store(x, (later, column), b.op("negative", change), add=True)
+    return held_in(b, x)
 
 
 def _solve(b: Builder, a: Lazy, right: Lazy) -> Lazy:
+    """The gradient is that of one step of refinement with the same factors, so nothing is factorised again."""
+    a, right = (settled(b, x) if x.cost else x for x in (a, right))
     result = b.alloc(Memory(a.dtype, right.shape))
-    size, columns = right.shape[-2:]
     with b.loops(right.shape[:-2]) as batch:
-        matrix, sides = _one_matrix(b, a, batch), _one_matrix(b, right, batch)
-        _eliminate(b, SINGULAR, matrix, sides)
-        with b.loops((size, columns)) as (done, column):
-            row = size - 1 - done
-
-            def factors(k: Dim) -> tuple[Any, Any]:
-                return b.load(matrix, (row, row + 1 + k)), b.load(result, (*batch, row + 1 + k, column))
-
-            rest = _less_products(b, b.load(sides, (row, column)), done, factors)
-            b.store(result, (*batch, row, column), b.op("divide", rest, b.load(matrix, (row, row))))
+        matrix, sides = _one_matrix(a, batch), _one_matrix(right, batch)
+        factors, order = copied(b, _constant(b, matrix)), copied(b, ARRAY_RULES["iota"](b, a.shape[-1]))
+        _eliminate(b, SINGULAR, factors, order)
+        x = _substituted(b, factors, order, _constant(b, sides), is_reversed=False)
+        rest = copied(b, sides)
+        with b.loops((*rest.shape, a.shape[-1])) as (i, j, k):
+            b.store(rest, (i, j), b.op("multiply", matrix.at((i, k)), b.op("negative", x.at((k, j)))), add=True)
+        step = _substituted(b, factors, order, held_in(b, rest), is_reversed=True)
+        with b.loops(x.shape) as at:
+            b.store(result, batch + at, b.op("straight_through", x.at(at), step.at(at)))
     return held_in(b, result)
 
 
@@ -98,7 +128,7 @@ def _cholesky(b: Builder, x: Lazy) -> Lazy:
 def _slogdet(b: Builder, x: Lazy) -> tuple[Lazy, Lazy]:
     signs, logs = (b.alloc(Memory(x.dtype, x.shape[:-2])) for _ in range(2))
     with b.loops(x.shape[:-2]) as batch:
-        matrix = _one_matrix(b, x, batch)
+        matrix = copied(b, _one_matrix(x, batch))
         sign, total = b.cell(_eliminate(b, NO_PIVOT, matrix)), b.cell(literal(0, x.dtype))
         with b.loop(x.shape[-1]) as k:
             pivot = b.load(matrix, (k, k))

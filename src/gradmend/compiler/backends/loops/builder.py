@@ -108,6 +108,7 @@ class Builder:
         self.block: Block = []
         # The float32 that each float64 was converted from.
         self._widened: dict[Scalar, Scalar] = {}
+        self._negated: dict[Scalar, Scalar] = {}
 
     def emit(self, statement: Statement) -> None:
         self.block.append(statement)
@@ -130,6 +131,8 @@ class Builder:
         result = self._let(name, args, wanted)
         if name == "to_float64" and dtype == FLOAT32:
             self._widened[result] = args[0]
+        if name == "negative" and dtype.kind == "f":
+            self._negated[result] = args[0]
         return result
 
     def _rewritten(self, name: str, *args: Any) -> Any:
@@ -137,6 +140,9 @@ class Builder:
             return self._power(*args)
         if name in ("scale", "strong_multiply") and (_is(args[0], 0) or _is(args[1], 0)):
             return 0.0
+        if name in ("scale", "times_sign") and isinstance(args[0], Value) and args[0] in self._negated:
+            # Outside, the sign costs nothing, since it joins the addition that follows.
+            return self.op("negative", self.op(name, self._negated[args[0]], args[1]))
         if name == "scale" and _is(args[1], -1):
             return self.op("negative", args[0])
         if name in ("scale", "strong_multiply") and isinstance(args[1], float) and math.isfinite(args[1]):

@@ -15,6 +15,8 @@ from gradmend.compiler.ir.sizes import Dim, Shape, evaluate
 
 _TYPICAL_SIZE = 128
 _TYPICAL_DATA = 16
+# A size that is known to be at least many times this is guessed that many times larger.
+_SMALL_BOUND = 16
 _TERMS: dict[str, Callable[[Any, Any], Any]] = {
     "floor_divide": lambda a, b: a / (b or 1),
     "remainder": lambda a, b: operator.truediv(b, 2),
@@ -23,11 +25,12 @@ _TERMS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
+@lru_cache(maxsize=4096)
 def guess(dim: Dim, size: int = _TYPICAL_SIZE) -> float:
     def typical(value: Value) -> float:
         if value.high is not None:
             return guess(value.high, size) / 2
-        return _TYPICAL_DATA if value.low is None else size
+        return _TYPICAL_DATA if value.low is None else size * max(1, guess(value.low) / _SMALL_BOUND)
 
     return max(float(evaluate(dim, typical, _TERMS)), 0.0)
 

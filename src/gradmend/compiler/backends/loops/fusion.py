@@ -16,11 +16,14 @@ from gradmend.compiler.backends.loops.statements import (
     Check,
     For,
     Grow,
+    Let,
     Load,
     Memory,
     Statement,
     Store,
+    free_in,
     has_loop,
+    made_by,
     made_in,
     needs,
     reindexed,
@@ -106,24 +109,38 @@ def _suit(first: For, second: For) -> bool:
     return not _streamed_in(second).isdisjoint(_streamed_in(first))
 
 
-def _absorbed(earlier: Block, loop: For) -> For | None:
-    """`loop` with the nearest of the `earlier` loops that suits it, which is taken from them."""
+def _waiting_for(first: For, between: Block) -> Block:
+    """The statements that have to stay behind `first`."""
+    late: Block = []
+    for s in between:
+        if any(_interfere(other, s) or made_by(other) in free_in([s]) for other in (first, *late)):
+            late.append(s)
+    return late
+
+
+def _absorbed(earlier: Block, loop: For) -> tuple[For, Block] | None:
+    """`loop` with the nearest of the `earlier` loops that suits it, and what must follow. Both leave `earlier`."""
     for place in range(len(earlier) - 1, max(len(earlier) - 1 - _FARTHEST, -1), -1):
-        first, between = earlier[place], earlier[place + 1 :]
+        first = earlier[place]
         if isinstance(first, For) and _suit(first, loop):
-            if any(_interfere(first, other) for other in between) or not (joined := _joined(first, loop)):
+            late = _waiting_for(first, earlier[place + 1 :])
+            needed = free_in([loop])
+            if any(not isinstance(s, (Let, Load)) or s.out in needed or _interfere(s, loop) for s in late):
                 return None
-            del earlier[place]
-            return joined
+            if not (joined := _joined(first, loop)):
+                return None
+            earlier[place:] = [s for s in earlier[place + 1 :] if s not in late]
+            return joined, late
     return None
 
 
 def _fused(block: Block) -> Block:
     result: Block = []
     for statement in block:
-        while isinstance(statement, For) and (joined := _absorbed(result, statement)):
-            statement = joined
-        result.append(statement)
+        after: Block = []
+        while isinstance(statement, For) and (found := _absorbed(result, statement)):
+            statement, after = found[0], found[1] + after
+        result += [statement, *after]
     return result
 
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,12 @@ def in_range(memory: Memory, at: Position) -> bool:
 
 
 def distinct(a: Position, b: Position) -> bool:
-    return any(isinstance(gap := p - q, int) and gap != 0 for p, q in zip(a, b, strict=True))
+    return any(map(_differ_by_a_constant, a, b))
+
+
+@lru_cache(maxsize=4096)
+def _differ_by_a_constant(p: Dim, q: Dim) -> bool:
+    return isinstance(gap := p - q, int) and gap != 0
 
 
 @dataclass

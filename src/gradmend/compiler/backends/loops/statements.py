@@ -225,8 +225,13 @@ def loop_index(count: Dim | None) -> Value:
 
 
 def flat_position(memory: Memory, at: Position) -> Dim:
+    return _flat_position(memory.shape, at)
+
+
+@lru_cache(maxsize=4096)
+def _flat_position(shape: Shape, at: Position) -> Dim:
     flat: Dim = 0
-    for size, place in zip(memory.shape, at, strict=True):
+    for size, place in zip(shape, at, strict=True):
         flat = flat * size + place
     return _recombined(flat) if isinstance(flat, Sym) else flat
 

@@ -148,7 +148,6 @@ _ON_FLOATS: dict[str, Rule] = _ANY_KIND | {
     "round_float16": _round_float16,
     "round_bfloat16": _round_bfloat16,
     "stop_gradient": lambda x: x,
-    "straight_through": lambda hard, soft: hard,
     # The backward pass's own two: `g * partial`, but zero where `g` is; and `g * sign(x)`.
     "scale": lambda g, partial: _product(g, g.differs(0).pick(partial, 0)),
     "times_sign": _times_sign,

@@ -296,6 +296,11 @@ class _Sweep:
         return self.substitutes.get(load, load) if self._can_reload(load) else self.tape.save(load, path)
 
 
+def _without_surrogate(s: Statement) -> Block | None:
+    """Once the gradient is written, nothing has to compute the value that only lent it."""
+    return [Let(s.out, "stop_gradient", s.args[:1])] if isinstance(s, Let) and s.op == "straight_through" else None
+
+
 def differentiate(block: Block, sources: dict[int, int], results: dict[int, int]) -> tuple[Block, Block]:
     """The forward and the backward pass, both in need of `simplify`.
 
@@ -313,4 +318,4 @@ def differentiate(block: Block, sources: dict[int, int], results: dict[int, int]
     made_forward = {s.memory for s in forward if isinstance(s, Alloc) and s.memory.is_local}
     for place, memory in enumerate(s.memory for s in backward if isinstance(s, Alloc) and s.memory in made_forward):
         memory.kept = place
-    return forward, backward
+    return rewrite(forward, _without_surrogate), rewrite(backward, _without_surrogate)

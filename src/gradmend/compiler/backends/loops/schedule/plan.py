@@ -4,6 +4,7 @@ from collections import Counter
 
 from gradmend.compiler.backends.loops.estimates import trips
 from gradmend.compiler.backends.loops.products import with_products
+from gradmend.compiler.backends.loops.schedule.columns import with_rows_outside
 from gradmend.compiler.backends.loops.schedule.overlaps import separate_overlaps
 from gradmend.compiler.backends.loops.schedule.packing import Packing
 from gradmend.compiler.backends.loops.schedule.padding import pad_scratch
@@ -38,6 +39,6 @@ def schedule(block: Block, width: int, registers: int, size_penalty: int = 1) ->
     Tiles and threads make the code longer. With `size_penalty`, a nest needs that many times more work to get them.
     """
     vectorised = Vectoriser(width, registers, size_penalty)
-    block = Packing().apply(vectorised(pad_scratch(with_products(block))), vectorised)
+    block = Packing().apply(vectorised(pad_scratch(with_rows_outside(with_products(block)))), vectorised)
     block = Threader(width, vectorised, size_penalty)(block)
     return tiled(separate_overlaps(block, width) if size_penalty == 1 else block)

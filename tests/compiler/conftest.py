@@ -36,9 +36,9 @@ def mend(route):
 @pytest.fixture(autouse=True)
 def verified_graphs(monkeypatch):
     def verifying(function):
-        def checked(graph):
+        def checked(graph, *more):
             verify(graph)
-            return function(graph)
+            return function(graph, *more)
 
         return checked
 

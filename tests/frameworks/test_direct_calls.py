@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import gradmend
 from gradmend.compiler.host import HostOp
+from tests.compiler import oracle
 from tests.frameworks.drivers import imported, value_and_gradient, weights_for
 
 X, PLACES = np.array([[0.5, -1.0, 2.0], [1.5, 0.25, -0.75]]), np.array([2, 0], np.int32)
@@ -35,6 +36,12 @@ def guarded(x):
         return x.sum()
 
 
+def spectral_steps(x):
+    for _ in range(9):
+        x = np.tanh(x * np.linalg.eigvalsh(x + x.T)) + np.eye(3)
+    return x
+
+
 @pytest.fixture
 def without_python(monkeypatch):
     for name in ("forward", "backward"):
@@ -54,6 +61,10 @@ class TestStaged:
         assert_allclose(values, np.exp([2.0, 1.5]))
         assert_allclose(signs, X > 0)
         assert_allclose(gradients, [slopes_of_picked(X, PLACES), 0 * X])
+
+    def test_a_library_call_in_a_loop_keeps_its_pullbacks(self, framework, mode, without_python):
+        op = gradmend.differentiable(spectral_steps, route="native")
+        oracle.check(op, spectral_steps, [np.random.default_rng(0).normal(size=(3, 3))], framework, mode)
 
     def test_an_error_names_its_line(self, framework, mode):
         with pytest.raises(Exception, match=r"(?s)IndexError.*test_direct_calls\.py:\d+"):

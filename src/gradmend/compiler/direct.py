@@ -21,7 +21,6 @@ from gradmend.compiler.backend import Spec
 from gradmend.compiler.backends.cpu import failures, interrupts, runtime
 from gradmend.compiler.backends.cpu.llvm import dispatch
 from gradmend.compiler.backends.cpu.llvm.machine import Library
-from gradmend.compiler.backends.cpu.routines import routine_for
 from gradmend.compiler.backends.cpu.steps import PreparedKernel, Steps, table
 from gradmend.compiler.backends.cpu.workspace import view
 from gradmend.compiler.host import TICKET, HostOp, conform, floats_in
@@ -41,8 +40,6 @@ def can_call(op: HostOp, has_64_bits: bool = True) -> bool:
     if (bound := op.compiled) is None:
         return False
     interface = bound.program.interface
-    if any(routine.is_differentiable for routine in filter(None, map(routine_for, interface.callouts))):
-        return False
     wanted = {operand: interface.given[place].dtype for operand, place in bound.place_of.items()}
     wanted |= {operand: interface.graph.outputs[output].dtype for output, operand in bound.cotangents.items()}
     given = [(interface.given if is_gradient else interface.graph.outputs)[n].dtype for n, is_gradient in bound.results]

@@ -43,9 +43,9 @@ def normal(*shapes, seed=0, dtype=np.float64):
     return [rng.normal(size=shape).astype(dtype) for shape in shapes]
 
 
-def compiled(function, *arrays):
+def compiled(function, *arrays, batch=True):
     """The host function, and its inputs."""
-    graph, given, sizes = tracing.capture_graph(function, *arrays, batch=True)
+    graph, given, sizes = tracing.capture_graph(function, *arrays, batch=batch)
     return cpu.compile_graph(graph), [*map(np.asarray, sizes), *given]
 
 

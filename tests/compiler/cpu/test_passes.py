@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.compiler.cpu.harness import check, normal, scheduled, value_and_gradient
+from tests.compiler.cpu.harness import check, compiled, normal, scheduled, value_and_gradient
 
 
 def chain(x, w):
@@ -79,7 +79,26 @@ def shuffled(x, w):
     return np.exp(x.T.reshape(-1) * np.repeat(w[0], len(x)).reshape(-1, len(x)).reshape(-1)).reshape(3, -1) / x.sum()
 
 
+def by_columns(x, w):
+    out = np.tile(x, (3, 1))
+    for t in range(1, x.shape[1]):
+        out[:, t] = np.tanh(w[0, t] * out[:, t - 1] + out[:, t])
+    return out
+
+
+def across_columns(x, w):
+    out = np.tile(x, (3, 1))
+    for t in range(1, x.shape[1]):
+        out[1:, t] = np.tanh(w[0, t] * out[:0:-1, t - 1] + out[:-1, t - 1])
+    return out
+
+
+def masked_means(x, w):
+    return np.array([x[(x > low) & (x < low + 2)].mean() * w[0, 0] for low in np.linspace(-2, 0, 9)])
+
+
 FUNCTIONS = [chain, reads_ahead, diffusion, clipped_windows, soft_recurrence, rows_below, rows_above, sweeps, shuffled]
+FUNCTIONS += [by_columns, across_columns, masked_means]
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
@@ -94,6 +113,20 @@ def scratch_arrays(text):
 def test_a_chain_of_arrays_stores_none_of_them():
     forward, _ = scheduled(chain, *normal((50, 21), (2, 21)))
     assert not scratch_arrays(forward)
+
+
+def test_rows_go_through_time_in_strips_only_if_they_are_independent():
+    arrays = normal((50, 400), (2, 400))
+    assert "minimum(32," in scheduled(by_columns, *arrays)[0]
+    assert "minimum(32," not in scheduled(across_columns, *arrays)[0]
+
+
+def test_a_long_signal_gets_threads_and_code_of_its_own():
+    program, _ = compiled(lambda x: x * x + 1, np.ones(10))
+    for size, uses_threads in ((10, False), (100_000, True), (11, False)):
+        inputs = [np.asarray(size), x := np.linspace(0, 1, size)]
+        assert program.kernel_for(inputs).compiled.uses_threads == uses_threads
+        np.testing.assert_allclose(program(inputs)[0][0], x * x + 1)
 
 
 def test_a_long_recurrence_saves_its_state_and_not_its_temporaries():

@@ -1,4 +1,4 @@
-"""Large matrix products in machine code, against NumPy's own."""
+"""Large matrix products and solves in machine code, against NumPy's own."""
 
 import numpy as np
 import pytest
@@ -21,6 +21,10 @@ def test_every_edge_of_the_blocks_and_tiles(dtype, tolerance):
         (y,), pullback = program([np.asarray(rows), x, w])
         for found, wanted in zip((y, *pullback([g])[1:]), (x @ w, g @ w.T, x.T @ g), strict=True):
             np.testing.assert_allclose(found, wanted, atol=tolerance)
+
+
+def solved(a, b):
+    return np.linalg.solve(a, b)
 
 
 def gram(x):
@@ -107,3 +111,24 @@ def test_an_infinity_reaches_only_the_gradients_that_a_cotangent_leads_to(small_
     program, inputs = compiled(lambda x, w: x @ w, x, w)
     for found, expected in zip(program(inputs)[1]([g])[1:], wanted, strict=True):
         np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize(("batch", "size", "columns"), [((), 130, 70), ((9,), 30, 1), ((9,), 3, 2)])
+def test_a_solve_has_the_gradient_of_its_equation_and_no_call_of_python(batch, size, columns):
+    a, b, g = normal((*batch, size, size), *[(*batch, size, columns)] * 2)
+    program, inputs = compiled(solved, a, b, batch=bool(batch))
+    assert not program.interface.callouts
+    (x,), pullback = program(inputs)
+    by_b = np.linalg.solve(a.swapaxes(-1, -2), g)
+    for found, wanted in zip((x, *pullback([g])[-2:]), (solved(a, b), -by_b @ x.swapaxes(-1, -2), by_b), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-11 * abs(wanted).max())
+
+
+def implicit_steps(a, x):
+    for _ in range(9):
+        x = np.linalg.solve(a + np.outer(x, x) + 9 * np.eye(len(x)), np.cos(x))
+    return x
+
+
+def test_a_solve_in_a_time_loop():
+    check(implicit_steps, *normal((9, 9), (9,)))

@@ -14,6 +14,10 @@ def softmax(x):
     return grown / grown.sum(-1, keepdims=True)
 
 
+def many_ops(x):
+    return softmax(softmax(softmax(x)))
+
+
 def layer(x, w):
     return np.tanh(x @ w)
 
@@ -26,12 +30,14 @@ def normal_equations(a, x):
     ("function", "shapes", "route"),
     [
         (softmax, [(32, 100)], "tensor"),
+        (many_ops, [(8, 10)], "tensor"),
+        (many_ops, [(32, 100)], "native"),
         (softmax, [(1024, 1000)], "native"),
         (layer, [(1024, 1000), (1000, 1000)], "tensor"),
         (normal_equations, [(1024, 1000), (1000,)], "native"),
     ],
 )
-def test_array_code_is_compiled_where_that_spares_passes_over_large_arrays(function, shapes, route):
+def test_array_code_is_compiled_where_that_spares_passes_over_large_arrays_or_many_starts(function, shapes, route):
     assert gradmend.differentiable(function).explain(*map(torch.zeros, shapes)).startswith(route)
 
 

@@ -119,7 +119,7 @@ class Call:
             # It has had no effects. The general way meets the error again, and knows what to do.
             captured.memo[kernels.SHORTCUT] = None
             return None
-        self.framework = self.framework or frameworks.first_owner(captured.sources)
+        self.framework = self.framework or frameworks.first_owner(results or ())
         return results
 
     def _routed(self) -> Any:
@@ -277,6 +277,7 @@ class Call:
             forced,
             captured.needs_fallback,
             backend.has_64_bits(),
+            is_staging,
             is_fused=self.framework == "jax" and is_staging,
             has_many_small_ops=captured.has_many_small_ops and not is_staging,
         )

@@ -22,16 +22,20 @@ _PASSES, _EDGE_PASSES = 3, 4
 _FUSED_SHARE = 0.25
 # For each byte of a product's terms or an elementwise result, and for each call of the C library.
 _LIBRARY_TERM, _OWN_TERM, _ARITHMETIC, _SCALAR_CALL = 0.006, 0.0066, 0.015, 15
-_HOST_CALL = 300_000
+_HOST_CALL, _STAGED_HOST_CALL = 300_000, 100_000
+# To start an op and its gradient. It counts only where an op has this much work, since tiny arrays are a try-out.
+_EAGER_START, _STAGED_START, _LEAST_WORK = 80_000, 25_000, 1000
 # Compiling must be repaid within a few hundred calls.
 _LEAST_GAIN, _LEAST_GAIN_AN_OP = 400_000, 5_000
 _VIEWS = {"const", "size", "iota", "reshape", "transpose", "broadcast", "alloc", "require", "stop_gradient"}
 
 
 class CostModel:
-    def __init__(self, graph: Graph, meter: Meter, is_fused: bool) -> None:
+    def __init__(self, graph: Graph, meter: Meter, is_staged: bool, is_fused: bool) -> None:
         """`is_fused` says that the framework joins elementwise ops by itself."""
         self.graph, self.meter, self.is_fused = graph, meter, is_fused
+        self._start = 0 if is_fused else _STAGED_START if is_staged else _EAGER_START
+        self._host_call = _STAGED_HOST_CALL if is_staged else _HOST_CALL
 
     def _moving(self, *values: Value, passes: int = _PASSES) -> float:
         """What is not a float has no gradient."""
@@ -73,7 +77,9 @@ class CostModel:
         # A framework adds up the gradients of a value that is used again.
         adding = self._moving(*looped) + sum((count - 1) * self._moving(x) for x, count in uses.items())
         gain = (0 if self.is_fused else adding) + sum(self.in_framework(op) - self.in_machine_code(op) for op in ops)
-        least = _HOST_CALL + _LEAST_GAIN + _LEAST_GAIN_AN_OP * len(ops)
+        if any(self.meter.work(op) >= _LEAST_WORK for op in ops):
+            gain += self._start * sum(op.name not in _VIEWS for op in ops)
+        least = self._host_call + _LEAST_GAIN + _LEAST_GAIN_AN_OP * len(ops)
         return gain > least and gain > least + self._moving(*self._edges(nodes), passes=_EDGE_PASSES)
 
     def _edges(self, nodes: Block) -> list[Value]:

@@ -85,6 +85,7 @@ def on_tensors(program: Program, captured: Captured, call: CallInProgress) -> li
     if is_reusable:
         captured.memo[program] = bound, types
     results = call.backend.host_call(bound, list(map(call.backend.read, call.tensors)), types)
-    if is_reusable and not captured.stores:
-        captured.memo[SHORTCUT] = call.backend.shortcut(bound, types)
+    if not call.is_staging and not captured.stores:
+        arguments = [*itertools.starmap(Extent, captured.extents), *range(len(captured.sources))]
+        captured.memo[SHORTCUT] = call.backend.shortcut(BoundProgram.of(program, arguments), types)
     return results

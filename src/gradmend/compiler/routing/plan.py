@@ -45,6 +45,7 @@ class Setting(NamedTuple):
     needs_fallback: bool = False
     # False for JAX as it is by default.
     has_64_bits: bool = True
+    is_staged: bool = False
     # The framework will join elementwise ops by itself.
     is_fused: bool = False
     # It runs eagerly, and calls library functions that are spelt in many primitives.
@@ -103,7 +104,7 @@ class Planner:
         graph = with_whole_products(graph) if setting.is_free else graph
         self.graph, self.setting, self.kernels = graph, setting, kernels
         self.meter = Meter(dict(zip(graph.sizes, setting.extents, strict=True)))
-        self.costs = CostModel(graph, self.meter, setting.is_fused)
+        self.costs = CostModel(graph, self.meter, setting.is_staged, setting.is_fused)
         self.choices: dict[Node, Choice] = {}
 
     def plan(self) -> Plan:
@@ -135,7 +136,7 @@ class Planner:
         is_native = any(self.choices[node].route == NATIVE for node in nodes if node in self.choices)
         if not is_native and self.costs.repays_compiling(nodes):
             dearest = max(nodes, key=self.meter.work)
-            reason = "its arrays are large, and machine code passes over them once for many ops"
+            reason = "machine code passes over its arrays once for many ops"
             self.choices[dearest] = Choice(dearest.site, "array", NATIVE, reason)
 
     def _is_mostly_overhead(self) -> bool:

@@ -68,7 +68,7 @@ class _Callout:
         self.backward_types = [_TOKEN, *(each for each in (*results, *operands) if each[0].kind == "f")]
         self.floats = [place for place, value in enumerate(op.operands) if value.kind == "float"]
 
-    def forward(self, words: Any) -> None:
+    def forward(self, words: Any, kept: list[Residual] | None) -> None:
         arrays = _arrays(words, self.forward_types)[self.has_token :]
         operands, rooms = arrays[: self.count], arrays[self.count + self.has_token :]
         results, pullback = self.routine([each.copy() for each in operands] if self.has_token else operands)
@@ -78,7 +78,7 @@ class _Callout:
             room[...] = result
         if self.has_token:
             arrays[self.count][()] = token = next(_tokens)
-            if self.routine.is_differentiable and (kept := _keeper.get()) is not None:
+            if self.routine.is_differentiable and (kept := _keeper.get() if kept is None else kept) is not None:
                 kept.append(_residuals.setdefault(token, Residual(pullback, rooms)))
 
     def backward(self, words: Any) -> None:
@@ -89,13 +89,16 @@ class _Callout:
             room[...] = 0 if gradients[place] is None else gradients[place]
 
 
-def entry_point(ops: Sequence[Op]) -> Any:
-    """What machine code calls with a callout's number and words. It must outlive the code."""
+def entry_point(ops: Sequence[Op], kept: list[Residual] | None = None) -> Any:
+    """What machine code calls with a callout's number and words. It must outlive the code.
+
+    The residuals go to `kept`, or else to the list of `kept_residuals`.
+    """
     callouts = list(map(_Callout, ops))
 
     def dispatch(number: int, words: Any) -> int:
         try:
-            callouts[-1 - number].backward(words) if number < 0 else callouts[number].forward(words)
+            callouts[-1 - number].backward(words) if number < 0 else callouts[number].forward(words, kept)
         except BaseException as error:
             return failures.deferred(error)
         return 0

@@ -4,7 +4,7 @@ Constant arrays and incidental floats are passed as data, so graphs that differ 
 """
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,6 @@ from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Graph, Op, Value, ops_in
 from gradmend.compiler.ir.sizes import TERMS, evaluate, values_in
 from gradmend.compiler.ir.text import Printer
-
-# A size is otherwise taken for that of a usual batch, which would leave a long signal without threads.
-LARGE_SIZE = 4096
 
 Shapes = tuple[tuple[int, ...], ...]
 # The shape of each argument, and the values of those that are single integers.
@@ -68,9 +65,9 @@ class Interface:
     The backward pass takes the same, then a cotangent for each output and a gradient for each input.
     """
 
-    def __init__(self, graph: Graph, large: Collection[Value] = ()) -> None:
-        """The code may assume that the `large` sizes are at least `LARGE_SIZE`."""
-        self.graph, self.large = graph, large
+    def __init__(self, graph: Graph, floors: Mapping[Value, int] | None = None) -> None:
+        """The code may assume that each size is at least its floor."""
+        self.graph, self.floors = graph, floors or {}
         self.given: list[Value] = [*graph.sizes, *graph.inputs]
         floats = [(place, value) for place, value in enumerate(self.given) if value.kind == "float"]
         self.differentiated = [place for place, value in floats if value not in graph.constant]
@@ -111,7 +108,7 @@ class Interface:
         return hashlib.sha256("\n".join(lines).encode()).hexdigest()
 
     def least(self, value: Value) -> int | None:
-        return LARGE_SIZE if value in self.large else value.low if isinstance(value.low, int) else None
+        return self.floors.get(value, value.low if isinstance(value.low, int) else None)
 
 
 def _is_integer(value: Value) -> bool:

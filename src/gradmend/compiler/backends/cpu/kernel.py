@@ -55,10 +55,18 @@ class _Pass:
     def take(self) -> Workspace:
         return workspace.take(self._token, self._compiled.slots, runtime.pool(self._compiled.uses_threads).threads)
 
-    def header(self, own: Workspace, kept: Workspace) -> tuple[int, ...]:
+    def header(self, own: Workspace, kept: Workspace, callback: int = 0) -> tuple[int, ...]:
         """The words of the pass's record that come before the arrays' addresses."""
         pool = runtime.pool(self._compiled.uses_threads).address
-        return own.address, own.row_length, kept.address, pool, own.threads, self._callback_address, interrupts.FLAG
+        return (
+            own.address,
+            own.row_length,
+            kept.address,
+            pool,
+            own.threads,
+            callback or self._callback_address,
+            interrupts.FLAG,
+        )
 
     def packed(self, own: Workspace, kept: Workspace, addresses: list[int]) -> bytes:
         record = self.header(own, kept)

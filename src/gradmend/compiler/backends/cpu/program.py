@@ -12,10 +12,10 @@ import numpy as np
 from gradmend.compiler.backend import Pullback
 from gradmend.compiler.backends.cpu.availability import obstacle
 from gradmend.compiler.backends.cpu.fourier import with_short_ffts_inlined
-from gradmend.compiler.backends.cpu.interface import LARGE_SIZE, Interface, Shapes, Sizes
+from gradmend.compiler.backends.cpu.interface import Interface, Shapes, Sizes
 from gradmend.compiler.backends.loops import scalarise
 from gradmend.compiler.errors import Unsupported
-from gradmend.compiler.ir.graph import Graph, Op, Value, ops_in, reads
+from gradmend.compiler.ir.graph import Graph, Op, ops_in, reads
 from gradmend.compiler.ir.ops.calls import routines_in
 from gradmend.compiler.transforms.batching import vmap
 from gradmend.compiler.transforms.checkpoints import Checkpointer, LongRun
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from gradmend.compiler.backends.cpu.kernel import Kernel
 
 _REMEMBERED_SIZES = 16
+# A size is taken for that of a usual batch. One that reaches these gets code of its own, with threads and tiles.
+_FLOORS = (2**14, 2**9)
 
 
 def supports(op: Op) -> bool:
@@ -51,20 +53,21 @@ class Program:
         self._derived: dict[Hashable, Program] = {}
         # A call with effects cannot start again to take checkpoints.
         self._runs_long = self.is_ordered
-        self._kernels: dict[frozenset[Value], Kernel] = {}
+        self._kernels: dict[tuple[int, ...], Kernel] = {}
         self._by_sizes: dict[Sizes, tuple[Kernel, Shapes]] = {}
 
-    def _kernel(self, large: frozenset[Value]) -> Kernel:
+    def _kernel(self, floors: tuple[int, ...]) -> Kernel:
         # These load LLVM, which a program that never takes this route is spared.
         from gradmend.compiler.backends.cpu import cache, kernel, pipeline
         from gradmend.compiler.backends.cpu.llvm.machine import host
 
-        if large not in self._kernels:
-            interface = Interface(self.interface.graph, large) if large else self.interface
+        if floors not in self._kernels:
+            known = {size: floor for size, floor in zip(self.graph.sizes, floors, strict=True) if floor}
+            interface = Interface(self.interface.graph, known) if known else self.interface
             name = f"{interface.fingerprint()} {host()}"
             saved = cache.cached(name, lambda: pipeline.build(interface, host()).to_bytes())
-            self._kernels[large] = kernel.Kernel(interface, kernel.Compiled.from_bytes(saved))
-        return self._kernels[large]
+            self._kernels[floors] = kernel.Kernel(interface, kernel.Compiled.from_bytes(saved))
+        return self._kernels[floors]
 
     @cached_property
     def _checkpointer(self) -> Checkpointer:
@@ -76,8 +79,8 @@ class Program:
         plan, states = self._checkpointer.plan(integers, self._runs_long) if self._checkpointer else ((), {})
         if plan:
             program = self._derive(("checkpoints", plan), partial(self._checkpointer.applied, plan, states))
-        sizes = zip(program.graph.sizes, inputs, strict=False)
-        return program._kernel(frozenset(size for size, given in sizes if int(given) >= LARGE_SIZE))
+        sizes = (integers[size] for size in self.graph.sizes)
+        return program._kernel(tuple(next((floor for floor in _FLOORS if size >= floor), 0) for size in sizes))
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[list[np.ndarray], Pullback]:
         sizes = self.interface.sizes(inputs)

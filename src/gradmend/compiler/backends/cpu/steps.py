@@ -5,13 +5,14 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gradmend.compiler.backends.cpu import runtime, workspace
 from gradmend.compiler.backends.cpu.bound import BoundProgram
+from gradmend.compiler.backends.cpu.callouts import Residual, entry_point
 from gradmend.compiler.backends.cpu.interface import Unchanging
 from gradmend.compiler.backends.cpu.llvm import dispatch
 from gradmend.compiler.backends.cpu.llvm.machine import Library
@@ -40,6 +41,11 @@ def _function(name: str) -> int:
 
 def table(words: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
     return (ctypes.c_int64 * (1 + len(words)))(len(words), *words)
+
+
+def _emptied(residuals: list[Residual], record: int) -> int:
+    residuals.clear()
+    return 0
 
 
 class Steps:
@@ -77,6 +83,10 @@ class PreparedKernel:
         self.kernel = kernel = program.kernel_for(self._arguments)
         self._tape, self._scratch = kernel.forward.take(), kernel.backward.take()
         self._own: dict[int, np.ndarray] = {}
+        # The pullbacks of the calls whose tape is in memory. The threads that come here have no context of Python's.
+        residuals: list[Residual] = []
+        self._callback = entry_point(kernel.interface.callouts, residuals)
+        self._forget = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(partial(_emptied, residuals))
         workspace.give_back_after(self, self._tape)
         workspace.give_back_after(self, self._scratch)
 
@@ -114,7 +124,7 @@ class PreparedKernel:
         return [*words, *self.kernel.constant_addresses]
 
     def _forward_words(self, inputs: list[Word], outputs: Sequence[Word]) -> list[Word]:
-        return [*self.kernel.forward.header(self._tape, self._tape), *inputs, *outputs]
+        return [*self.kernel.forward.header(self._tape, self._tape, runtime.address(self._callback)), *inputs, *outputs]
 
     def _add_backward(
         self, steps: Steps, known: list[Word], seeds: dict[int, Buffer], wanted: dict[int, Buffer]
@@ -145,6 +155,8 @@ class PreparedKernel:
         inputs = self._inputs(steps, 0)
         outputs = [given[n] if n in given else self._output_memory(n) for n in range(len(self.output_shapes))]
         steps.add("clear", self._stamps, 8)
+        if kernel.interface.callouts:
+            steps.add(runtime.address(self._forget), 0)
         steps.add(kernel.forward.address, *self._forward_words(inputs, outputs))
         if wanted := {each.place: buffer for each, buffer in results.items() if each.is_gradient}:
             seeds = {output: Buffer(operand) for output, operand in self.bound.cotangents.items()}

@@ -16,7 +16,7 @@ from gradmend.compiler.ir.sizes import Dim, Shape, evaluate
 _TYPICAL_SIZE = 128
 _TYPICAL_DATA = 16
 # A size that is known to be at least many times this is guessed that many times larger.
-_SMALL_BOUND = 16
+_SMALL_BOUND = 64
 _TERMS: dict[str, Callable[[Any, Any], Any]] = {
     "floor_divide": lambda a, b: a / (b or 1),
     "remainder": lambda a, b: operator.truediv(b, 2),

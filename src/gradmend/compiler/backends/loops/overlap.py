@@ -18,6 +18,7 @@ from gradmend.compiler.backends.loops.statements import (
     Product,
     Store,
     blocks_of,
+    flat_position,
     made_in,
     values_of,
     walk,
@@ -92,6 +93,10 @@ class Iterations:
         return any(order != "any" for order in self._along(first, second))
 
 
+def _flattened(memory: Memory, places: set[Position]) -> set[Position]:
+    return {(flat_position(memory, at),) for at in places}
+
+
 def shared_sums(loop: For) -> list[Memory] | None:
     """The memory that several iterations add to, or None if the iterations depend on each other in another way."""
     if loop.running or loop.count is None:
@@ -110,8 +115,10 @@ def shared_sums(loop: For) -> list[Memory] | None:
             uses[statement.memory].append(statement)
     sums = []
     for memory, touches in uses.items():
-        stores = {touch.at for touch in touches if isinstance(touch, Store)}
-        if not iterations.apart(stores, {touch.at for touch in touches}):
+        stores, places = {touch.at for touch in touches if isinstance(touch, Store)}, {touch.at for touch in touches}
+        # The positions in a reshaped array are quotients and remainders, which only their sum shows to be apart.
+        flat = (_flattened(memory, each) for each in (stores, places))
+        if not iterations.apart(stores, places) and not (len(memory.shape) > 1 and iterations.apart(*flat)):
             if not all(isinstance(touch, Store) and touch.add for touch in touches):
                 return None
             sums.append(memory)

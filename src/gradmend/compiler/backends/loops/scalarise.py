@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from gradmend.compiler.backends.cpu.failures import NEGATIVE_POWER, OUT_OF_MEMORY
-from gradmend.compiler.backends.cpu.interface import LARGE_SIZE, Interface, is_finite, is_literal
+from gradmend.compiler.backends.cpu.interface import Interface, is_finite, is_literal
 from gradmend.compiler.backends.cpu.routines import routine_for
 from gradmend.compiler.backends.loops.algorithms import ALGORITHMS
 from gradmend.compiler.backends.loops.arrays import (
@@ -166,7 +166,7 @@ class _Scalariser:
             self._define(value, held_in(self.b, memory))
         else:
             low = 0 if value in self.interface.graph.sizes and value.low is not None and at_most(0, value.low) else None
-            low = LARGE_SIZE if value in self.interface.large else low
+            low = self.interface.floors.get(value, low)
             self._define(value, uniform(self.b.load(memory, (), low), value.dtype))
         return memory
 

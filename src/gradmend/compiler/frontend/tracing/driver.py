@@ -45,6 +45,7 @@ from gradmend.compiler.ir.sizes import Sym
 from gradmend.compiler.ir.text import seal
 from gradmend.compiler.ir.types import held_as
 from gradmend.compiler.state import LostWrite, Source, Store
+from gradmend.compiler.transforms.diagonals import scale_by_diagonals
 from gradmend.compiler.transforms.narrowing import narrow
 from gradmend.compiler.transforms.selections import spread_selections
 from gradmend.compiler.transforms.simplify import simplify
@@ -137,7 +138,7 @@ def _settled_capture(request: Request, facts: Facts) -> Captured:
                 simplify(captured.graph)
                 if narrow(captured.graph, builder.inputs.extents, request.is_single):
                     simplify(captured.graph)
-                if spread_selections(captured.graph.body):
+                if spread_selections(captured.graph.body) | scale_by_diagonals(captured.graph.body):
                     simplify(captured.graph)
                 _drop_unread_variables(captured, request)
                 seal(captured.graph)

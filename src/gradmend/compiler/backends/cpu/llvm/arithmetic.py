@@ -10,7 +10,8 @@ from gradmend.compiler.backends.cpu.llvm.assembly import Function, Reg, type_nam
 from gradmend.compiler.backends.cpu.llvm.elementary import from_libm
 
 Rule = Callable[..., Reg]
-_MOST_INLINED = 120
+# In calls, and in lines of the function.
+_MOST_INLINED, _ALWAYS_INLINED = 120, 100
 
 
 def _integer_divmod(a: Reg, b: Reg) -> tuple[Reg, Reg]:
@@ -173,8 +174,8 @@ def _call_long(name: str, operands: list[Reg]) -> Reg:
     if symbol not in code.module.functions:
         returns = type_name(first.element, first.width)
         function = Function(code.module, symbol, returns, [(first.element, first.width)] * len(alike))
-        function.header += " inlinehint"
         function.emit(f"ret {LONG[name](*function.parameters)}")
+        function.header += " alwaysinline" if str(function).count("\n") <= _ALWAYS_INLINED else " inlinehint"
     code.module.long_calls += 1
     hint = "noinline" * (code.module.long_calls > _MOST_INLINED)
     return code.call(symbol, first.element, first.width, *alike, attributes=hint)

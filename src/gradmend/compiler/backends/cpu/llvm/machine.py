@@ -11,8 +11,9 @@ import llvmlite.binding as llvm
 
 from gradmend.compiler.backends.cpu.llvm import typed_pointers
 
-# Above these many lines of IR, first the optimiser and then the code generator would take many seconds.
-LONG_MODULE, _HUGE_MODULE = 16_000, 70_000
+# In lines of IR. The schedule leaves so little to optimise that above the first, a few passes take the place of all.
+# The code generator takes seconds over the second, and above the third it gives up optimising too.
+_SHORT_MODULE, LONG_MODULE, _HUGE_MODULE = 6000, 26_000, 70_000
 _lock = threading.RLock()
 _LLVM = llvm.llvm_version_info[0]
 
@@ -80,7 +81,7 @@ def optimised(text: str, machine: Any) -> Any:
     module = _parsed(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    (_optimise if _LLVM > 15 else _optimise_with_legacy_passes)(module, machine, text.count("\n") > LONG_MODULE)
+    (_optimise if _LLVM > 15 else _optimise_with_legacy_passes)(module, machine, text.count("\n") > _SHORT_MODULE)
     return module
 
 
@@ -92,6 +93,9 @@ def _optimise(module: Any, machine: Any, is_long: bool) -> None:
     if is_long:
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
+        passes.add_always_inliner_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_loop_rotate_pass()
         passes.add_aggressive_dce_pass()
         passes.add_simplify_cfg_pass()
     else:

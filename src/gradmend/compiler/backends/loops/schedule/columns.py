@@ -30,7 +30,7 @@ from gradmend.compiler.backends.loops.statements import (
     with_blocks,
     written_in,
 )
-from gradmend.compiler.ir.sizes import floor_divide, minimum, symbol
+from gradmend.compiler.ir.sizes import floor_divide, linear_in, minimum, symbol
 
 # Rows that go through time together, which fill the lanes and each other's waits.
 _STRIP = 32
@@ -41,7 +41,8 @@ _LEAST_VOLUME = 2**14
 def _walks_columns(time: For, rows: For) -> bool:
     accesses = [s for s in walk(rows.body) if isinstance(s, (Load, Store)) and time.index in values_of(*s.at)]
     large = [s for s in accesses if rows.index in values_of(*s.at) and volume(s.memory.shape) >= _LEAST_VOLUME]
-    return 2 * sum(time.index in values_of(s.at[-1]) for s in large) > len(large)
+    steps = [(linear_in(s.at[-1], time.index) or (0,))[0] for s in large]
+    return 2 * sum(step in (1, -1) for step in steps) > len(large)
 
 
 def _rows_outside(time: For) -> For | None:

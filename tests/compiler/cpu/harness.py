@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from gradmend.compiler.backends import cpu
-from gradmend.compiler.backends.cpu import pipeline
+from gradmend.compiler.backends.cpu import pipeline, program
 from gradmend.compiler.backends.cpu.interface import Interface
 from gradmend.compiler.backends.loops import products
 from gradmend.compiler.backends.loops.reverse import preaccumulation, replays, sweep
-from gradmend.compiler.backends.loops.schedule import columns, fission, overlaps, threads, vectors
+from gradmend.compiler.backends.loops.schedule import columns, fission, overlaps, streams, threads, vectors
 from gradmend.compiler.backends.loops.schedule.plan import schedule
 from gradmend.compiler.backends.loops.text import show
 from gradmend.compiler.frontend import tracing
@@ -18,7 +18,7 @@ from tests.frameworks.drivers import weights_for
 
 
 def force_schedule(patch=setattr):
-    """Lanes, tiles, threads, checkpoints, split loops and products even where the loops are too short to gain."""
+    """Every device of the schedule, even where the loops are too short to gain."""
     for name in ("_LEAST_PART", "_FOR_THREAD", "_FOR_BALANCE"):
         patch(threads, name, 1)
     for name in ("_LEAST_TILED", "_LEAST_REPEATED", "_SHORTEST_SPLIT", "_MERGING"):
@@ -32,6 +32,9 @@ def force_schedule(patch=setattr):
     for name, value in (("_LEAST_SPARED", -math.inf), ("_MOST_LEFT", 2), ("_STEPS_AN_ELEMENT", math.inf)):
         patch(replays, name, value)
     patch(fission, "_STRIP", 8)
+    patch(streams, "LEAST_STREAMED", 0)
+    patch(streams, "_SHORTEST_ROW", 0)
+    patch(program, "_FLOORS", (8,))
     patch(columns, "_STRIP", 4)
     patch(columns, "_LEAST_VOLUME", 0)
     patch(products, "_FEWEST_TERMS", 1)

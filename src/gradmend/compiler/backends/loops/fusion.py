@@ -125,7 +125,7 @@ def _absorbed(earlier: Block, loop: For) -> tuple[For, Block] | None:
         if isinstance(first, For) and _suit(first, loop):
             late = _waiting_for(first, earlier[place + 1 :])
             needed = free_in([loop])
-            if any(not isinstance(s, (Let, Load)) or s.out in needed or _interfere(s, loop) for s in late):
+            if any(not isinstance(s, (Let, Load, Store)) or made_by(s) in needed or _interfere(s, loop) for s in late):
                 return None
             if not (joined := _joined(first, loop)):
                 return None

@@ -105,6 +105,8 @@ class Store:
     at: Position
     value: Scalar
     add: bool = False
+    # Set by the schedule: it may go past the caches.
+    is_streamed: bool = False
 
 
 @dataclass(eq=False)

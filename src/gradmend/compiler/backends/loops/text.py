@@ -44,7 +44,8 @@ def show(block: Block) -> str:
                 case Load(out, memory, at):
                     yield f"{indent}{name(out)} = {name(memory)}[{name(at)}]"
                 case Store(memory, at, value, add):
-                    yield f"{indent}{name(memory)}[{name(at)}] {'+=' if add else '='} {name(value)}"
+                    sign = "+=" if add else "<<" if s.is_streamed else "="
+                    yield f"{indent}{name(memory)}[{name(at)}] {sign} {name(value)}"
                 case Check(holds):
                     yield f"{indent}check {name(holds)}"
                 case Call(number, operands, results):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gradmend.compiler.backends.cpu.llvm.assembly import BYTES, Reg
+from gradmend.compiler.backends.cpu.llvm.assembly import BYTES, NONTEMPORAL, Reg
 
 # Wider scatters are a loop over the lanes, to keep the code short.
 _MOST_UNROLLED = 16
@@ -85,6 +85,16 @@ class Access:
                 self._store_one(self._lane(lane), code.lane(value, lane), add)
         else:
             self._store_active_lanes(value, add)
+
+    def stream(self, value: Reg, is_wanted: Reg, alignment: int) -> None:
+        """A whole vector, past the caches if it is aligned. The threads' atomic steps put such stores in order."""
+        code, value = self.pointer.code, self.pointer.code.widen(value, self.width)
+        is_direct = is_wanted & (self.pointer.cast("ptrtoint", "i64") & alignment - 1).equals(0)
+        with code.when(is_direct):
+            # Unless it is volatile, LLVM merges it with the other.
+            code.emit(f"store volatile {value}, {self.pointer}, align {alignment}, {self.tag}, {NONTEMPORAL}")
+        with code.when(~is_direct):
+            self.store(value, add=False)
 
     def _store_one(self, pointer: Reg, value: Reg, add: bool) -> None:
         code = pointer.code

@@ -12,6 +12,7 @@ import numpy as np
 
 FLOATS = ("float", "double")
 BYTES = {"i1": 1, "i8": 1, "i32": 4, "i64": 8, "float": 4, "double": 8, "ptr": 8}
+NONTEMPORAL = "!nontemporal !{i32 1}"
 _SUFFIXES = {"float": "f32", "double": "f64", "ptr": "p0"}
 _FLOAT_TESTS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 _INTEGER_TESTS = {"lt": "slt", "le": "sle", "eq": "eq", "ne": "ne"}

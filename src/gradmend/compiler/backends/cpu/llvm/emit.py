@@ -106,6 +106,8 @@ class _Emitter(Frame):
                     self.reserve(memory, (rows, *memory.shape[1:]), keeps=True)
                 case Load(out, memory, at):
                     self._define(out, self.load(memory, at))
+                case Store(memory, at, value, is_streamed=True) if self.mask is None:
+                    self.stream(memory, at, self.reg(typed(value, memory.dtype)))
                 case Store(memory, at, value, add):
                     self.store(memory, at, self.reg(typed(value, memory.dtype)), add)
                 case Check(holds, failure):

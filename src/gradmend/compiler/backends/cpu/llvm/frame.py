@@ -13,10 +13,11 @@ from gradmend.compiler.backends.cpu.llvm.arithmetic import compute
 from gradmend.compiler.backends.cpu.llvm.assembly import BYTES, Function, Module, Reg, Variable
 from gradmend.compiler.backends.cpu.llvm.machine import Target
 from gradmend.compiler.backends.cpu.llvm.support import CAPACITY, RESERVE, SLOT_WORDS, START, word
+from gradmend.compiler.backends.loops.schedule import streams
 from gradmend.compiler.backends.loops.schedule.lanes import Lanes
 from gradmend.compiler.backends.loops.statements import Memory, Position, Scalar, dtype_of, flat_position, values_of
 from gradmend.compiler.ir.graph import Value
-from gradmend.compiler.ir.sizes import TERMS, Dim, Shape, Sym, evaluate
+from gradmend.compiler.ir.sizes import TERMS, Dim, Shape, Sym, evaluate, product
 from gradmend.compiler.ir.types import BOOL, FLOAT32, FLOAT64, INT
 
 _LARGEST_ON_STACK, _STACK_ALLOWANCE = 2048, 65536
@@ -165,6 +166,10 @@ class Frame:
             old = access.load()
             value, add = mask.pick(accumulate(old, value) if add else value, old), False
         access.store(value, add)
+
+    def stream(self, memory: Memory, at: Position, value: Reg) -> None:
+        is_large = self.reg(product(memory.shape) * memory.dtype.itemsize) >= streams.LEAST_STREAMED
+        self._access(memory, at, True).stream(value, is_large, self.unit.target.vector_bytes)
 
 
 def _is_small(shape: Shape, width: int) -> bool:

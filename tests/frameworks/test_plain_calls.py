@@ -1,6 +1,8 @@
 """PyTorch's light path into machine code behaves as any op under autograd."""
 
 import gc
+import subprocess
+import sys
 import weakref
 
 import numpy as np
@@ -130,3 +132,42 @@ def test_a_repeated_call_is_not_routed_again_and_still_raises_the_functions_own_
     with pytest.raises(IndexError, match="out of bounds"):
         op(x, PLACES + 1)
     torch.testing.assert_close(op(x, PLACES), picked_by_torch(x, PLACES))
+
+
+ON_TORCHS_THREADS = """
+import os, numpy as np, torch, gradmend
+from gradmend.compiler.backends.cpu import teams
+
+@gradmend.differentiable(route="native")
+def smoothed(x, places):
+    for _ in range(9):
+        x = np.tanh(x + x[::-1])
+    return x[places]
+
+def by_torch(x, places):
+    for _ in range(9):
+        x = torch.tanh(x + x.flip(0))
+    return x[places]
+
+passes, run = [], teams.Team.run
+teams.Team.run = lambda *args: passes.append(1) or run(*args)
+x, places = torch.randn(600, 200, dtype=torch.float64, requires_grad=True), torch.tensor([3, 599])
+for threads in (2, 3, 1, 2):
+    torch.set_num_threads(threads)
+    wanted, found = (torch.autograd.grad(f(x, places).sum(), x) for f in (by_torch, smoothed))
+    torch.testing.assert_close(found, wanted)
+assert len(passes) == 6, passes
+try:
+    smoothed(x, places + 1)
+except IndexError:
+    if not os.fork():
+        os._exit(0 if np.isfinite(smoothed(x.detach(), places).numpy()).all() else 1)
+    print("child", os.wait()[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only GNU OpenMP is borrowed")
+def test_large_operands_take_pytorchs_threads_but_not_in_a_forked_child(tmp_path):
+    (script := tmp_path / "script.py").write_text(ON_TORCHS_THREADS)
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=100, check=False)
+    assert done.stdout == "child 0\n", done.stderr

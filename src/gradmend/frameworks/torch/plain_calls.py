@@ -11,6 +11,7 @@ import torch
 
 from gradmend.compiler.backends.cpu.bound import BoundProgram, Sized
 from gradmend.compiler.host import HostOp
+from gradmend.frameworks.torch import threads
 from gradmend.frameworks.torch.batched_gradients import row_by_row
 from gradmend.frameworks.torch.host_calls import Tensors, checks_saved_tensors, gradients_as_op, is_transformed
 
@@ -41,9 +42,10 @@ class PlainCall:
                 wanted.append(place)
         if (sized := self._by_varied.get(varied := tuple(wanted))) is None:
             sized = self._by_varied[varied] = Sized(self._function, _arrays(tensors), varied, are_unchanging=True)
-        if not varied:
-            return list(map(torch.from_numpy, sized(_arrays(tensors))[0]))
-        return list(_Plain.apply((sized, self.general), *tensors))
+        with threads.lent_for(sized.largest):
+            if not varied:
+                return list(map(torch.from_numpy, sized(_arrays(tensors))[0]))
+            return list(_Plain.apply((sized, self.general), *tensors))
 
 
 def _arrays(tensors: Tensors) -> list[np.ndarray]:
@@ -60,7 +62,8 @@ def _gradients(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
         for place, gradient in zip(sized.varied, found, strict=True):
             gradients[1 + place] = gradient
         return tuple(gradients)
-    arrays = ctx.pullback([_NO_COTANGENT if each is None else each.numpy(force=True) for each in cotangents])
+    with threads.lent_for(sized.largest):
+        arrays = ctx.pullback([_NO_COTANGENT if each is None else each.numpy(force=True) for each in cotangents])
     for place in sized.varied:
         gradients[1 + place] = None if arrays[place] is None else torch.from_numpy(arrays[place])
     return tuple(gradients)

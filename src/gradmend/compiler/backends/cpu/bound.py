@@ -188,6 +188,7 @@ class Sized:
 
     def __init__(self, bound: BoundProgram, operands: Arrays, varied: Collection[int], are_unchanging: bool) -> None:
         self.varied, self._bound, self._program = tuple(varied), bound, bound.differentiated(varied)
+        self.largest = max((operand.size for operand in operands), default=0)
         borrows = are_unchanging and bound.has_pullback and not bound.program.checks_indices
         self._fixed = [
             None if isinstance(source, int) else Unchanging(given) if isinstance(source, Extent) else given

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradmend.compiler.backends.cpu import interrupts, runtime, workspace
+from gradmend.compiler.backends.cpu import interrupts, runtime, teams, workspace
 from gradmend.compiler.backends.cpu.callouts import Residual, entry_point, kept_residuals
 from gradmend.compiler.backends.cpu.failures import failure
 from gradmend.compiler.backends.cpu.interface import Interface, Shapes, Unchanging
@@ -55,26 +55,22 @@ class _Pass:
     def take(self) -> Workspace:
         return workspace.take(self._token, self._compiled.slots, runtime.pool(self._compiled.uses_threads).threads)
 
-    def header(self, own: Workspace, kept: Workspace, callback: int = 0) -> tuple[int, ...]:
+    def header(self, own: Workspace, kept: Workspace, callback: int = 0, pool: int = 0) -> tuple[int, ...]:
         """The words of the pass's record that come before the arrays' addresses."""
-        pool = runtime.pool(self._compiled.uses_threads).address
-        return (
-            own.address,
-            own.row_length,
-            kept.address,
-            pool,
-            own.threads,
-            callback or self._callback_address,
-            interrupts.FLAG,
-        )
+        pool, callback = pool or runtime.pool(self._compiled.uses_threads).address, callback or self._callback_address
+        return own.address, own.row_length, kept.address, pool, own.threads, callback, interrupts.FLAG
 
-    def packed(self, own: Workspace, kept: Workspace, addresses: list[int]) -> bytes:
-        record = self.header(own, kept)
+    def packed(self, own: Workspace, kept: Workspace, addresses: list[int], pool: int = 0) -> bytes:
+        record = self.header(own, kept, pool=pool)
         return struct.pack(f"{len(record) + len(addresses)}Q", *record, *addresses)
 
     def run(self, own: Workspace, kept: Workspace, addresses: list[int]) -> None:
         interrupts.watch()
-        self.run_packed(self.packed(own, kept, addresses))
+        # Within a team, the framework's ops in a call would each get one thread.
+        if (team := teams.current()) is None or not self._compiled.uses_threads or self._interface.callouts:
+            self.run_packed(self.packed(own, kept, addresses))
+        elif code := team.run(self.address, self.packed(own, kept, addresses, team.pool.address)):
+            raise failure(code, self._interface.requirements)
 
     def run_packed(self, record: bytes, *alive: object) -> None:
         if code := self._function(record):

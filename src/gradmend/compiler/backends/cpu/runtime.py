@@ -4,6 +4,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -38,7 +39,7 @@ def compiled(text: str, imports: Mapping[str, int]) -> Library:
 
 
 @cache
-def _support() -> Library:
+def support_library() -> Library:
     return compiled(support.support_module(), {})
 
 
@@ -50,31 +51,32 @@ def _product(element: str) -> int:
 def load(code: bytes, multiplies: Iterable[str]) -> Library:
     """`multiplies` has the element types of the code's large products."""
     with _starting:
-        imports = {name: _support().address(name) for name in (support.RESERVE, support.SHARE)}
+        imports = {name: support_library().address(name) for name in (support.RESERVE, support.SHARE)}
         return Library(code, imports | {products.routine_name(element): _product(element) for element in multiplies})
 
 
 class Pool:
-    """The caller is the first thread. The others sleep in machine code for the rest of the process."""
+    """What the threads of a pass share. The caller is the first of them."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._rows = aligned_empty((threads, support.ROW_WORDS), np.dtype(np.uint64))
-        self._rows[:] = 0
-        self.address = address_of(self._rows)
+        self.rows = aligned_empty((threads, support.ROW_WORDS), np.dtype(np.uint64))
+        self.rows[:] = 0
+        self.rows[1:, support.SIGNALLED] = 1
+        self.address = address_of(self.rows)
         for worker in range(1, threads):
             for place in (support.WAKE, support.DONE):
-                self._rows[worker, place] = lock = new_lock()
+                self.rows[worker, place] = lock = new_lock()
                 take_lock(lock, 1)
-            try:
-                threading.Thread(target=self._serve, args=(worker,), name="gradmend", daemon=True).start()
-            except RuntimeError:
-                # Parts that no worker takes up fall to the caller.
-                continue
 
-    def _serve(self, worker: int) -> None:
-        library = _support()
-        library.function(support.SERVE, ctypes.c_void_p, ctypes.c_int64)(self.address, worker)
+    def started(self) -> "Pool":
+        """With workers that sleep in machine code for the rest of the process."""
+        serve = support_library().function(support.SERVE, ctypes.c_void_p, ctypes.c_int64)
+        for worker in range(1, self.threads):
+            # Parts that no worker takes up fall to the caller.
+            with suppress(RuntimeError):
+                threading.Thread(target=serve, args=(self.address, worker), name="gradmend", daemon=True).start()
+        return self
 
 
 _pools: dict[bool, Pool] = {}
@@ -84,7 +86,7 @@ def pool(with_workers: bool) -> Pool:
     if with_workers not in _pools:
         with _starting:
             if with_workers not in _pools:
-                _pools[with_workers] = Pool(thread_count() if with_workers else 1)
+                _pools[with_workers] = Pool(thread_count() if with_workers else 1).started()
     return _pools[with_workers]
 
 

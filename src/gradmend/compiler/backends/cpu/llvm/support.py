@@ -8,7 +8,7 @@ import sys
 from gradmend.compiler.backends.cpu.llvm.assembly import Function, Module, Reg
 
 PYTHON_API = ("PyMem_RawMalloc", "PyMem_RawFree", "PyThread_acquire_lock", "PyThread_release_lock")
-RESERVE, SHARE, SERVE = "gradmend_reserve", "gradmend_share", "gradmend_serve"
+RESERVE, SHARE, SERVE, JOIN = "gradmend_reserve", "gradmend_share", "gradmend_serve", "gradmend_join"
 ALIGNMENT = 64
 # Huge pages spare a long tape most of its page faults and address translations. NumPy asks for them at this size too.
 _LEAST_HUGE, _PAGE, _MADV_HUGEPAGE = 2**22, 2**16, 14
@@ -16,13 +16,15 @@ _LEAST_HUGE, _PAGE, _MADV_HUGEPAGE = 2**22, 2**16, 14
 # Each record is a row of 64-bit words. A slot holds one array of a kernel.
 SLOT_WORDS, (START, CAPACITY, ALLOCATION) = 3, range(3)
 # The pool's first row, then a row for each worker. A row fills a cache line.
-ROW_WORDS, (BUSY, JOB), (WAKE, DONE, STATE, SIGNALLED) = 8, range(2), range(4)
+ROW_WORDS, (BUSY, JOB, OVER), (WAKE, DONE, STATE, SIGNALLED) = 8, range(3), range(4)
 _JOB_WORDS, (_FUNCTION, _ENVIRONMENT, _PARTS, _NEXT, _CODE) = 5, range(5)
+# A pass that runs on an OpenMP team: its function and record, the pool and its size, those who have come, the result.
+VISIT_WORDS, (PASS, RECORD, POOL, THREADS, ARRIVED, RESULT) = 6, range(6)
 _IDLE, _OFFERED = range(2)
 # How often the caller looks whether a worker has finished before it goes to sleep.
 _LOOKS = 4000
 # Some tens of microseconds, which bridges the gap between the sweeps of a time loop.
-_LOOKS_FOR_A_JOB = 100_000
+_LOOKS_FOR_A_JOB = 80_000
 
 _POINTER, _INTEGER = ("ptr", 1), ("i64", 1)
 
@@ -84,7 +86,7 @@ def _take_parts(job: Reg, worker: Reg) -> None:
 
 
 def _serve(module: Module) -> None:
-    """The whole life of a worker. It looks only briefly for the next job, lest it starve a framework's threads."""
+    """A worker, until `OVER` is set. It looks only briefly for the next job, lest it starve a framework's threads."""
     code = Function(module, SERVE, "i32", [_POINTER, _INTEGER], "external")
     pool, worker = code.parameters
     row = word(pool, worker * ROW_WORDS)
@@ -94,19 +96,47 @@ def _serve(module: Module) -> None:
             _take_parts(_get(pool, JOB, "ptr"), worker)
             _release(row, DONE)
 
+    def peek(record: Reg, place: int) -> Reg:
+        return code.new("i64", 1, f"load volatile i64, {word(record, place)}")
+
+    done = code.const(0, "i32")
     with code.repeat():
-        _acquire(row, WAKE, wait=True)
         looks = code.variable(code.const(0))
         with code.repeat() as go_on_if:
             go_on_if(looks.get() < _LOOKS_FOR_A_JOB)
+            code.return_if(peek(pool, OVER).differs(0), done)
             looks.set(looks.get() + 1)
-            with code.when(code.new("i64", 1, f"load volatile i64, {word(row, STATE)}").equals(_OFFERED)):
+            with code.when(peek(row, STATE).equals(_OFFERED)):
                 take_offer()
                 looks.set(code.const(0))
-        # From here on an offer comes with a signal. One may have come just before.
+        # From here on an offer, or the end, comes with a signal. Either may have come just before.
         _atomic("xchg", row, SIGNALLED, 0)
         take_offer()
-    code.emit("ret i32 0")
+        with code.when(_atomic("add", pool, OVER, 0).differs(0)):
+            _signal(row)
+        _acquire(row, WAKE, wait=True)
+    code.emit(f"ret {done}")
+
+
+def _signal(row: Reg) -> None:
+    with row.code.when(_atomic("xchg", row, SIGNALLED, 1).equals(0)):
+        _release(row, WAKE)
+
+
+def _join(module: Module) -> None:
+    """What each thread of an OpenMP team runs. The first makes the pass, and the others are its workers."""
+    code = Function(module, JOIN, "void", [_POINTER], "external")
+    (visit,) = code.parameters
+    pool, threads, number = _get(visit, POOL, "ptr"), _get(visit, THREADS), _atomic("add", visit, ARRIVED, 1)
+    with code.when(number.equals(0)):
+        result = code.new("i32", 1, f"call i32 {_get(visit, PASS, 'ptr').name}({_get(visit, RECORD, 'ptr')})")
+        code.store(word(visit, RESULT), result.cast("sext", "i64"))
+        _atomic("xchg", pool, OVER, 1)
+        with code.counting(code.const(1), threads) as (worker, _):
+            _signal(word(pool, worker * ROW_WORDS))
+    with code.when((number > 0) & (number < threads)):
+        code.call(SERVE, "i32", 1, pool, number)
+    code.emit("ret void")
 
 
 def _await(row: Reg) -> None:
@@ -138,8 +168,7 @@ def _share(module: Module) -> None:
     with code.counting(code.const(1), team.get()) as (worker, _):
         row = word(pool, worker * ROW_WORDS)
         _atomic("xchg", row, STATE, _OFFERED)
-        with code.when(_atomic("xchg", row, SIGNALLED, 1).equals(0)):
-            _release(row, WAKE)
+        _signal(row)
     _take_parts(job, zero)
     with code.counting(code.const(1), team.get()) as (worker, _):
         row = word(pool, worker * ROW_WORDS)
@@ -152,6 +181,6 @@ def _share(module: Module) -> None:
 
 def support_module() -> str:
     module = Module("")
-    for define in (_reserve, _serve, _share):
+    for define in (_reserve, _serve, _share, _join):
         define(module)
     return str(module)

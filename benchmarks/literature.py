@@ -11,79 +11,68 @@ import gradmend
 from benchmarks.kernels import milliseconds, tensorflow_step
 
 
-def holt_winters(series, rates):
-    """Additive seasons of twelve steps, after Winters (1960). Gives the squared error of the one-step forecasts."""
-    alpha, beta, gamma = rates
-    out = np.zeros(len(series), series.dtype)
-    for n in range(len(series)):
-        level, trend = series[n, :12].mean(), 0.0
-        season = series[n, :12] - level
-        for t in range(12, series.shape[1]):
-            out[n] += (series[n, t] - level - trend - season[t % 12]) ** 2
-            previous = level
-            level = alpha * (series[n, t] - season[t % 12]) + (1 - alpha) * (level + trend)
-            trend = beta * (level - previous) + (1 - beta) * trend
-            season[t % 12] = gamma * (series[n, t] - level) + (1 - gamma) * season[t % 12]
+def smith_waterman(scores, gap):
+    """Local alignment with a linear gap penalty, after Smith and Waterman (1981). Gives each pair's best score."""
+    out = np.zeros(len(scores), scores.dtype)
+    for n, pair in enumerate(scores):
+        table = np.zeros((pair.shape[0] + 1, pair.shape[1] + 1), scores.dtype)
+        for i in range(1, table.shape[0]):
+            for j in range(1, table.shape[1]):
+                matched = table[i - 1, j - 1] + pair[i - 1, j - 1]
+                table[i, j] = max(0, matched, table[i - 1, j] - gap[0], table[i, j - 1] - gap[0])
+        out[n] = table.max()
     return out
 
 
-def hawkes_likelihood(gaps, parameters):
-    """A self-exciting process with exponential decay, after Ozaki (1979)."""
-    base, jump, decay = parameters
-    out = np.zeros(len(gaps), gaps.dtype)
-    for n in range(len(gaps)):
-        excitement = 0.0
-        for gap in gaps[n]:
-            fading = math.exp(-decay * gap)
-            out[n] -= base * gap + jump / decay * (1 + excitement) * (1 - fading)
-            excitement = fading * (1 + excitement)
-            out[n] += math.log(base + jump * excitement)
-    return out
+def kuramoto(phases, frequencies):
+    """Oscillators that all pull on one another, after Kuramoto (1975). Gives the order parameter at each step."""
+    order = []
+    for _ in range(50):
+        pull = np.zeros_like(phases)
+        for i in range(len(phases)):
+            pull[i] = np.sin(phases - phases[i]).mean()
+        phases = phases + 0.05 * (frequencies + 1.5 * pull)
+        order.append(math.hypot(np.cos(phases).mean(), np.sin(phases).mean()))
+    return np.array(order, phases.dtype)
 
 
-def morse_energy(positions, parameters):
-    """Pairs of atoms within a cut-off in a periodic box, with the potential of Morse (1929)."""
-    depth, stiffness, rest = parameters
-    out = np.zeros(len(positions), positions.dtype)
-    for i in range(len(positions)):
-        for j in range(i):
-            offset = positions[i] - positions[j]
-            offset -= 6 * np.round(offset / 6)
-            distance = np.sqrt(np.sum(offset**2))
-            if distance < 3:
-                out[i] += depth * (1 - np.exp(-stiffness * (distance - rest))) ** 2
-    return out
+def least_mean_squares(signals, rate):
+    """An adaptive filter of sixteen taps that predicts the next sample, after Widrow and Hoff (1960)."""
+    errors = np.zeros_like(signals)
+    for n, signal in enumerate(signals):
+        weights = np.zeros(16, signals.dtype)
+        for t in range(16, len(signal)):
+            recent = signal[t - 16 : t]
+            errors[n, t] = signal[t] - weights @ recent
+            weights += rate[0] * errors[n, t] * recent
+    return errors
 
 
-def anisotropic_diffusion(images, scale):
-    """Four steps, after Perona and Malik (1990)."""
-    for _ in range(4):
-        down, across = np.diff(images, axis=1), np.diff(images, axis=2)
-        down, across = down / (1 + (down / scale) ** 2), across / (1 + (across / scale) ** 2)
-        inflow = down[:, 1:, 1:-1] - down[:, :-1, 1:-1] + across[:, 1:-1, 1:] - across[:, 1:-1, :-1]
-        images = images.copy()
-        images[:, 1:-1, 1:-1] += 0.2 * inflow
-    return images
+def shrinkage_steps(observed, dictionary):
+    """Sixteen steps of iterative soft thresholding, after Daubechies, Defrise and De Mol (2004)."""
+    code = np.zeros((len(observed), len(dictionary)), observed.dtype)
+    for _ in range(16):
+        code = code + 0.1 * (observed - code @ dictionary) @ dictionary.T
+        code = np.sign(code) * np.maximum(np.abs(code) - 0.01, 0)
+    return code
 
 
-def generalised_overlap(first, second):
-    """For every pair of boxes, after Rezatofighi and others (2019). A box is its corner and its size."""
-    low, other_low = first[:, None, :2], second[None, :, :2]
-    high, other_high = low + first[:, None, 2:], other_low + second[None, :, 2:]
-    common = np.prod(np.clip(np.minimum(high, other_high) - np.maximum(low, other_low), 0, None), -1)
-    union = np.prod(first[:, 2:], -1)[:, None] + np.prod(second[:, 2:], -1) - common
-    hull = np.prod(np.maximum(high, other_high) - np.minimum(low, other_low), -1)
-    return common / union - (hull - union) / hull
+def neighbour_embedding(points, affinities):
+    """Each point's share of the cost of t-SNE, after van der Maaten and Hinton (2008)."""
+    closeness = 1 / (1 + np.sum((points[:, None] - points[None]) ** 2, -1))
+    np.fill_diagonal(closeness, 0)
+    shares = np.maximum(closeness / closeness.sum(), 1e-12)
+    return np.sum(affinities * np.log(affinities / shares), 1)
 
 
 def cases():
     rng = np.random.default_rng(0)
     given = {
-        holt_winters: (rng.normal(size=(64, 1200)), [0.3, 0.05, 0.2]),
-        hawkes_likelihood: (rng.exponential(size=(64, 2000)), [0.5, 0.8, 1.6]),
-        morse_energy: (6 * rng.random((256, 3)), [1.0, 1.2, 1.1]),
-        anisotropic_diffusion: (rng.random((16, 256, 256)), [0.3]),
-        generalised_overlap: (0.1 + rng.random((600, 4)), 0.1 + rng.random((600, 4))),
+        smith_waterman: (rng.normal(size=(32, 100, 100)) - 0.5, [0.7]),
+        kuramoto: (6 * rng.random(200), rng.normal(size=200)),
+        least_mean_squares: (rng.normal(size=(32, 2000)), [0.01]),
+        shrinkage_steps: (rng.normal(size=(256, 128)), rng.normal(size=(512, 128)) / 16),
+        neighbour_embedding: (rng.normal(size=(1500, 2)), (0.01 + rng.random((1500, 1500))) / 1e6),
     }
     return {function: [np.float32(array) for array in arrays] for function, arrays in given.items()}
 

@@ -85,6 +85,8 @@ FORMS = {
     "both ways round": lambda x, w: w[:, :10] @ w[:, :10] + x.T @ x,
     "a time loop": recurrent,
     "loops": by_loops,
+    "overlapping targets": overlapping_targets,
+    "a strided factor": lambda x, w: np.stack([x, x * x], -1)[:, :, 1] @ w,
 }
 
 
@@ -95,11 +97,10 @@ def test_forms_of_a_product(form, small_ones_too):
     check(FORMS[form], *arrays)
 
 
-@pytest.mark.parametrize("function", [overlapping_targets, reads_its_target])
-def test_a_nest_that_only_looks_like_one_stays_loops(function, small_ones_too):
+def test_a_nest_that_only_looks_like_one_stays_loops(small_ones_too):
     x, w = normal((9, 10), (10, 12))
-    assert " @ " not in scheduled(function, x, w)[0]
-    check(function, x, w / 10)
+    assert " @ " not in scheduled(reads_its_target, x, w)[0]
+    check(reads_its_target, x, w / 10)
 
 
 def test_an_infinity_reaches_only_the_gradients_that_a_cotangent_leads_to(small_ones_too):

@@ -92,6 +92,13 @@ def _computes(node: Node) -> bool:
     return any(op.result.kind == "float" for op in arithmetic)
 
 
+def _has_more_than_products(node: Node) -> bool:
+    """Whether it calls for whole matrix products, which machine code has a routine for, and computes between them."""
+    ops = list(ops_in([node]))
+    has_products = any(op.name == "contract" and len(op.result.shape) > 1 for op in ops)
+    return has_products and any(_computes(op) and op.name not in ("contract", "add") for op in ops)
+
+
 def _has_varying_lengths(node: Node) -> bool:
     """The tensor route would pad or unroll it, and finding out which can take seconds."""
     indices = {loop.index for loop in walk([node]) if isinstance(loop, Loop)}
@@ -176,6 +183,7 @@ class Planner:
             route = NATIVE
         elif setting.is_free and _compiles(node):
             # A framework passes over memory once for each operation, and machine code once for them all.
+            product = None if _has_more_than_products(node) else product
             is_fusible = product != "plain" and _computes(node) and self.meter.work(node) > _FUSIBLE
             small = (op for op in ops_in([node]) if op.name != "contract" and self.meter.work(op) < _WORTH_A_CALL)
             is_batched = any(map(_is_library_op, small))

@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from gradmend.compiler.ir.graph import Block, Branch, Graph, Loop, Op, Span, Value, ops_in
+from gradmend.compiler.ir.sizes import at_most, product
 from gradmend.compiler.transforms.writer import Writer
 
 # Past these, NumPy's FFT repays the call.
-_LARGEST_RADIX, _MOST_STAGES = 16, 3
+_LARGEST_RADIX, _MOST_STAGES, _MOST_ELEMENTS = 16, 3, 2**14
 
 
 def _radices(size: int, stages: int) -> list[int] | None:
@@ -59,15 +60,22 @@ def _stockham(op: Op, radices: list[int]) -> Block:
     return [*w.block, Op("reshape", (x,), op.results, {"shape": op.result.shape}, op.site)]
 
 
-def _expanded(block: Block) -> Block:
+def _is_small(x: Value) -> bool:
+    return at_most(product(x.shape), _MOST_ELEMENTS)
+
+
+def _expanded(block: Block, is_repeated: bool = False) -> Block:
     result: Block = []
     for node in block:
         if isinstance(node, Loop):
-            result.append(replace(node, body=_expanded(node.body)))
+            result.append(replace(node, body=_expanded(node.body, is_repeated=True)))
         elif isinstance(node, Branch):
-            result.append(replace(node, then=_expanded(node.then), otherwise=_expanded(node.otherwise)))
+            then, otherwise = (_expanded(arm, is_repeated) for arm in (node.then, node.otherwise))
+            result.append(replace(node, then=then, otherwise=otherwise))
+        elif (radices := _stages(node)) and (is_repeated or len(radices) == 1 or _is_small(node.result)):
+            result += _stockham(node, radices)
         else:
-            result += _stockham(node, radices) if (radices := _stages(node)) else [node]
+            result.append(node)
     return result
 
 

@@ -1,6 +1,8 @@
 """The passes from a graph to object code, in order."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from gradmend.compiler.backends.cpu.interface import Interface
@@ -80,6 +82,19 @@ def passes(interface: Interface) -> tuple[Block, Block]:
     return forward, backward
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The passes make millions of objects, and each full collection walks all of a framework's too."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def build(interface: Interface, target: Target) -> Compiled:
     plain = passes(interface)
     width = target.vector_bytes // lane_dtype([*plain[0], *plain[1]]).itemsize

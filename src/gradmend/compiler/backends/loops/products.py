@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 from gradmend.compiler.backends.loops.builder import Builder
@@ -37,7 +38,7 @@ from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Dim, at_most, linear_in, product, symbol
 
 # Below these, the copies into panels are not repaid, and tiles of registers are as fast.
-_FEWEST_TERMS, _SHORTEST_SIDE = 2**20, 8
+_FEWEST_TERMS, _SHORTEST_SIDE = 2**19, 8
 
 
 def is_large(rows: float, columns: float, depth: float) -> bool:
@@ -92,7 +93,7 @@ class _Finder:
         found = self.made.get(scalar) if isinstance(scalar, Value) else None
         return found if isinstance(found, Load) else None
 
-    def product(self, store: Store) -> Statement | None:
+    def product(self, store: Store) -> Block | None:
         term = self.made.get(store.value) if isinstance(store.value, Value) else None
         if not isinstance(term, Let) or term.op not in ("multiply", "scale") or term.out.kind != "float":
             return None
@@ -119,14 +120,19 @@ class _Finder:
         cotangent = int(term.op == "scale")
         if rows.steps[0] == 1:
             rows, columns, left, right, cotangent = columns, rows, right, left, 2 * cotangent
-        if columns.steps[0] != 1 or not at_most(columns.size, rows.steps[0]):
+        b, target, sizes = Builder(), matrix(0, rows, columns), (rows.size, columns.size, depth.size)
+        if target.along == 1 and at_most(columns.size, target.across):
+            b.emit(Product(target, left, right, sizes, cotangent))
+        elif len(rows.loops) == len(columns.loops) == 1:
+            # The routine needs rows that are contiguous and apart.
+            room, (down,), (across,) = b.alloc(Memory(store.memory.dtype, sizes[:2])), rows.loops, columns.loops
+            b.emit(Product(Matrix(room, 0, columns.size, 1), left, right, sizes, cotangent, adds=False))
+            with b.aside() as adding:
+                b.store(store.memory, store.at, b.load(room, (symbol(down.index), symbol(across.index))), add=True)
+            b.emit(replace(down, body=[replace(across, body=adding)]))
+        else:
             return None
-        made: Statement = Product(
-            matrix(0, rows, columns), left, right, (rows.size, columns.size, depth.size), cotangent=cotangent
-        )
-        for loop in reversed(rest):
-            made = replace(loop, body=[made])
-        return made
+        return reduce(lambda body, loop: [replace(loop, body=body)], reversed(rest), b.block)
 
 
 def as_products(loop: Statement) -> Block | None:
@@ -145,7 +151,7 @@ def as_products(loop: Statement) -> Block | None:
     if not made_in([loop]).isdisjoint(values_of(*(each.count for each in loops))):
         return None
     found = list(filter(None, map(_Finder(loops).product, stores)))
-    return found if stores and len(found) == len(stores) else None
+    return [s for block in found for s in block] if stores and len(found) == len(stores) else None
 
 
 def _cleared_by(statement: Statement) -> Memory | None:

@@ -301,7 +301,7 @@ def needs(statement: Statement) -> list[Value | Memory]:
         case Load(memory=memory, at=at):
             return [memory, *values_of(*at, *memory.shape[1:])]
         case Store(memory=memory, at=at, value=value):
-            return [memory, *values_of(value, *at, *memory.shape[1:])]
+            return [memory, *values_of(value, *at, *(memory.shape if statement.is_streamed else memory.shape[1:]))]
         case Alloc(memory=memory):
             return [*values_of(*memory.shape)]
         case Grow(memory=memory, rows=rows):

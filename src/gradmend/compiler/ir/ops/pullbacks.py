@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
+from gradmend.compiler.ir.ops.structural import fft_of_parts
 
 Arrays = Sequence[np.ndarray]
 Rule = Callable[..., Arrays]
@@ -116,8 +117,8 @@ def _concatenate(gs: Arrays, ys: Arrays, *parts: np.ndarray, axis: int) -> Array
 
 
 def _fft(gs: Arrays, ys: Arrays, parts: np.ndarray) -> Arrays:
-    back = np.fft.ifft(gs[0][0] + 1j * gs[0][1], norm="forward")
-    return [np.stack([back.real, back.imag])]
+    """With the two parts swapped before and after, the transform is its own conjugate."""
+    return [fft_of_parts(gs[0][::-1])[::-1]]
 
 
 def _t(x: np.ndarray) -> np.ndarray:

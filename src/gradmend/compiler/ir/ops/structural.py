@@ -110,9 +110,11 @@ def _require(holds: np.ndarray, error: type[Exception], message: str, assumed: b
     return ()
 
 
-def _fft(parts: np.ndarray) -> np.ndarray:
-    spectrum = np.fft.fft(parts[0] + 1j * parts[1])
-    return np.stack([spectrum.real, spectrum.imag])
+def fft_of_parts(parts: np.ndarray) -> np.ndarray:
+    signal = np.empty(parts.shape[1:], np.result_type(parts, np.complex64))
+    signal.real, signal.imag = parts
+    spectrum = np.fft.fft(signal)
+    return np.moveaxis(spectrum.view(spectrum.real.dtype).reshape(*spectrum.shape, 2), -1, 0)
 
 
 REDUCERS: dict[str, np.ufunc] = {
@@ -176,7 +178,7 @@ STRUCTURAL: dict[str, Structural] = {
     "svd": Structural(lambda x: _like(x, *_factors(x)), lambda x: np.linalg.svd(x, full_matrices=False)),
     "qr": Structural(lambda x: _like(x, *_factors(x)[::2]), np.linalg.qr),
     # The complex transform along the last axis. The first axis holds the real and the imaginary part.
-    "fft": Structural(_same, _fft),
+    "fft": Structural(_same, fft_of_parts),
     # See `calls.py`. `types` has the shape and dtype of each result.
     "call": Structural(
         lambda *operands, routine, types: list(types), lambda *operands, routine, types: tuple(routine(operands)[0])

@@ -26,6 +26,7 @@ from gradmend.compiler.backends.loops.statements import (
     Statement,
     Store,
     blocks_of,
+    has_loop,
     literal,
     loop_index,
     made_in,
@@ -44,7 +45,7 @@ _LEAST_PART = 150_000 * _UNIT
 _OFTEN, _WHEN_AWAKE = 16, 8
 # The work that each element of a sum's copy must come with: to be worth a thread, and to be worth balancing.
 _FOR_THREAD, _FOR_BALANCE = 2 * _UNIT, 40 * _UNIT
-_PARTS_PER_THREAD, _HALOS_A_LOOP = 4, 4
+_PARTS_PER_THREAD, _HALOS_A_LOOP, _FEW_TURNS = 4, 4, 4
 # In bytes. With narrower strips, the threads write to the same cache lines.
 _LEAST_STRIP = 64
 # Threads are provided for if a size that is not known yet would make them pay at this value.
@@ -95,9 +96,22 @@ class Threader:
                 b.emit(statement if is_vector else with_blocks(statement, inner))
         return b.block
 
+    def _split_inside(self, b: Builder, loop: For, is_awake: bool) -> bool:
+        """A loop of a few turns, as over the parts of a complex array, leaves the threads to a long one within."""
+        match loop:
+            case For(count=int(count), lanes=1, running=None, body=[*before, For() as inner]) if count <= _FEW_TURNS:
+                with b.aside() as body:
+                    is_split = not has_loop(before) and self._split(b, inner, is_awake)
+                if is_split:
+                    b.emit(replace(loop, body=before + body, rows=1))
+                return is_split
+        return False
+
     def _split(self, b: Builder, loop: For, is_awake: bool) -> bool:
         if loop.count is None or loop.running:
             return False
+        if self._split_inside(b, loop, is_awake):
+            return True
         inside = made_in([loop])
         work = _work([loop], lambda value: value not in inside, self.width)
         grain: Dim = loop.rows * loop.lanes

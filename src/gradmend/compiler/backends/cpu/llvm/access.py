@@ -86,9 +86,10 @@ class Access:
         else:
             self._store_active_lanes(value, add)
 
-    def stream(self, value: Reg, is_wanted: Reg, alignment: int) -> None:
+    def stream(self, value: Reg, is_wanted: Reg, register_bytes: int) -> None:
         """A whole vector, past the caches if it is aligned. The threads' atomic steps put such stores in order."""
         code, value = self.pointer.code, self.pointer.code.widen(value, self.width)
+        alignment = min(register_bytes, self.width * BYTES[self.element])
         is_direct = is_wanted & (self.pointer.cast("ptrtoint", "i64") & alignment - 1).equals(0)
         with code.when(is_direct):
             # Unless it is volatile, LLVM merges it with the other.

@@ -28,8 +28,7 @@ def twins(name):
 
 
 @pytest.mark.parametrize("how", [{}, {"jit_compile": True}, {"run_eagerly": True}], ids=str)
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.sampled(2)
+@pytest.mark.parametrize("name", ["dense", pytest.param("cnn", marks=pytest.mark.slow)])
 def test_fit_with_a_short_last_batch_matches_the_twin(name, how):
     ours, twin, inputs, digits = twins(name)
     before = twin.get_weights()

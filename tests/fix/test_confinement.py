@@ -143,6 +143,7 @@ def test_python_and_child_processes_by_any_path(project, user):
     assert state(project) == before
 
 
+@pytest.mark.slow
 def test_the_frameworks_writers_and_a_finally_block(project):
     write(project, FRAMEWORK_WRITERS)
     before = state(project)

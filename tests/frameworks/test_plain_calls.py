@@ -11,6 +11,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import gradmend
+from gradmend.compiler import state
 from gradmend.compiler.routing.call import Call
 
 
@@ -125,6 +126,7 @@ def test_a_call_that_repeats_an_earlier_one_in_another_setting(x, setting):
 
 def test_a_repeated_call_is_not_routed_again_and_still_raises_the_functions_own_error(x, monkeypatch):
     op, routed, plan = gradmend.differentiable(picked), [], Call._plan
+    monkeypatch.setattr(state, "_shadows", {})
     monkeypatch.setattr(Call, "_plan", lambda *args: routed.append(1) or plan(*args))
     for _ in range(3):
         op(x, PLACES)

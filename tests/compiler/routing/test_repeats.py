@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import gradmend
+from gradmend.compiler import state
 from gradmend.compiler.routing import call
 
 X = torch.arange(3.0, dtype=torch.float64)
@@ -18,6 +19,8 @@ X = torch.arange(3.0, dtype=torch.float64)
 @pytest.fixture
 def captures(monkeypatch):
     seen, capture = [], call.capture
+    # No call is repeated while an array that another test filled still carries a gradient.
+    monkeypatch.setattr(state, "_shadows", {})
     monkeypatch.setattr(call, "capture", lambda *args: seen.append(1) or capture(*args))
     return seen
 

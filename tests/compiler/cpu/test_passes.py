@@ -122,11 +122,11 @@ def test_rows_go_through_time_in_strips_only_if_they_are_independent():
 
 
 def test_a_long_signal_gets_threads_and_code_of_its_own():
-    program, _ = compiled(lambda x: x * x + 1, np.ones(10))
+    program, _ = compiled(lambda x: np.tanh(x) + 1, np.ones(10))
     for size, uses_threads in ((10, False), (100_000, True), (11, False)):
         inputs = [np.asarray(size), x := np.linspace(0, 1, size)]
         assert program.kernel_for(inputs).compiled.uses_threads == uses_threads
-        np.testing.assert_allclose(program(inputs)[0][0], x * x + 1)
+        np.testing.assert_allclose(program(inputs)[0][0], np.tanh(x) + 1)
 
 
 def test_a_long_recurrence_saves_its_state_and_not_its_temporaries():

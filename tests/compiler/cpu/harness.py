@@ -9,7 +9,7 @@ from gradmend.compiler.backends.cpu import pipeline, program
 from gradmend.compiler.backends.cpu.interface import Interface
 from gradmend.compiler.backends.loops import products
 from gradmend.compiler.backends.loops.reverse import preaccumulation, replays, sweep
-from gradmend.compiler.backends.loops.schedule import columns, fission, overlaps, streams, threads, vectors
+from gradmend.compiler.backends.loops.schedule import columns, fission, overlaps, streams, strips, threads, vectors
 from gradmend.compiler.backends.loops.schedule.plan import schedule
 from gradmend.compiler.backends.loops.text import show
 from gradmend.compiler.frontend import tracing
@@ -32,6 +32,10 @@ def force_schedule(patch=setattr):
     for name, value in (("_LEAST_SPARED", -math.inf), ("_MOST_LEFT", 2), ("_STEPS_AN_ELEMENT", math.inf)):
         patch(replays, name, value)
     patch(fission, "_STRIP", 8)
+    patch(replays, "_LONG_ROW", 5)
+    patch(replays, "_STRETCH", 20)
+    patch(strips, "_SHORTEST_ROW", 0)
+    patch(strips, "_STRIP", 17)
     patch(streams, "LEAST_STREAMED", 0)
     patch(streams, "_SHORTEST_ROW", 0)
     patch(program, "_FLOORS", (8,))

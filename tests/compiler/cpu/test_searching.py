@@ -68,3 +68,11 @@ def test_lanes_find_the_winner_that_python_does(name):
     for row in (row[:length] for row in rows for length in (1, 20, 32, 75)):
         with np.errstate(invalid="ignore"):
             np.testing.assert_array_equal(kernel([np.asarray(len(row)), row])[0], search(row))
+
+
+@pytest.mark.parametrize("offset", [1.0, -1e9, 2**60])
+def test_long_rows_of_keys_that_differ_only_in_their_last_bits(offset):
+    steps = np.random.default_rng(0).integers(0, 900, (70, 600))
+    keys = offset + steps * (np.spacing(offset) if isinstance(offset, float) else 1)
+    kernel, inputs = compiled(lambda x: np.argsort(x, kind="stable"), keys)
+    np.testing.assert_array_equal(kernel(inputs)[0][0], np.argsort(keys, kind="stable"))

@@ -30,6 +30,9 @@ CASES = [
     ("eigh", [POSITIVE_DEFINITE], {}),
     *[(name, [matrix], {}) for name in ("svd", "qr") for matrix in (SQUARES, CUBE, CUBE.transpose(0, 2, 1))],
     ("fft", [CUBE], {}),
+    ("fft", [CUBE[..., 1:]], {}),
+    ("fft", [CUBE, CUBE[::-1]], {}),
+    *[("fft", [CUBE, CUBE[::-1]], {"real_size": 2 * CUBE.shape[-1] - less}) for less in (1, 2)],
 ]
 for name, rule in ELEMENTWISE.items():
     if any(rule.partials) and not name.startswith(("where", "straight_through", "trigamma", "round_", "to_float32")):

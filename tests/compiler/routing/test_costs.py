@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import gradmend
+from gradmend.compiler.backends.cpu.llvm import machine
 from tests.compiler import oracle
 from tests.compiler.cpu.harness import normal
 
@@ -33,12 +34,19 @@ def normal_equations(a, x):
         (many_ops, [(8, 10)], "tensor"),
         (many_ops, [(32, 100)], "native"),
         (softmax, [(1024, 1000)], "native"),
-        (layer, [(1024, 1000), (1000, 1000)], "tensor"),
         (normal_equations, [(1024, 1000), (1000,)], "native"),
     ],
 )
 def test_array_code_is_compiled_where_that_spares_passes_over_large_arrays_or_many_starts(function, shapes, route):
     assert gradmend.differentiable(function).explain(*map(torch.zeros, shapes)).startswith(route)
+
+
+@pytest.mark.parametrize(
+    ("features", "route"), [("+avx2,+sse4a", "tensor"), ("+avx512vl", "tensor"), ("+avx512vl,+sse4a", "native")]
+)
+def test_a_large_product_stays_with_pytorch_unless_that_leaves_half_of_each_vector_idle(features, route, monkeypatch):
+    monkeypatch.setattr(machine, "host", lambda: machine.Target("x86_64", "", features))
+    assert gradmend.differentiable(layer).explain(torch.zeros(1024, 1000), torch.zeros(1000, 1000)).startswith(route)
 
 
 def test_explain_gives_the_route_of_complex_arguments():

@@ -278,7 +278,7 @@ class Call:
             captured.needs_fallback,
             backend.has_64_bits(),
             is_staging,
-            is_fused=self.framework == "jax" and is_staging,
+            self.framework,
             has_many_small_ops=captured.has_many_small_ops and not is_staging,
         )
 

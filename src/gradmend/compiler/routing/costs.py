@@ -1,7 +1,7 @@
 """The time that value and gradient of array code take on one core, as a framework's ops and as machine code.
 
-A framework passes over memory for each op, and has a slightly faster matrix product. Machine code touches only what
-goes in, comes out or is summed, but has to be reached through the host. Times are in nanoseconds.
+A framework passes over memory for each op, and mostly has a slightly faster matrix product. Machine code touches only
+what goes in, comes out or is summed, but has to be reached through the host. Times are in nanoseconds.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from collections import Counter
 from gradmend.compiler.backends.loops.schedule.costs import runs_lane_by_lane
 from gradmend.compiler.ir.graph import Block, Graph, Op, Value, free_values, reads, walk, whole
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
+from gradmend.compiler.ir.types import FLOAT64
 from gradmend.compiler.routing.work import Meter
 
 _BYTE = 0.1
@@ -22,6 +23,7 @@ _PASSES, _EDGE_PASSES = 3, 4
 _FUSED_SHARE = 0.25
 # For each byte of a product's terms or an elementwise result, and for each call of the C library.
 _LIBRARY_TERM, _OWN_TERM, _ARITHMETIC, _SCALAR_CALL = 0.006, 0.0066, 0.015, 15
+_LARGE_PRODUCT = 2**22
 _HOST_CALL, _STAGED_HOST_CALL = 300_000, 100_000
 # To start an op and its gradient. It counts only where an op has this much work, since tiny arrays are a try-out.
 _EAGER_START, _STAGED_START, _LEAST_WORK = 80_000, 25_000, 1000
@@ -31,10 +33,11 @@ _VIEWS = {"const", "size", "iota", "reshape", "transpose", "broadcast", "alloc",
 
 
 class CostModel:
-    def __init__(self, graph: Graph, meter: Meter, is_staged: bool, is_fused: bool) -> None:
-        """`is_fused` says that the framework joins elementwise ops by itself."""
-        self.graph, self.meter, self.is_fused = graph, meter, is_fused
-        self._start = 0 if is_fused else _STAGED_START if is_staged else _EAGER_START
+    def __init__(self, graph: Graph, meter: Meter, framework: str | None, is_staged: bool) -> None:
+        self.graph, self.meter, self.framework = graph, meter, framework
+        # XLA joins elementwise ops by itself.
+        self.is_fused = framework == "jax" and is_staged
+        self._start = 0 if self.is_fused else _STAGED_START if is_staged else _EAGER_START
         self._host_call = _STAGED_HOST_CALL if is_staged else _HOST_CALL
 
     def _moving(self, *values: Value, passes: int = _PASSES) -> float:
@@ -44,6 +47,15 @@ class CostModel:
     def _terms(self, op: Op) -> float:
         return _PASSES * self.meter.work(op) * op.result.dtype.itemsize if op.name == "contract" else 0
 
+    def _has_half_vectors(self, product: Op) -> bool:
+        """TensorFlow's products in double precision use no AVX-512, nor do PyTorch's on AMD, whose mark is SSE4a."""
+        if self.meter.work(product) < _LARGE_PRODUCT:
+            return False
+        from gradmend.compiler.backends.cpu.llvm.machine import host  # This loads LLVM.
+
+        is_limited = {"tensorflow": product.result.dtype == FLOAT64, "torch": host().has("sse4a")}
+        return host().has("avx512vl") and is_limited.get(self.framework or "", False)
+
     def in_framework(self, op: Op) -> float:
         if op.name in _VIEWS or op.params.get("index", ()) == (whole(op.operands[0].shape) or None):
             return 0
@@ -52,7 +64,7 @@ class CostModel:
         if op.name == "contract":
             sizes = (self.meter.bytes(x) for x in (*op.operands, op.result))
             moving += _FRESH_BYTE * sum(size for size in sizes if size >= _LEAST_FRESH)
-            return moving + _LIBRARY_TERM * self._terms(op)
+            return moving + _LIBRARY_TERM * self._terms(op) * (2 if self._has_half_vectors(op) else 1)
         return moving * (_FUSED_SHARE if self.is_fused else 1)
 
     def in_machine_code(self, op: Op) -> float:

@@ -46,8 +46,7 @@ class Setting(NamedTuple):
     # False for JAX as it is by default.
     has_64_bits: bool = True
     is_staged: bool = False
-    # The framework will join elementwise ops by itself.
-    is_fused: bool = False
+    framework: str | None = None
     # It runs eagerly, and calls library functions that are spelt in many primitives.
     has_many_small_ops: bool = False
 
@@ -111,7 +110,7 @@ class Planner:
         graph = with_whole_products(graph) if setting.is_free else graph
         self.graph, self.setting, self.kernels = graph, setting, kernels
         self.meter = Meter(dict(zip(graph.sizes, setting.extents, strict=True)))
-        self.costs = CostModel(graph, self.meter, setting.is_staged, setting.is_fused)
+        self.costs = CostModel(graph, self.meter, setting.framework, setting.is_staged)
         self.choices: dict[Node, Choice] = {}
 
     def plan(self) -> Plan:
@@ -213,10 +212,13 @@ class Planner:
             return True
         if not self.setting.has_64_bits and any(x.dtype == FLOAT64 for op in ops_in([node]) for x in op.results):
             return _compiles(node)
-        is_product = (
-            _is_library_op(node) and node.name != "contract" if isinstance(node, Op) else choice and choice.is_product
-        )
+        is_product = self._is_for_framework(node) if isinstance(node, Op) else choice and choice.is_product
         return _compiles(node) and not (is_product and self.meter.work(node) > _HEAVY)
+
+    def _is_for_framework(self, op: Op) -> bool:
+        """TensorFlow's own decompositions would need NumPy's as well, for the signs of their vectors."""
+        in_numpy = ("svd", "eigh") if self.setting.framework == "tensorflow" else ()
+        return _is_library_op(op) and op.name not in ("contract", "fft", *in_numpy)
 
     def _kernel(self, graph: Graph) -> cpu.Program:
         key = show(graph)

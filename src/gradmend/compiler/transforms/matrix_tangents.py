@@ -156,6 +156,10 @@ def _qr(emit: Writer, operands: Values, results: Values, tangents: Values) -> Va
     return [of_q, emit("where", is_upper, of_r, emit.number(0, r.dtype))]
 
 
+def _fft(emit: Writer, operands: Values, results: Values, tangents: Values) -> Values:
+    return emit.op("fft", *tangents, **({"real_size": results[0].shape[-1]} if len(results) == 1 else {}))
+
+
 MATRIX_TANGENTS: dict[str, Callable[[Writer, Values, Values, Values], Values]] = {
     "solve": _solve,
     "det": _det,
@@ -164,5 +168,5 @@ MATRIX_TANGENTS: dict[str, Callable[[Writer, Values, Values, Values], Values]] =
     "eigh": _eigh,
     "svd": _svd,
     "qr": _qr,
-    "fft": lambda emit, operands, results, tangents: [emit("fft", *tangents)],
+    "fft": _fft,
 }

@@ -29,9 +29,9 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
 _canonical = jax.dtypes.canonicalize_dtype
 
 
-def _fft(parts: Tensor) -> Tensor:
-    spectrum = jnp.fft.fft(lax.complex(parts[0], parts[1]))
-    return jnp.stack([spectrum.real, spectrum.imag])
+def _fft(real: Tensor, imaginary: Tensor) -> tuple[Tensor, Tensor]:
+    spectrum = jnp.fft.fft(lax.complex(real, imaginary))
+    return spectrum.real, spectrum.imag
 
 
 _MATRICES: dict[str, Callable[..., Any]] = {"svd": partial(jnp.linalg.svd, full_matrices=False), "fft": _fft}

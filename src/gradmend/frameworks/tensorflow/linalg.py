@@ -38,9 +38,9 @@ def _numpys_signs(name: str, x: Any, vectors: Any, which: int) -> Any:
     return 1 - 2 * tf.cast(tf.reduce_sum(theirs * vectors, -2, keepdims=True) < 0, x.dtype)
 
 
-def _fft(parts: Any) -> Any:
-    spectrum = tf.signal.fft(tf.complex(parts[0], parts[1]))
-    return tf.stack([tf.math.real(spectrum), tf.math.imag(spectrum)])
+def _fft(real: Any, imaginary: Any) -> list[Any]:
+    spectrum = tf.signal.fft(tf.complex(real, imaginary))
+    return [tf.math.real(spectrum), tf.math.imag(spectrum)]
 
 
 def _slogdet(x: Any) -> list[Any]:

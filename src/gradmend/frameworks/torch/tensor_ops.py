@@ -38,9 +38,9 @@ _LEAST_GRAM = 2**14
 _on_device: dict[Hashable, Tensor] = {}
 
 
-def _fft(parts: Tensor) -> Tensor:
-    spectrum = torch.fft.fft(torch.complex(parts[0], parts[1]))
-    return torch.stack([spectrum.real, spectrum.imag])
+def _fft(real: Tensor, imaginary: Tensor) -> tuple[Tensor, Tensor]:
+    spectrum = torch.fft.fft(torch.complex(real, imaginary))
+    return spectrum.real.contiguous(), spectrum.imag.contiguous()
 
 
 _MATRICES: dict[str, Callable[..., Any]] = {"svd": partial(torch.linalg.svd, full_matrices=False), "fft": _fft}

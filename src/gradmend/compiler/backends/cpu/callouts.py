@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -15,6 +16,7 @@ from gradmend.compiler.backends.cpu.routines import routine_for
 from gradmend.compiler.backends.cpu.workspace import view
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.ir.graph import Op
+from gradmend.compiler.ir.ops import fourier
 from gradmend.compiler.ir.ops.calls import Pullback
 from gradmend.compiler.ir.types import INT, DType
 
@@ -89,12 +91,36 @@ class _Callout:
             room[...] = 0 if gradients[place] is None else gradients[place]
 
 
+@lru_cache(maxsize=64)
+def _signals(dtype: DType, rank: int, *words: int) -> list[np.ndarray]:
+    """A last axis of two holds the parts of a complex number. A loop names the same arrays at every turn."""
+    by_parts = {1: dtype, 2: np.result_type(dtype, np.complex64)}
+    return [each.view(by_parts[each.shape[-1]])[..., 0] for each in _arrays(words, [(dtype, rank)] * 2)]
+
+
+class _Fourier:
+    """It is linear, so its pullback needs nothing kept. NumPy works in the arrays of the machine code."""
+
+    def __init__(self, op: Op) -> None:
+        self.dtype, self.rank = op.results[0].dtype, len(op.results[0].shape) + 1
+
+    def _transform(self, words: Any, is_transposed: bool) -> None:
+        x, out = _signals(self.dtype, self.rank, *words[: 2 * self.rank + 2])
+        fourier.transform(x, out, is_transposed)
+
+    def forward(self, words: Any, kept: list[Residual] | None) -> None:
+        self._transform(words, is_transposed=False)
+
+    def backward(self, words: Any) -> None:
+        self._transform(words, is_transposed=True)
+
+
 def entry_point(ops: Sequence[Op], kept: list[Residual] | None = None) -> Any:
     """What machine code calls with a callout's number and words. It must outlive the code.
 
     The residuals go to `kept`, or else to the list of `kept_residuals`.
     """
-    callouts = list(map(_Callout, ops))
+    callouts = [_Fourier(op) if op.name == "fft" else _Callout(op) for op in ops]
 
     def dispatch(number: int, words: Any) -> int:
         try:

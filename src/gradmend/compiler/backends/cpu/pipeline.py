@@ -16,7 +16,7 @@ from gradmend.compiler.backends.loops.counters import solve_counters
 from gradmend.compiler.backends.loops.fills import privatise, without_needless_fills
 from gradmend.compiler.backends.loops.fusion import fuse
 from gradmend.compiler.backends.loops.interchange import interchange
-from gradmend.compiler.backends.loops.reverse.replays import with_exact_replays
+from gradmend.compiler.backends.loops.reverse.replays import with_checkpointed_rows, with_exact_replays
 from gradmend.compiler.backends.loops.reverse.sweep import differentiate
 from gradmend.compiler.backends.loops.scalarise import scalarise
 from gradmend.compiler.backends.loops.schedule.plan import lane_dtype, schedule
@@ -71,7 +71,7 @@ def passes(interface: Interface) -> tuple[Block, Block]:
     block = _through(block, partial(hoist_checks, assumed=assumed), separate_winners, without_needless_fills, fuse)
     sources = {place: interface.first_gradient + place for place in interface.differentiated}
     results = {interface.first_output + n: interface.first_cotangent + n for n in range(len(interface.graph.outputs))}
-    forward, backward = differentiate(with_exact_replays(block), sources, results)
+    forward, backward = differentiate(with_exact_replays(with_checkpointed_rows(block)), sources, results)
     backward = simplify(_with_cleared_gradients(backward, interface.first_gradient), unroll=True)
     backward = _through(backward, find_updates, interchange, promote)
     needed = {s.memory.kept for s in backward if isinstance(s, Alloc)}

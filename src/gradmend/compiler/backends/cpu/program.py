@@ -11,7 +11,6 @@ import numpy as np
 
 from gradmend.compiler.backend import Pullback
 from gradmend.compiler.backends.cpu.availability import obstacle
-from gradmend.compiler.backends.cpu.fourier import with_short_ffts_inlined
 from gradmend.compiler.backends.cpu.interface import Interface, Shapes, Sizes
 from gradmend.compiler.backends.loops import scalarise
 from gradmend.compiler.errors import Unsupported
@@ -20,6 +19,7 @@ from gradmend.compiler.ir.ops.calls import routines_in
 from gradmend.compiler.transforms.batching import vmap
 from gradmend.compiler.transforms.checkpoints import Checkpointer, LongRun
 from gradmend.compiler.transforms.forward import jvp
+from gradmend.compiler.transforms.fourier import with_short_ffts_inlined
 from gradmend.compiler.transforms.reports import without_reports
 from gradmend.compiler.transforms.triangles import with_whole_products
 

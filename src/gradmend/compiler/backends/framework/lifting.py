@@ -173,15 +173,10 @@ def _whole_matrices(v: Environment, op: Op) -> list[Lifted]:
     if any(v.is_ragged(dim) for operand in op.operands for dim in operand.shape[-1 if op.name == "fft" else -2 :]):
         raise Unsupported(f"`{op.name}` of an array whose shape changes from step to step", op.site)
     operands = [v.get(operand) for operand in op.operands]
-    if op.name == "fft":
-        (x,) = operands
-        order = [len(x.lanes), *range(len(x.lanes)), *range(len(x.lanes) + 1, len(x.value.shape))]
-        spectrum = v.builder.op("fft", v.builder.transpose(x.value, order))
-        return [Lifted(v.builder.transpose(spectrum, np.argsort(order).tolist()), x.lanes)]
     if op.name == "det" and operands[0].shape[-1] in (1, 2, 3):
         (x,) = operands
         return [Lifted(_expanded(v.builder, x.value, [*range(operator.index(x.shape[-1]))]), x.lanes)]
-    if v.mask is not None:
+    if v.mask is not None and op.name != "fft":
         # A branch not taken gets a matrix that every factorisation accepts, with distinct singular values.
         rows, columns = (v.builder.op("iota", size=size) for size in operands[0].shape[-2:])
         on_diagonal = v.builder.each("equal", v.builder.reshape(rows, (*rows.shape, 1)), columns)

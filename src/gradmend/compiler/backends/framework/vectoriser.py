@@ -14,11 +14,12 @@ from gradmend.compiler.ir.graph import Block, Branch, Graph, Op, Value, written_
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.sizes import Dim, symbol
 from gradmend.compiler.ir.types import BOOL, INT
+from gradmend.compiler.transforms.fourier import with_complex_ffts
 
 
 def vectorised(graph: Graph, known: Sequence[int | None]) -> Graph:
     """`known` has each of the graph's sizes, or None where it must stay symbolic."""
-    v = Vectoriser(graph)
+    v = Vectoriser(graph := with_complex_ffts(graph))
     program = v.builder.scopes[0]
     least, v.premises = _least_sizes(graph)
     for size, number in zip(graph.sizes, known, strict=True):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise, product
 
 from gradmend.compiler.backends.loops.statements import (
     Alloc,
@@ -19,7 +20,16 @@ from gradmend.compiler.backends.loops.statements import (
     walk,
     with_blocks,
 )
-from gradmend.compiler.ir.sizes import symbol
+from gradmend.compiler.ir.sizes import Dim, floor_divide, linear_in, minimum, symbol
+
+
+def _are_strips(outer: For, inner: For, place: Dim, size: Dim) -> bool:
+    """Whether the two loops take `place` once through `size`, as those of `in_strips` do."""
+    length, rest = linear_in(place, outer.index) or (0, 0)
+    if not isinstance(length, int) or length < 1 or rest != symbol(inner.index):
+        return False
+    counts = floor_divide(size + length - 1, length), minimum(length, size - length * symbol(outer.index))
+    return (outer.count, inner.count) == counts
 
 
 def _covering_store(statement: Statement, memory: Memory, loops: tuple[For, ...] = ()) -> Store | None:
@@ -30,7 +40,11 @@ def _covering_store(statement: Statement, memory: Memory, loops: tuple[For, ...]
     if not isinstance(statement, Store) or statement.memory is not memory:
         return None
     axes = [(place, size) for place, size in zip(statement.at, memory.shape, strict=True) if (place, size) != (0, 1)]
-    covers = len(axes) == len(loops) and set(axes) == {(symbol(loop.index), loop.count) for loop in loops}
+    ranges: dict[For, tuple[Dim, Dim | None]] = {loop: (symbol(loop.index), loop.count) for loop in loops}
+    for (outer, inner), (place, size) in product(pairwise(loops), axes):
+        if _are_strips(outer, inner, place, size):
+            ranges[outer] = ranges[inner] = place, size
+    covers = len(axes) == len(set(ranges.values())) and set(axes) == set(ranges.values())
     return statement if covers else None
 
 

@@ -25,7 +25,7 @@ from gradmend.compiler.backends.loops.statements import (
 )
 from gradmend.compiler.ir.bounds import upper_bound
 from gradmend.compiler.ir.graph import Value
-from gradmend.compiler.ir.sizes import Dim, at_most, linear_in
+from gradmend.compiler.ir.sizes import Dim, Term, at_most, atoms, linear_in
 
 Order = Literal["earlier", "earlier or same", "any"]
 _MOST_PAIRS = 4000
@@ -47,8 +47,19 @@ class Iterations:
         """`(slope, rest)` such that `place <= slope * index + rest` throughout an iteration."""
         if place not in self._reaches:
             bound = upper_bound(place, self.is_outside)
-            self._reaches[place] = None if bound is None else linear_in(bound, self.loop.index)
+            self._reaches[place] = None if bound is None else self._linear_above(bound)
         return self._reaches[place]
+
+    def _linear_above(self, bound: Dim) -> tuple[Dim, Dim] | None:
+        """A strip that may be the last is no longer than the others, so a minimum gives way to its constant."""
+        if parts := linear_in(bound, self.loop.index):
+            return parts
+        for atom in atoms(bound):
+            if isinstance(atom, Term) and atom.op == "minimum" and (parts := linear_in(bound, atom)):
+                sides = [side for side in (atom.a, atom.b) if isinstance(side, int)]
+                if sides and at_most(0, parts[0]):
+                    return linear_in(parts[0] * sides[0] + parts[1], self.loop.index)
+        return None
 
     def _compared(self, p: Dim, q: Dim) -> Iterator[Order]:
         for sign in (1, -1):

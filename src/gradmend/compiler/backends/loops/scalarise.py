@@ -45,7 +45,7 @@ from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most, substitute
 from gradmend.compiler.ir.types import BOOL, CASTS, FLOAT64, INT
 
 _RULES = ARRAY_RULES | ALGORITHMS
-_OWN_RULES = ("const", "alloc", "load", "store", "gather", "scatter", "require", "argsort")
+_OWN_RULES = ("const", "alloc", "load", "store", "gather", "scatter", "require", "argsort", "fft")
 _CHEAP = {
     "add",
     "subtract",
@@ -240,11 +240,11 @@ class _Scalariser:
             return self._elementwise(node, operands)
         if node in self.sampled:
             return lazily_concatenated(self.b, *operands, **params)
-        if node.name != "argsort" and (routine := routine_for(node)) is not None:
+        if node.name not in _OWN_RULES and (routine := routine_for(node)) is not None:
             return self._call(node, routine, operands)
         if node.name in _RULES:
             return _RULES[node.name](self.b, *operands, **params)
-        array: Lazy | None = getattr(self, f"_{node.name}")(node, *operands, **params)
+        array: Lazy | tuple[Lazy, ...] | None = getattr(self, f"_{node.name}")(node, *operands, **params)
         return array
 
     def _elementwise(self, op: Op, operands: list[Lazy]) -> Lazy:
@@ -333,6 +333,17 @@ class _Scalariser:
         if op.operands[0] in self.flags:
             return zeros_first(self.b, x)
         return argsort(self.b, x, self.interface.callouts.index(op))
+
+    def _fft(self, op: Op, *parts: Lazy, **_: Any) -> tuple[Lazy, ...]:
+        """The parts lie side by side along a further axis, as in NumPy's complex numbers."""
+        b, shape, dtype = self.b, self._sized(op.results[0].shape), parts[0].dtype
+        given = b.alloc(Memory(dtype, (*parts[0].shape, len(parts))))
+        with b.loops(parts[0].shape) as at:
+            for n, part in enumerate(parts):
+                b.store(given, (*at, n), part.at(at))
+        types = [((*shape, len(op.results)), dtype)]
+        (found,) = b.call(self.interface.callouts.index(op), [given], types, is_differentiable=True)
+        return tuple(Lazy(shape, dtype, lambda at, n=n: b.load(found, (*at, n))) for n in range(len(op.results)))  # type: ignore[misc]
 
     def _require(self, op: Op, holds: Lazy, **_: Any) -> None:
         with self.b.loops(holds.shape) as at:

@@ -21,6 +21,7 @@ from gradmend.compiler.ir.sizes import (
     Term,
     floor_divide,
     linear_in,
+    minimum,
     substitute,
     symbol,
     terms_of,
@@ -121,8 +122,8 @@ class Check:
 class Call:
     """Fills `results` from `operands` by way of Python. All are made just before it, and only it writes `results`.
 
-    A call that has effects or a gradient takes and gives a *token* first. Each token is the next call's operand,
-    which keeps the calls in order, and names the call's pullback. A negative `number` calls such a pullback.
+    A call that has effects, or a gradient that needs its operands, takes and gives a *token* first. Each token is the
+    next call's operand, which keeps the calls in order, and names the call's pullback. A negative `number` calls that.
     """
 
     number: int
@@ -163,7 +164,7 @@ class Product:
 
 @dataclass(eq=False)
 class For:
-    """As `Loop` in the graph. The last four fields are set by the schedule."""
+    """As `Loop` in the graph. The fields from `lanes` on are set by the schedule."""
 
     index: Value
     count: Dim | None
@@ -177,6 +178,8 @@ class For:
     threaded: bool = False
     # The iterations in its lanes are not independent, but compete for an extreme.
     is_search: bool = False
+    # It only copies between a row for each lane and an array of the lanes' own. See `schedule/strips.py`.
+    is_transposing: bool = False
 
 
 @dataclass(eq=False)
@@ -217,13 +220,20 @@ def use(value: Value) -> Scalar:
     return symbol(value) if value.kind == "int" else value
 
 
-def as_dim(scalar: Scalar) -> Dim:
+def as_dim(scalar: Scalar | None) -> Dim:
     assert isinstance(scalar, (int, Sym))
     return scalar
 
 
 def loop_index(count: Dim | None) -> Value:
     return Value((), INT, 0, None if count is None else count - 1)
+
+
+def in_strips(count: Dim, length: int) -> tuple[For, For, Dim]:
+    """Empty loops over the strips of `count` iterations and over one strip, and the iteration that they stand at."""
+    strip = loop_index(strips := floor_divide(count + length - 1, length))
+    step = loop_index(steps := minimum(length, count - length * symbol(strip)))
+    return For(strip, strips, []), For(step, steps, []), length * symbol(strip) + symbol(step)
 
 
 def flat_position(memory: Memory, at: Position) -> Dim:

@@ -54,7 +54,7 @@ def show(block: Block) -> str:
                     yield f"{indent}({name(target)}) {'+' * s.adds}= ({name(left)}) @ ({name(right)}) of {name(sizes)}"
                 case For():
                     notes = [f"while {name(s.running)}"] if s.running else []
-                    notes += [flag for flag in ("backwards", "threaded") if getattr(s, flag)]
+                    notes += [flag for flag in ("backwards", "threaded", "is_transposing") if getattr(s, flag)]
                     notes += [f"{field}={size}" for field in ("lanes", "rows") if (size := getattr(s, field)) > 1]
                     yield " ".join([f"{indent}for {name(s.index)} < {name(s.count)}", *notes]) + ":"
                     yield from lines(s.body, indent + "  ")

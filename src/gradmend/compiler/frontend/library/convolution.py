@@ -1,26 +1,31 @@
 """Convolution and correlation, in any number of dimensions."""
 
+from collections.abc import Mapping
 from functools import reduce
 from operator import add
 from typing import Any
 
 import numpy as np
 
+from gradmend.compiler.frontend.engine import engine
+from gradmend.compiler.frontend.library.arithmetic import isfinite
 from gradmend.compiler.frontend.library.axes import along, require_order
 from gradmend.compiler.frontend.library.creation import iota
-from gradmend.compiler.frontend.library.fourier import fft, ifft
+from gradmend.compiler.frontend.library.fourier import fftn, ifftn, irfftn, rfftn
 from gradmend.compiler.frontend.library.indexing import gathered
 from gradmend.compiler.frontend.library.padding import extended, windows
 from gradmend.compiler.frontend.library.products import conjugated, tensordot
 from gradmend.compiler.frontend.library.registry import numpy
 from gradmend.compiler.frontend.library.shapes import at_least, flip
-from gradmend.compiler.frontend.library.values import Traced, common_dtype, known
+from gradmend.compiler.frontend.library.values import Traced, common_dtype, known, select
+from gradmend.compiler.ir.bounds import upper_bound
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most, maximum, minimum, product
 
 # Up to this many taps, shifted slices are added up: they need no index and no copy per tap.
 _FEW_TAPS = 32
 # Past this many taps, a table of windows costs more than three transforms.
 _MANY_TAPS = 256
+_LARGEST_TABLE = 2**22
 
 
 def _by_slices(x: Traced, kernel: Traced, axes: tuple[int, ...]) -> Traced:
@@ -33,17 +38,35 @@ def _by_slices(x: Traced, kernel: Traced, axes: tuple[int, ...]) -> Traced:
     return reduce(add, terms)
 
 
-def _by_transform(x: Traced, kernel: Traced, axes: tuple[int, ...]) -> Traced:
-    is_real = common_dtype(x, kernel).kind == "f"
-    shape, widths = x.shape, dict(zip(axes, kernel.shape, strict=True))
+def _quick_length(size: Dim) -> Dim:
+    """At least `size`, and with no large prime factor if that is known."""
+    most = upper_bound(size, lambda _: False)
+    if not isinstance(most, int) or not at_most(most, size):
+        return size
+    return min(odd << max((most - 1) // odd, 0).bit_length() for odd in (1, 3, 5, 9, 15, 25, 27, 45))
+
+
+def circular(a: Traced, b: Traced, least: Mapping[int, Dim]) -> Traced:
+    """The convolution along some axes, which wraps round after no fewer elements than `least` has for each."""
+    sizes, axes = [_quick_length(size) for size in least.values()], list(least)
+    forward, inverse = (rfftn, irfftn) if common_dtype(a, b).kind == "f" else (fftn, ifftn)
+    return inverse(forward(a, sizes, axes) * forward(b, sizes, axes), sizes, axes)
+
+
+def slid_by_transform(x: Traced, kernel: Traced, axes: tuple[int, ...]) -> Traced:
+    """A transform would spread one NaN everywhere, so the windows that hold any are counted apart."""
+    widths, is_finite = dict(zip(axes, kernel.shape, strict=True)), isfinite(x)
     kernel = flip(kernel).reshape([widths.get(axis, 1) for axis in range(x.ndim)])
-    for axis in axes:
-        size = shape[axis] if isinstance(shape[axis], Sym) else 1 << (shape[axis] - 1).bit_length()
-        x, kernel = fft(x, size, axis), fft(kernel, size, axis)
-    x = x * kernel
-    for axis in axes:
-        x = along(ifft(x, axis=axis), axis, slice(widths[axis] - 1, shape[axis]))
-    return x.real if is_real else x
+    result, gaps = circular(select(is_finite, x, 0), kernel, {axis: x.shape[axis] for axis in axes}), ~is_finite
+    for axis, width in widths.items():
+        result = along(result, axis, slice(width - 1, x.shape[axis]))
+        before = extended(gaps.cumsum(axis), axis, 1, 0)
+        gaps = along(before, axis, slice(width, None)) - along(before, axis, slice(x.shape[axis] + 1 - width))
+    return select(gaps > 0, np.nan, result)
+
+
+def are_many(*counts: Dim) -> bool:
+    return all(at_most(_MANY_TAPS + 1, count) for count in counts)
 
 
 def slid(x: Traced, kernel: Traced, axes: tuple[int, ...]) -> Traced:
@@ -52,9 +75,10 @@ def slid(x: Traced, kernel: Traced, axes: tuple[int, ...]) -> Traced:
     if isinstance(taps, int) and taps <= _FEW_TAPS:
         return _by_slices(x, kernel, axes)
     places = product(tuple(x.shape[axis] - width + 1 for axis, width in zip(axes, kernel.shape, strict=True)))
-    is_large = all(isinstance(count, int) and count > _MANY_TAPS for count in (taps, places))
-    if is_large and common_dtype(x, kernel).kind in "fc":
-        return _by_transform(x, kernel, axes)
+    # A transform rounds relative to the largest sum, so it is the last resort. Machine code needs no table.
+    is_too_large = are_many(taps, places) and at_most(_LARGEST_TABLE, taps * places)
+    if is_too_large and not engine().is_on_host and common_dtype(x, kernel).kind in "fc":
+        return slid_by_transform(x, kernel, axes)
     for axis, width in zip(axes, kernel.shape, strict=True):
         x = windows(x, axis, width)
     return tensordot(x, kernel, kernel.ndim)

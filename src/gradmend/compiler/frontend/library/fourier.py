@@ -1,4 +1,4 @@
-"""Fourier transforms, all built on the one complex transform of the last axis."""
+"""Fourier transforms, all built on the one primitive for the last axis."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +9,7 @@ from gradmend.compiler.frontend.library.arithmetic import conjugate
 from gradmend.compiler.frontend.library.axes import as_dim, as_dims, as_ints, require_order, some_axes
 from gradmend.compiler.frontend.library.complex_pair import Complex
 from gradmend.compiler.frontend.library.creation import iota
-from gradmend.compiler.frontend.library.joining import roll, stack
+from gradmend.compiler.frontend.library.joining import roll
 from gradmend.compiler.frontend.library.padding import extended
 from gradmend.compiler.frontend.library.registry import Namespace
 from gradmend.compiler.frontend.library.shapes import moveaxis
@@ -36,8 +36,7 @@ def _fitted(x: Traced, size: Dim) -> Traced:
 
 def _forward(x: Traced, size: Dim) -> Complex:
     z = as_kind(_fitted(x, size), "c")
-    parts = bind("fft", stack([z.real, z.imag]))
-    return Complex(parts[0], parts[1])
+    return Complex(*bind("fft", z.real, z.imag))
 
 
 def _backward(x: Traced, size: Dim) -> Traced:
@@ -47,14 +46,15 @@ def _backward(x: Traced, size: Dim) -> Traced:
 def _of_real(x: Traced, size: Dim) -> Traced:
     if isinstance(x, Complex):
         raise TypeError("a real transform needs real input")
-    return _forward(x, size)[..., : size // 2 + 1]
+    return Complex(*bind("fft", _fitted(x, size)))
 
 
 def _to_real(x: Traced, size: Dim) -> Traced:
     """Each frequency but 0 and the highest stands for its mirror image too."""
     places = iota(size // 2 + 1)
-    doubled = _fitted(x, size // 2 + 1) * in_precision(1 + ((places > 0) & (2 * places < size)), x.dtype)
-    return _forward(conjugate(doubled), size).real
+    z = as_kind(_fitted(x, size // 2 + 1), "c")
+    counts = in_precision(1 + ((places > 0) & (2 * places < size)), z.real.dtype)
+    return bind("fft", z.real * counts, z.imag * counts, real_size=size)
 
 
 def _transform(core: Callable[[Traced, Dim], Traced], inverse: bool, halved: bool = False) -> Callable[..., Traced]:
@@ -104,6 +104,7 @@ for _name, (_last, _others) in _PAIRS.items():
     _transforms.update(
         {_name: _last, f"{_name}2": _over_axes(_last, _others, (-2, -1)), f"{_name}n": _over_axes(_last, _others, None)}
     )
+fftn, ifftn, rfftn, irfftn = (_over_axes(*pair, None) for pair in _PAIRS.values())
 _transforms.update(
     {
         "hfft": _transform(lambda x, size: _to_real(conjugate(x), size), False, halved=True),

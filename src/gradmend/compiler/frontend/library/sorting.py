@@ -9,6 +9,7 @@ from gradmend.compiler.frontend.library.arithmetic import isnan, less, less_equa
 from gradmend.compiler.frontend.library.axes import with_axis
 from gradmend.compiler.frontend.library.creation import zeros
 from gradmend.compiler.frontend.library.indexing import assign, gathered
+from gradmend.compiler.frontend.library.joining import concatenate
 from gradmend.compiler.frontend.library.registry import method, numpy, only
 from gradmend.compiler.frontend.library.selection import take, take_along_axis
 from gradmend.compiler.frontend.library.shapes import moveaxis
@@ -24,10 +25,13 @@ from gradmend.compiler.frontend.library.values import (
     require,
     select,
 )
-from gradmend.compiler.ir.sizes import Sym
+from gradmend.compiler.ir.bounds import upper_bound
+from gradmend.compiler.ir.sizes import at_most
 
 # Up to this many, comparing with every element is quicker than bisection.
 _FEW = 16
+# The steps of a bisection in a table of unknown length. No memory holds a longer one.
+_MOST_BITS = 40
 
 
 @method()
@@ -85,12 +89,15 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Trac
     if (entries := known(table)) is not None and (sought := known(values)) is not None:
         return asarray(np.searchsorted(entries, sought, "left" if side == "left" else "right"))
     (size,) = table.shape
-    if isinstance(size, Sym) or size <= _FEW:
+    if at_most(size, _FEW):
         return _precedes(table, values[..., None], side).sum(-1)
-    count = zeros(values.shape, INT)
-    for bit in reversed(range(size.bit_length())):
+    most, count = upper_bound(size, lambda _: False), zeros(values.shape, INT)
+    # A table that may turn out empty still needs an entry to look at.
+    first = 0 if at_most(1, size) else 1
+    table = concatenate([zeros(1, table.dtype), table]) if first else table
+    for bit in reversed(range(most.bit_length() if isinstance(most, int) else _MOST_BITS)):
         further = minimum(count + 2**bit, size)
-        count = select(_precedes(gathered(table, 0, further - 1), values, side), further, count)
+        count = select(_precedes(gathered(table, 0, further + (first - 1)), values, side), further, count)
     return count
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
-from gradmend.compiler.ir.ops.structural import fft_of_parts
+from gradmend.compiler.ir.ops.fourier import on_parts
 
 Arrays = Sequence[np.ndarray]
 Rule = Callable[..., Arrays]
@@ -116,9 +116,8 @@ def _concatenate(gs: Arrays, ys: Arrays, *parts: np.ndarray, axis: int) -> Array
     return np.split(gs[0], np.cumsum([part.shape[axis] for part in parts[:-1]], dtype=int), axis)
 
 
-def _fft(gs: Arrays, ys: Arrays, parts: np.ndarray) -> Arrays:
-    """With the two parts swapped before and after, the transform is its own conjugate."""
-    return [fft_of_parts(gs[0][::-1])[::-1]]
+def _fft(gs: Arrays, ys: Arrays, *parts: np.ndarray, real_size: int | None = None) -> Arrays:
+    return on_parts(gs, parts[0].shape[-1], len(parts) == 1, is_transposed=True)
 
 
 def _t(x: np.ndarray) -> np.ndarray:

@@ -3,6 +3,8 @@
 Operands arrive checked (axes are not negative, sizes agree, dtypes match), so a rule only reads shapes off.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -10,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from gradmend.compiler.ir.graph import Index, Span
+from gradmend.compiler.ir.ops import fourier
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE, result_dtype
 from gradmend.compiler.ir.sizes import Dim, Shape, minimum
 from gradmend.compiler.ir.types import INT, DType
@@ -110,11 +113,11 @@ def _require(holds: np.ndarray, error: type[Exception], message: str, assumed: b
     return ()
 
 
-def fft_of_parts(parts: np.ndarray) -> np.ndarray:
-    signal = np.empty(parts.shape[1:], np.result_type(parts, np.complex64))
-    signal.real, signal.imag = parts
-    spectrum = np.fft.fft(signal)
-    return np.moveaxis(spectrum.view(spectrum.real.dtype).reshape(*spectrum.shape, 2), -1, 0)
+def _spectrum(*parts: Typed, real_size: Dim | None = None) -> Types:
+    *batch, size = parts[0].shape
+    return _like(parts[0], (*batch, fourier.spectrum_size(size, len(parts), real_size))) * (
+        2 if real_size is None else 1
+    )
 
 
 REDUCERS: dict[str, np.ufunc] = {
@@ -177,8 +180,7 @@ STRUCTURAL: dict[str, Structural] = {
     "eigh": Structural(lambda x: _like(x, x.shape[:-1], x.shape), np.linalg.eigh),
     "svd": Structural(lambda x: _like(x, *_factors(x)), lambda x: np.linalg.svd(x, full_matrices=False)),
     "qr": Structural(lambda x: _like(x, *_factors(x)[::2]), np.linalg.qr),
-    # The complex transform along the last axis. The first axis holds the real and the imaginary part.
-    "fft": Structural(_same, fft_of_parts),
+    "fft": Structural(_spectrum, fourier.fft),
     # See `calls.py`. `types` has the shape and dtype of each result.
     "call": Structural(
         lambda *operands, routine, types: list(types), lambda *operands, routine, types: tuple(routine(operands)[0])

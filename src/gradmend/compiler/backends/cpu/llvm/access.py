@@ -107,7 +107,7 @@ class Access:
         """One at a time, so that lanes that add to the same element all count."""
         code, offsets = self.pointer.code, self._offsets()
         mask = self.mask or code.const(1, "i1", self.width)
-        left = code.variable(code.new(f"i{self.width}", 1, f"bitcast {mask} to i{self.width}").cast("zext", "i64"))
+        left = code.variable(code.bits(mask))
         rows = [(code.variable(vector).pointer, vector.element) for vector in (offsets, value)]
         with code.repeat() as go_on_if:
             bits = left.get()

@@ -262,6 +262,10 @@ class Function:
     def any(self, mask: Reg) -> Reg:
         return mask if mask.width == 1 else self.call(f"llvm.vector.reduce.or.{mask.suffix}", "i1", 1, mask)
 
+    def bits(self, mask: Reg) -> Reg:
+        """An integer with a bit for each lane."""
+        return self.new(f"i{mask.width}", 1, f"bitcast {mask} to i{mask.width}").cast("zext", "i64")
+
     def total(self, x: Reg) -> Reg:
         if x.width == 1:
             return x

@@ -18,6 +18,7 @@ from gradmend.compiler.backends.cpu.llvm.frame import Frame, Place, Unit
 from gradmend.compiler.backends.cpu.llvm.machine import Target
 from gradmend.compiler.backends.cpu.llvm.merging import winning_iteration
 from gradmend.compiler.backends.cpu.llvm.support import SHARE, SLOT_WORDS, START, word
+from gradmend.compiler.backends.cpu.llvm.transposes import transpose
 from gradmend.compiler.backends.loops.estimates import constant_bound
 from gradmend.compiler.backends.loops.schedule.lanes import Lanes
 from gradmend.compiler.backends.loops.schedule.searches import Search, searches_in
@@ -120,6 +121,8 @@ class _Emitter(Frame):
                     self._branch(statement)
                 case For(threaded=True):
                     self._share(statement)
+                case For(is_transposing=True):
+                    self._loop(replace(statement, backwards=False), self._transpose(statement))
                 case For(lanes=1):
                     self._loop(statement)
                 case For(is_search=True) if not searches_in(statement):
@@ -172,11 +175,23 @@ class _Emitter(Frame):
                 with nullcontext() if _is_harmless(block) else self.code.when(self.code.any(mask)):
                     self._under(mask, block)
 
-    def _loop(self, loop: For) -> None:
-        code = self.code
+    def _transpose(self, loop: For) -> Reg | None:
+        """Does the first iterations in whole squares, and gives their number."""
+        load, store = loop.body
+        assert isinstance(load, Load) and isinstance(store, Store) and self.lanes and loop.count is not None
+        is_inward = store.memory in self.lanes.inside
+        self.values[loop.index] = self.code.const(0)
+        rows, vectors = (self._access(s.memory, s.at) for s in ((load, store) if is_inward else (store, load)))
+        if vectors.width == 1 or rows.offsets is not None:
+            return None
+        how = "in" if is_inward else "adds" if store.add else "out"
+        return transpose(rows, vectors, self.reg(loop.count), how, loop.backwards, self.unit.target.vector_bytes)
+
+    def _loop(self, loop: For, done: Reg | None = None) -> None:
+        code, start = self.code, done or self.code.const(0)
         count = None if loop.count is None else self.reg(loop.count)
         stop = code.const(2**63 - 1) if loop.count is None else self.largest(loop.count)
-        with code.counting(*((stop - 1, -1, -1) if loop.backwards else (code.const(0), stop))) as (index, go_on_if):
+        with code.counting(*((stop - 1, -1, -1) if loop.backwards else (start, stop))) as (index, go_on_if):
             self.values[loop.index] = index
             tests = [self.load(loop.running)] if loop.running else []
             tests += [index < count] if count and count.width > 1 else []

@@ -19,14 +19,21 @@ from gradmend.compiler.backends.loops.statements import (
     Call,
     Check,
     For,
+    If,
+    Let,
     Load,
     Memory,
     Statement,
     Store,
     blocks_of,
+    free_in,
+    in_strips,
+    loaded_in,
     made_in,
+    reindexed,
     rewrite,
     walk,
+    written_in,
 )
 
 # Checkpoints must spare this many elements, and leave at most this share. A tape that small stays in the caches.
@@ -34,6 +41,7 @@ _LEAST_SPARED, _MOST_LEFT = 2_000_000, 0.4
 # Writing an element to a long tape and reading it back takes as long as this many statements in vector lanes.
 _STEPS_AN_ELEMENT = 40
 _SMALL_ITEM, _FEWEST_ITEMS = 2**16, 8
+_LONG_ROW, _STRETCH = 4096, 256
 
 
 def _loads(block: Block, path: Path) -> Iterator[tuple[Load, Path]]:
@@ -91,6 +99,50 @@ def is_worth_replaying(loop: For, points: dict[Load, Path], tape: TapePlan) -> b
         return False
     is_cheaper = spared > _LEAST_SPARED and _steps([loop]) < _STEPS_AN_ELEMENT * spared
     return loop.is_checkpointed or not left or (is_cheaper and left < _MOST_LEFT * tape.volumes[loop])
+
+
+def _is_long_recurrence(loop: For) -> bool:
+    """Whether it carries only single numbers through many steps."""
+    if loop.count is None or loop.running or trips(loop) < _LONG_ROW:
+        return False
+    if not all(isinstance(s, (Let, Load, Store, Check, If)) for s in walk(loop.body)):
+        return False
+    carried = written_in(loop.body) & loaded_in(loop.body)
+    return bool(carried) and all(memory.is_cell for memory in carried)
+
+
+def with_checkpointed_rows(block: Block) -> Block:
+    """The rows of a batch are replayed a stretch at a time, so that their tape stays in the caches."""
+
+    def in_stretches(loop: Statement) -> Block:
+        if not isinstance(loop, For) or loop.count is None or not _is_long_recurrence(loop):
+            return [loop]
+        stretches, steps, place = in_strips(loop.count, _STRETCH)
+        # With cells of its own, a stretch's only checkpoints are what they start from.
+        b, carried = Builder(), written_in(loop.body) & loaded_in(loop.body)
+        own = {
+            cell: b.cell(b.load(cell), cell.narrow)
+            for cell in free_in([loop])
+            if isinstance(cell, Memory) and cell in carried
+        }
+
+        def redirect(s: Statement) -> Block | None:
+            return [replace(s, memory=own[s.memory])] if isinstance(s, (Load, Store)) and s.memory in own else None
+
+        body = reindexed(loop.body, loop.index, place)
+        b.emit(replace(steps, body=rewrite(body, redirect)))
+        for cell, copy in own.items():
+            b.store(cell, (), b.load(copy))
+        return [replace(stretches, body=b.block, is_checkpointed=True)]
+
+    def in_batch(loop: Statement) -> Block | None:
+        if not isinstance(loop, For) or not any(isinstance(s, For) and _is_long_recurrence(s) for s in loop.body):
+            return None
+        if trips(loop) < _FEWEST_ITEMS or shared_sums(loop) is None:
+            return None
+        return [replace(loop, body=[new for old in loop.body for new in in_stretches(old)])]
+
+    return rewrite(block, in_batch)
 
 
 def with_exact_replays(block: Block) -> Block:

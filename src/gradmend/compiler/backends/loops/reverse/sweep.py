@@ -101,7 +101,7 @@ class _Primal:
         return b.block
 
     def _read_token(self, call: Statement) -> Block | None:
-        if not isinstance(call, Call) or not call.is_differentiable:
+        if not isinstance(call, Call) or not (call.is_differentiable and call.has_token):
             return None
         b = Builder()
         self.tokens[call] = b.load(call.results[0], (0,))
@@ -235,7 +235,7 @@ class _Sweep:
     def _pull_back(self, b: Builder, call: Call) -> None:
         """Calls the pullback with the token and the float results' adjoints, for the float operands' gradients."""
         active, adjoint = self.program.active, self.shared.adjoint
-        given = [b.array((), INT, lambda _: self.program.tokens[call])]
+        given = [b.array((), INT, lambda _: self.program.tokens[call])] if call.has_token else []
         for result in (each for each in call.results if each.kind == "float"):
             element = partial(b.load, adjoint(result)) if result in active else lambda _: 0.0
             given.append(b.array(result.shape, result.dtype, element))

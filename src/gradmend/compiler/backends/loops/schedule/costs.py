@@ -8,6 +8,7 @@ from typing import TypeAlias
 from gradmend.compiler.backends.loops.estimates import trips
 from gradmend.compiler.backends.loops.schedule.lanes import Lanes
 from gradmend.compiler.backends.loops.schedule.packing import Packing
+from gradmend.compiler.backends.loops.schedule.strips import Window, windows
 from gradmend.compiler.backends.loops.statements import (
     Block,
     For,
@@ -41,6 +42,8 @@ _CALL = 30.0
 _LATENCY = 6.0
 # For each element that is copied to or from a transposed array.
 _PACKING = 2.0
+# The same, within a strip that stays in the nearest cache.
+_TRANSPOSING = 0.4
 # Lanes a multiple of this many elements apart compete for the same few lines of the cache.
 _CACHE_STRIDE = 512
 
@@ -85,6 +88,7 @@ class Costs:
         self.packing, self.lanes, self.width = packing, lanes, width
         # How many vectors of a tile share an access, or wait together in an innermost loop.
         self.sharers: dict[Statement, int] = {}
+        self._windows: dict[For, list[Window]] = {}
 
     def share(self, statements: Iterable[Statement], count: int) -> None:
         for statement in statements:
@@ -123,6 +127,12 @@ class Costs:
             return parts is None or parts[0] != 0
         return parts[0] not in (0, 1, -1) and self.packing.site(access, self.lanes, nest) is None
 
+    def _window(self, access: Load | Store, loop: For) -> Window | None:
+        assert self.lanes is not None
+        if loop not in self._windows:
+            self._windows[loop] = [] if loop is self.lanes.loop else windows(loop, self.lanes)
+        return next((window for window in self._windows[loop] if access in window.offsets), None)
+
     def _access(self, access: Load | Store, nest: Nest) -> float:
         assert self.lanes is not None
         if access.memory.is_cell:
@@ -130,6 +140,8 @@ class Costs:
         cost = _plain(access)
         parts = self.lanes.split(flat_position(access.memory, access.at))
         if self.is_scattered(access, nest):
+            if window := self._window(access, nest[-1]):
+                return cost + _TRANSPOSING * self.width / len(window.offsets)
             crowds = parts is not None and isinstance(parts[0], int) and parts[0] % _CACHE_STRIDE == 0
             return self.width * (cost + (0.4 if parts else 0.8)) * (3 if crowds else 1)
         if site := self.packing.site(access, self.lanes, nest):

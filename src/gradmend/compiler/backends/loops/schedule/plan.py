@@ -9,6 +9,7 @@ from gradmend.compiler.backends.loops.schedule.overlaps import separate_overlaps
 from gradmend.compiler.backends.loops.schedule.packing import Packing
 from gradmend.compiler.backends.loops.schedule.padding import pad_scratch
 from gradmend.compiler.backends.loops.schedule.streams import with_streams
+from gradmend.compiler.backends.loops.schedule.strips import with_strips
 from gradmend.compiler.backends.loops.schedule.threads import Threader
 from gradmend.compiler.backends.loops.schedule.tiles import tiled
 from gradmend.compiler.backends.loops.schedule.vectors import Vectoriser
@@ -42,4 +43,4 @@ def schedule(block: Block, width: int, registers: int, size_penalty: int = 1) ->
     vectorised = Vectoriser(width, registers, size_penalty)
     block = Packing().apply(vectorised(pad_scratch(with_rows_outside(with_products(block)))), vectorised)
     block = Threader(width, vectorised, size_penalty)(block)
-    return with_streams(tiled(separate_overlaps(block, width) if size_penalty == 1 else block))
+    return with_strips(with_streams(tiled(separate_overlaps(block, width) if size_penalty == 1 else block)))

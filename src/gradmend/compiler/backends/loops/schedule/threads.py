@@ -127,10 +127,13 @@ class Threader:
             return False
         if halos:
             grain *= math.ceil(max(1, *halos.values()) / (loop.rows * loop.lanes))
-        elif (across := _interleaved(loop)) is not None:
+        else:
+            across = _interleaved(loop) or 1
             grain *= math.ceil(across / (loop.rows * loop.lanes))
-        elif loop.lanes > self.width and not isinstance(loop.count, int):
-            grain = b.op("where", b.op("less", loop.count, grain * b.op("threads", 0)), self.width, grain)
+            if loop.lanes > self.width and not isinstance(loop.count, int):
+                # Single vectors for all threads are better than double ones for some.
+                narrow = self.width * math.ceil(across / self.width)
+                grain = b.op("where", b.op("less", loop.count, grain * b.op("threads", 0)), narrow, grain)
         grains = b.op("floor_divide", loop.count + grain - 1, grain)
         parts = _part_count(b, work, copied, grains, least)
         if halos:

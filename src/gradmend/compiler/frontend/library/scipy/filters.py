@@ -1,6 +1,6 @@
 """The convolutions and filters of `scipy.signal`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -12,7 +12,16 @@ from gradmend.compiler.frontend.engine import engine
 from gradmend.compiler.frontend.library import prelude
 from gradmend.compiler.frontend.library.arithmetic import minimum
 from gradmend.compiler.frontend.library.axes import along, as_dim, as_int, require_order, some_axes
-from gradmend.compiler.frontend.library.convolution import convolved, margins, slid, where_they_overlap
+from gradmend.compiler.frontend.library.convolution import (
+    are_many,
+    circular,
+    convolved,
+    is_within,
+    margins,
+    slid,
+    slid_by_transform,
+    where_they_overlap,
+)
 from gradmend.compiler.frontend.library.creation import eye, iota, zeros
 from gradmend.compiler.frontend.library.fourier import fft, ifft
 from gradmend.compiler.frontend.library.joining import concatenate, stack
@@ -38,7 +47,7 @@ from gradmend.compiler.frontend.library.values import (
     require,
     select,
 )
-from gradmend.compiler.ir.sizes import Dim, Sym
+from gradmend.compiler.ir.sizes import Dim, Sym, product
 
 signal = Namespace("scipy.signal")
 _BOUNDARIES = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
@@ -51,14 +60,31 @@ def _convolved(in1: Any, in2: Any, mode: str, extension: str = "constant", value
     return where_they_overlap(a, b) if mode == "valid" else convolved(a, b, mode, extension, value)
 
 
+def _by_transforms(a: Traced, b: Traced, mode: str, axes: Sequence[int]) -> Traced:
+    """The other axes broadcast."""
+    result = circular(a, b, {axis: a.shape[axis] + b.shape[axis] - 1 for axis in axes})
+    for axis in axes:
+        before, after = margins(b.shape[axis], mode)
+        result = along(result, axis, slice(b.shape[axis] - 1 - before, a.shape[axis] + after))
+    return result
+
+
 @signal()
 def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Traced:
-    return _convolved(in1, in2, mode)
+    """Two long arrays take transforms, as they do in SciPy."""
+    a, b = asarray(in1), asarray(in2)
+    if method != "direct" and a.ndim == b.ndim and common_dtype(a, b).kind in "fc":
+        a, b = (b, a) if mode == "valid" and is_within(a.shape, b.shape) else (a, b)
+        places = product(tuple(m - n + 1 for m, n in zip(a.shape, b.shape, strict=True)))
+        fits = mode != "valid" or (is_within(b.shape, a.shape) and are_many(places))
+        if fits and are_many(product(a.shape), product(b.shape)):
+            return _by_transforms(a, b, mode, range(a.ndim))
+    return _convolved(a, b, mode)
 
 
 @signal()
 def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Traced:
-    return convolve(in1, flip(conjugated(in2)), mode)
+    return convolve(in1, flip(conjugated(in2)), mode, method)
 
 
 @signal()
@@ -73,10 +99,10 @@ def correlate2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", 
     return flip(convolve2d(flip(in1), conjugated(in2), mode, boundary, fillvalue))
 
 
-def _causal(x: Traced, taps: Any) -> Traced:
+def _causal(x: Traced, taps: Any, slide: Callable[..., Traced] = slid) -> Traced:
     """A finite filter along the last axis."""
     taps = asarray(taps)
-    return slid(extended(x, -1, taps.shape[0] - 1, 0), flip(taps), (x.ndim - 1,))
+    return slide(extended(x, -1, taps.shape[0] - 1, 0), flip(taps), (x.ndim - 1,))
 
 
 def _normalised(b: Any, a: Any) -> tuple[Traced, Traced]:
@@ -104,7 +130,8 @@ def _filtered(b: Traced, a: Traced, x: Traced, zi: Traced | None) -> tuple[Trace
     if bottom is not None and not bottom[1:].any():
         y = _causal(x, b) + extended(zi, -1, 0, x.shape[-1])[..., : x.shape[-1]]
     elif not is_looped and run is not None and (response := _impulse_response(run, x)) is not None:
-        y = _causal(x, response) + zi @ run(np.zeros((order, x.shape[-1])), zi=np.eye(order))[0]
+        y = _causal(x, response, slid_by_transform if are_many(len(response)) else slid)
+        y = y + zi @ run(np.zeros((order, x.shape[-1])), zi=np.eye(order))[0]
     else:
         spread = (..., *[None] * (x.ndim - 1))
         state = copy(moveaxis(extended(expanded(zi, (*x.shape[:-1], order)), -1, 0, 1), -1, 0))
@@ -244,17 +271,10 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Tra
     a, b = floats(in1), floats(in2)
     if axes is None:
         return convolve(a, b, mode)
-    is_real, spans = common_dtype(a, b).kind == "f", []
-    for axis in some_axes(axes, a.ndim):
-        size, width = a.shape[axis], b.shape[axis]
-        if mode == "valid" and size < width:
-            raise Unsupported("a second array that is the longer is not supported with `axes`")
-        before, after = margins(width, mode)
-        spans.append((axis, slice(width - 1 - before, size + after)))
-        a, b = fft(a, size + width - 1, axis), fft(b, size + width - 1, axis)
-    result = a * b
+    axes = some_axes(axes, a.ndim)
+    if mode == "valid" and any(a.shape[axis] < b.shape[axis] for axis in axes):
+        raise Unsupported("a second array that is the longer is not supported with `axes`")
+    result = _by_transforms(a, b, mode, axes)
     if mode == "same":
         only("broadcasting the first array", result.shape == a.shape, True)
-    for axis, span in spans:
-        result = along(ifft(result, axis=axis), axis, span)
-    return result.real if is_real else result
+    return result

@@ -1,0 +1,70 @@
+"""Transforms, convolutions and searches at sizes where they take other ways than short ones do."""
+
+import numpy as np
+import pytest
+from scipy import signal
+
+import gradmend
+from gradmend.compiler.ir.graph import ops_in
+from tests.compiler import oracle
+from tests.compiler.cpu.harness import check, compiled, normal
+
+
+def spectra(x):
+    size = x.shape[-1]
+    half, whole = np.fft.rfft(x), np.fft.ifft(np.fft.fft(x + 1j * x**2) * x)
+    return np.fft.irfft(half * (half + 2j) / size, size) + np.abs(whole) + np.fft.irfft(x, 2 * size + 1)[..., :size]
+
+
+def spectra_in_a_loop(x):
+    for _ in range(3):
+        x = np.tanh(np.fft.irfft(np.fft.rfft(x) * 1j, len(x)) + x)
+    return x
+
+
+@pytest.mark.parametrize(("function", "shape"), [(spectra, (2, 34)), (spectra, (2, 37)), (spectra_in_a_loop, (38,))])
+def test_transforms_that_machine_code_leaves_to_numpy(function, shape):
+    check(function, *normal(shape))
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("shapes", [[(700,), (301,)], [(300,), (701,)], [(40, 33), (17, 16)]])
+def test_scipys_long_convolutions_take_transforms(mode, shapes):
+    def reverberated(x, response):
+        return signal.fftconvolve(x, response, mode)
+
+    arrays = normal(*shapes)
+    assert "fft" in {op.name for op in ops_in(compiled(reverberated, *arrays)[0].graph.body)}
+    oracle.check(gradmend.differentiable(reverberated, route="tensor"), reverberated, arrays)
+
+
+@pytest.mark.parametrize("route", ["native", "tensor", "recorded"])
+def test_a_gap_in_a_long_convolution_stays_where_it_is(route):
+    def smoothed(x, taps):
+        return np.convolve(x[0], taps[0], "valid")
+
+    x, taps = normal((1, 9000), (1, 600))
+    x[0, 4000] = np.nan
+    found, *_ = oracle.slopes(gradmend.differentiable(smoothed, route=route), x, taps)
+    np.testing.assert_allclose(found, smoothed(x, taps), atol=1e-10)
+
+
+def test_machine_code_keeps_the_small_terms_of_a_long_convolution():
+    def summed(p):
+        return np.log(np.convolve(p[0], p[0]))
+
+    p = np.exp(-0.1 * np.arange(2100.0))[None]
+    np.testing.assert_allclose(oracle.slopes(gradmend.differentiable(summed), p)[0], summed(p), atol=1e-10)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_table_whose_length_varies_is_bisected(side):
+    def places(table, x):
+        return np.searchsorted(table, x, side) + np.searchsorted(table[table > x[0]], x, side)
+
+    rng = np.random.default_rng(0)
+    for size, first in ((17, 0.0), (32, 9.0), (1000, -9.0)):
+        table, x = np.sort(rng.normal(size=size).round(1)), np.array([first, np.nan, *rng.normal(size=40).round(1)])
+        kernel, inputs = compiled(places, table, x)
+        assert all(len(result.shape) < 2 for op in ops_in(kernel.graph.body) for result in op.results)
+        np.testing.assert_array_equal(kernel(inputs)[0][0], places(table, x))

@@ -64,7 +64,7 @@ def test_operators_and_options(case):
 @cases(
     """
     np.{ufunc}.reduce(m), np.{ufunc}.reduce(m, 1, keepdims=True), np.{ufunc}.accumulate(m, 1)
-    np.{ufunc}.outer(v, k), np.{ufunc}.reduceat(v, [0, 4, 1, 2])
+    np.{ufunc}.outer(v, k), np.{ufunc}.reduceat(v, [0, 4, 1, 2]), np.{ufunc}.reduceat(m, [0, 2, 3, 1, 3], 1)
     np.{ufunc}.at(v, i, w); v
     np.add.at(m, (lab % 4, lab), q); np.add.at(m, [0, 0], n[0]); m
     np.vectorize(lambda a, b: a * b if a > 0 else b)(m, n[0])

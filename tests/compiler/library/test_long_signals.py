@@ -1,5 +1,7 @@
 """Transforms, convolutions and searches at sizes where they take other ways than short ones do."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import signal
@@ -7,7 +9,7 @@ from scipy import signal
 import gradmend
 from gradmend.compiler.ir.graph import ops_in
 from tests.compiler import oracle
-from tests.compiler.cpu.harness import check, compiled, normal
+from tests.compiler.cpu.harness import check, compiled, normal, scheduled
 
 
 def spectra(x):
@@ -68,3 +70,20 @@ def test_a_table_whose_length_varies_is_bisected(side):
         kernel, inputs = compiled(places, table, x)
         assert all(len(result.shape) < 2 for op in ops_in(kernel.graph.body) for result in op.results)
         np.testing.assert_array_equal(kernel(inputs)[0][0], places(table, x))
+
+
+def framed(x):
+    places = np.arange(10)[None] + 3 * np.arange((len(x) - 10) // 3)[:, None]
+    return (x[places] * x[places[::-1, ::-1]]).sum(1) + np.convolve(x, x[:40])[: len(places)]
+
+
+def test_windows_are_read_by_formula_and_not_through_a_table_of_places():
+    check(framed, *normal((90,)))
+    forward, backward = scheduled(lambda x, taps: np.convolve(x, taps), *normal((5000,), (100,)))
+    assert not re.search(r"int64\[.+\]", forward + backward)
+
+
+def test_kernels_that_differ_only_in_their_evenly_spaced_places_share_no_code():
+    (x,) = normal((3, 40))
+    for places in (np.arange(10), np.arange(10) + 1, np.arange(10) * 2, np.arange(10)[::-1], np.arange(10) ** 2 // 3):
+        check(lambda rows, places=places: rows[:, places] ** 2, x)

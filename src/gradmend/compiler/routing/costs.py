@@ -23,6 +23,7 @@ _PASSES, _EDGE_PASSES = 3, 4
 _FUSED_SHARE = 0.25
 # For each byte of a product's terms or an elementwise result, and for each call of the C library.
 _LIBRARY_TERM, _OWN_TERM, _ARITHMETIC, _SCALAR_CALL = 0.006, 0.0066, 0.015, 15
+_INDEXED, _SORTED_OR_SCANNED = 10, 60
 _LARGE_PRODUCT = 2**22
 _HOST_CALL, _STAGED_HOST_CALL = 300_000, 100_000
 # To start an op and its gradient. It counts only where an op has this much work, since tiny arrays are a try-out.
@@ -65,7 +66,15 @@ class CostModel:
             sizes = (self.meter.bytes(x) for x in (*op.operands, op.result))
             moving += _FRESH_BYTE * sum(size for size in sizes if size >= _LEAST_FRESH)
             return moving + _LIBRARY_TERM * self._terms(op) * (2 if self._has_half_vectors(op) else 1)
-        return moving * (_FUSED_SHARE if self.is_fused else 1)
+        return moving * (_FUSED_SHARE if self.is_fused else 1) + self._element_by_element(op)
+
+    def _element_by_element(self, op: Op) -> float:
+        """What a framework's op takes beyond machine code's, where neither works in vectors."""
+        if op.name in ("gather", "scatter"):
+            indices = op.operands[1 + (op.name == "scatter") :]
+            return _INDEXED * max(self.meter.bytes(x) // x.dtype.itemsize for x in indices)
+        is_slow = op.name == "argsort" or (op.name == "scan" and op.params["how"] != "sum")
+        return _SORTED_OR_SCANNED * self.meter.work(op) if is_slow else 0
 
     def in_machine_code(self, op: Op) -> float:
         if op.name in ELEMENTWISE:

@@ -19,6 +19,8 @@ Shapes = tuple[tuple[int, ...], ...]
 # The shape of each argument, and the values of those that are single integers.
 Sizes = tuple[Shapes, tuple[int, ...]]
 
+_SHORTEST_PROGRESSION = 8
+
 
 def is_literal(constant: np.ndarray) -> bool:
     """Whether a constant is written into the code. The floats are those that shorten it, such as exponents."""
@@ -26,6 +28,16 @@ def is_literal(constant: np.ndarray) -> bool:
         return not constant.ndim
     number = float(constant)
     return abs(number) == np.inf or (abs(number) <= 16 and (2 * number).is_integer())
+
+
+def progression(constant: np.ndarray) -> tuple[int, ...] | None:
+    """For evenly spaced integers, the first and a step for each axis. A formula shows which elements are read."""
+    if constant.dtype.kind != "i" or constant.size < _SHORTEST_PROGRESSION or np.abs(constant).max() >= 2**31:
+        return None
+    steps = [np.diff(constant, axis=axis).ravel() for axis in range(constant.ndim)]
+    if any((each != each[:1]).any() for each in steps):
+        return None
+    return int(constant.flat[0]), *(int(each[:1].sum()) for each in steps)
 
 
 def is_finite(constant: np.ndarray) -> bool:
@@ -55,6 +67,8 @@ class Unchanging:
 class _Outline(Printer):
     def parameter(self, value: Any) -> str:
         if isinstance(value, np.ndarray) and not is_literal(value):
+            if steps := progression(value):
+                return f"progression {steps}"
             return "finite data" if is_finite(value) else "data"
         return super().parameter(value)
 
@@ -75,7 +89,7 @@ class Interface:
         self.requirements = [op for op in ops if op.name == "require"]
         self.callouts = [op for op in ops if routine_for(op) is not None]
         data = [op for op in ops if op.name == "const" and not is_literal(op.params["value"])]
-        self.arrays: list[Op] = [op for op in data if op.params["value"].ndim]
+        self.arrays: list[Op] = [op for op in data if op.result.shape and not progression(op.params["value"])]
         # These travel together, as the last constant.
         self.numbers: list[Op] = [op for op in data if not op.params["value"].ndim]
         self.first_output = len(self.given) + len(self.arrays) + 1

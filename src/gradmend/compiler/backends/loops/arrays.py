@@ -44,6 +44,8 @@ class Lazy:
     cost: int = 0
     # The array that this is a reshape of.
     source: Lazy | None = None
+    # Not zero if its elements are a polynomial of their position. Used as indices, they stay open to analysis.
+    formula_length: int = 0
 
     def spread(self, at: Position) -> Any:
         """The element at a position of a shape that this array broadcasts to."""
@@ -328,7 +330,7 @@ def _contract(b: Builder, left: Lazy, right: Lazy, spec: str) -> Lazy:
 
 ARRAY_RULES: dict[str, Callable[..., Lazy]] = {
     "size": lambda b, dim: uniform(dim, INT),
-    "iota": lambda b, size: Lazy((size,), INT, lambda at: at[0]),
+    "iota": lambda b, size: Lazy((size,), INT, lambda at: at[0], formula_length=1),
     "broadcast": _broadcast,
     "reshape": _reshape,
     "transpose": _transpose,

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from gradmend.compiler.backends.cpu.failures import NEGATIVE_POWER, OUT_OF_MEMORY
-from gradmend.compiler.backends.cpu.interface import Interface, is_finite, is_literal
+from gradmend.compiler.backends.cpu.interface import Interface, is_finite, is_literal, progression
 from gradmend.compiler.backends.cpu.routines import routine_for
 from gradmend.compiler.backends.loops.algorithms import ALGORITHMS
 from gradmend.compiler.backends.loops.arrays import (
@@ -59,6 +60,7 @@ _CHEAP = {
     "where",
     *CASTS.values(),
 }
+_POLYNOMIAL, _LONGEST_FORMULA = ("add", "subtract", "multiply", "negative"), 12
 # An array that costs more than this for each element is stored rather than worked out again for a second use.
 _REPEATABLE = 2
 _LONGEST_CHAIN = 100
@@ -262,9 +264,15 @@ class _Scalariser:
             scalars = {key: x.spread(at) for key, x in distinct.items()}
             return self.b.op(op.name, *(scalars[id(x)] for x in operands))
 
+        lengths = [x.formula_length if x.shape else 1 for x in operands]
+        if op.name in _POLYNOMIAL and op.result.kind == "int" and all(lengths) and sum(lengths) <= _LONGEST_FORMULA:
+            return replace(combined(shape, INT, element, operands, 0), formula_length=sum(lengths))
         return combined(shape, op.result.dtype, element, list(distinct.values()), 1 if op.name in _CHEAP else 3)
 
     def _const(self, op: Op, value: Any) -> Lazy | None:
+        if found := progression(value):
+            first, *steps = found
+            return Lazy(value.shape, INT, lambda at: sum(map(operator.mul, steps, at), first), formula_length=1)
         return uniform(literal(value.item(), op.result.dtype), op.result.dtype) if is_literal(value) else None
 
     def _alloc(self, op: Op, x: Lazy, shape: Shape) -> None:

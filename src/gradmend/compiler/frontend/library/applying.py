@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from gradmend.compiler.errors import Unsupported
 from gradmend.compiler.frontend.engine import engine
 from gradmend.compiler.frontend.library import prelude, reductions
-from gradmend.compiler.frontend.library.axes import along, as_ints, flattened, one_axis, reshaped, some_axes
+from gradmend.compiler.frontend.library.axes import as_ints, flattened, one_axis, reshaped, some_axes
 from gradmend.compiler.frontend.library.creation import arange, array, linspace
 from gradmend.compiler.frontend.library.indexing import writable, write
 from gradmend.compiler.frontend.library.joining import column_stack, concatenate, meshgrid, stack
@@ -66,8 +65,13 @@ def _reduceat(name: str, array: Any, indices: Any, axis: Any = 0) -> Traced:
     x, starts = asarray(array), as_ints(indices)
     if not all(0 <= start < x.shape[axis] for start in starts):
         raise IndexError(f"an index is out of bounds in {name}.reduceat")
-    stops = [*(max(stop, start + 1) for start, stop in pairwise(starts)), None]
-    return stack([_reduce(name, along(x, axis, slice(*run)), axis) for run in zip(starts, stops, strict=True)], axis)
+    x, firsts = moveaxis(x, axis, -1), np.array(starts, int)
+    lengths = np.maximum(np.diff(firsts), 1)
+    # The runs of each length are reduced together. The last one reaches to the end, wherever that is.
+    groups = {int(length): np.flatnonzero(lengths == length) for length in np.unique(lengths)}
+    runs = [x[..., firsts[members, None] + np.arange(length)] for length, members in groups.items()]
+    results = concatenate([_reduce(name, run, -1) for run in (*runs, x[..., None, starts[-1] :])], -1)
+    return moveaxis(results[..., np.argsort(np.concatenate([*groups.values(), [len(lengths)]]))], -1, axis)
 
 
 def _outer(name: str, a: Any, b: Any) -> Traced:

@@ -248,3 +248,20 @@ def test_a_product_of_a_selection_saves_its_operand_and_not_each_term(function, 
     check(function, x, w / 5)
     forward, _ = scheduled(function, x, w)
     assert not [shape for shape, kept in scratch_arrays(forward) if kept and "21" in shape and "23" in shape]
+
+
+def _pairs(x):
+    out, seen = np.zeros((len(x), 2)), np.ones((len(x), 2))
+    for i in range(len(x)):
+        out[i, 0] += x[i, 0]
+        out[i, 1] += x[i, 1] * x[i, 0]
+        seen[i, 1] = x[i, 2]
+        seen[i, 1] += x[i, 0]
+    return out, seen
+
+
+def test_a_fill_is_dropped_only_where_both_columns_are_written():
+    check(_pairs, *normal((9, 3)))
+    forward, _ = scheduled(_pairs, *normal((9, 3)))
+    assert "= 1.0" in forward
+    assert "= 0.0" not in forward

@@ -32,14 +32,19 @@ def _are_strips(outer: For, inner: For, place: Dim, size: Dim) -> bool:
     return (outer.count, inner.count) == counts
 
 
-def _covering_store(statement: Statement, memory: Memory, loops: tuple[For, ...] = ()) -> Store | None:
-    """The store that `statement` runs exactly once for each element of `memory`."""
+def _covering_store(
+    statement: Statement, memory: Memory, part: int | None = None, loops: tuple[For, ...] = ()
+) -> Store | None:
+    """The store that `statement` runs exactly once for each element of `memory`, or of one `part` of its last axis."""
     if isinstance(statement, For) and not statement.running:
-        found = (_covering_store(inner, memory, (*loops, statement)) for inner in statement.body)
+        found = (_covering_store(inner, memory, part, (*loops, statement)) for inner in statement.body)
         return next(filter(None, found), None)
     if not isinstance(statement, Store) or statement.memory is not memory:
         return None
-    axes = [(place, size) for place, size in zip(statement.at, memory.shape, strict=True) if (place, size) != (0, 1)]
+    axes = list(zip(statement.at, memory.shape, strict=True))
+    if part is not None and axes.pop()[0] != part:
+        return None
+    axes = [axis for axis in axes if axis != (0, 1)]
     ranges: dict[For, tuple[Dim, Dim | None]] = {loop: (symbol(loop.index), loop.count) for loop in loops}
     for (outer, inner), (place, size) in product(pairwise(loops), axes):
         if _are_strips(outer, inner, place, size):
@@ -63,9 +68,13 @@ def without_needless_fills(block: Block) -> Block:
         touches = [s for s in walk([statement]) if isinstance(s, (Load, Store, Grow)) and s.memory in fills]
         for memory in {touch.memory for touch in touches}:
             loop, fill = fills.pop(memory)
-            store = _covering_store(statement, memory)
-            if store and sum(touch.memory is memory for touch in touches) == 1 and (not store.add or fill.value == 0):
-                changes |= {loop: [], store: [replace(store, add=False)]}
+            count = sum(touch.memory is memory for touch in touches)
+            # The real and the imaginary parts of an array have a store each.
+            parts = range(count) if count == memory.shape[-1] == 2 else [None]
+            stores = list(filter(None, (_covering_store(statement, memory, part) for part in parts)))
+            if len(stores) == count and all(not store.add or fill.value == 0 for store in stores):
+                changes[loop] = []
+                changes.update((store, [replace(store, add=False)]) for store in stores)
         if found := _filling(statement):
             fills[found.memory] = statement, found
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 from gradmend.compiler.backends.loops.builder import Builder
@@ -237,8 +236,7 @@ class _Sweep:
         active, adjoint = self.program.active, self.shared.adjoint
         given = [b.array((), INT, lambda _: self.program.tokens[call])] if call.has_token else []
         for result in (each for each in call.results if each.kind == "float"):
-            element = partial(b.load, adjoint(result)) if result in active else lambda _: 0.0
-            given.append(b.array(result.shape, result.dtype, element))
+            given.append(adjoint(result) if result in active else b.array(result.shape, result.dtype, lambda _: 0.0))
         floats = [each for each in call.operands if each.kind == "float"]
         gradients = b.call(-1 - call.number, given, [(each.shape, each.dtype) for each in floats])
         for operand, gradient in zip(floats, gradients, strict=True):

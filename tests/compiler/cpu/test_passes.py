@@ -250,18 +250,7 @@ def test_a_product_of_a_selection_saves_its_operand_and_not_each_term(function, 
     assert not [shape for shape, kept in scratch_arrays(forward) if kept and "21" in shape and "23" in shape]
 
 
-def _pairs(x):
-    out, seen = np.zeros((len(x), 2)), np.ones((len(x), 2))
-    for i in range(len(x)):
-        out[i, 0] += x[i, 0]
-        out[i, 1] += x[i, 1] * x[i, 0]
-        seen[i, 1] = x[i, 2]
-        seen[i, 1] += x[i, 0]
-    return out, seen
-
-
-def test_a_fill_is_dropped_only_where_both_columns_are_written():
-    check(_pairs, *normal((9, 3)))
-    forward, _ = scheduled(_pairs, *normal((9, 3)))
-    assert "= 1.0" in forward
-    assert "= 0.0" not in forward
+def test_the_adjoint_of_a_complex_array_is_neither_cleared_nor_copied():
+    _, backward = scheduled(lambda x: np.abs(np.fft.fft(np.fft.fft(x) * x)), *normal((50, 400)))
+    assert backward.count("callout") == 2
+    assert not re.search(r", [01]\] = 0\.0", backward)

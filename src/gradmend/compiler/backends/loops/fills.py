@@ -53,12 +53,21 @@ def _covering_store(
     return statement if covers else None
 
 
+def _covering_stores(statement: Statement, memory: Memory, count: int) -> list[Store]:
+    """That many stores, or none. The real and the imaginary parts of an array have one each."""
+    parts = range(count) if count == 2 and memory.shape[-1] == 2 else [None]
+    stores = list(filter(None, (_covering_store(statement, memory, part) for part in parts)))
+    return stores if len(stores) == count else []
+
+
 def _filling(statement: Statement) -> Store | None:
-    inner = statement
-    while isinstance(inner, For) and len(inner.body) == 1:
-        (inner,) = inner.body
-    is_fill = isinstance(inner, Store) and inner.at and not inner.add and _covering_store(statement, inner.memory)
-    return inner if is_fill and isinstance(inner, Store) else None
+    body = [statement]
+    while len(body) == 1 and isinstance(body[0], For):
+        body = body[0].body
+    if not body or not isinstance(first := body[0], Store) or not first.at:
+        return None
+    stores = _covering_stores(statement, first.memory, len(body))
+    return first if stores and all(not store.add and store.value == first.value for store in stores) else None
 
 
 def without_needless_fills(block: Block) -> Block:
@@ -68,11 +77,8 @@ def without_needless_fills(block: Block) -> Block:
         touches = [s for s in walk([statement]) if isinstance(s, (Load, Store, Grow)) and s.memory in fills]
         for memory in {touch.memory for touch in touches}:
             loop, fill = fills.pop(memory)
-            count = sum(touch.memory is memory for touch in touches)
-            # The real and the imaginary parts of an array have a store each.
-            parts = range(count) if count == memory.shape[-1] == 2 else [None]
-            stores = list(filter(None, (_covering_store(statement, memory, part) for part in parts)))
-            if len(stores) == count and all(not store.add or fill.value == 0 for store in stores):
+            stores = _covering_stores(statement, memory, sum(touch.memory is memory for touch in touches))
+            if stores and all(not store.add or fill.value == 0 for store in stores):
                 changes[loop] = []
                 changes.update((store, [replace(store, add=False)]) for store in stores)
         if found := _filling(statement):

@@ -1,6 +1,5 @@
 """Five textbook functions, written as their papers state them, with value plus gradient against plain NumPy's value."""
 
-import math
 import time
 
 import numpy as np
@@ -11,68 +10,85 @@ import gradmend
 from benchmarks.kernels import milliseconds, tensorflow_step
 
 
-def smith_waterman(scores, gap):
-    """Local alignment with a linear gap penalty, after Smith and Waterman (1981). Gives each pair's best score."""
-    out = np.zeros(len(scores), scores.dtype)
-    for n, pair in enumerate(scores):
-        table = np.zeros((pair.shape[0] + 1, pair.shape[1] + 1), scores.dtype)
-        for i in range(1, table.shape[0]):
-            for j in range(1, table.shape[1]):
-                matched = table[i - 1, j - 1] + pair[i - 1, j - 1]
-                table[i, j] = max(0, matched, table[i - 1, j] - gap[0], table[i, j - 1] - gap[0])
-        out[n] = table.max()
-    return out
+def holt_winters(series, rates):
+    """Forecasts one step ahead from a level, a trend and a season of 24 steps, after Winters (1960)."""
+    alpha, beta, gamma = rates
+    forecasts = np.zeros_like(series)
+    for n, y in enumerate(series):
+        level, trend = y[:24].mean(), 0.0
+        season = list(y[:24] - level)
+        for t in range(len(y)):
+            usual = season[t % 24]
+            forecasts[n, t] = level + trend + usual
+            new = alpha * (y[t] - usual) + (1 - alpha) * (level + trend)
+            trend = beta * (new - level) + (1 - beta) * trend
+            season[t % 24] = gamma * (y[t] - new) + (1 - gamma) * usual
+            level = new
+    return forecasts
 
 
-def kuramoto(phases, frequencies):
-    """Oscillators that all pull on one another, after Kuramoto (1975). Gives the order parameter at each step."""
-    order = []
-    for _ in range(50):
-        pull = np.zeros_like(phases)
-        for i in range(len(phases)):
-            pull[i] = np.sin(phases - phases[i]).mean()
-        phases = phases + 0.05 * (frequencies + 1.5 * pull)
-        order.append(math.hypot(np.cos(phases).mean(), np.sin(phases).mean()))
-    return np.array(order, phases.dtype)
+def transducer_loss(blanks, labels):
+    """The negative log-likelihood of each sequence, summed over all alignments, after Graves (2012)."""
+    losses = np.zeros(len(blanks), blanks.dtype)
+    for n, (blank, label) in enumerate(zip(blanks, labels, strict=True)):
+        paths = np.zeros_like(blank)
+        for t in range(blank.shape[0]):
+            for u in range(blank.shape[1]):
+                if t > 0 and u > 0:
+                    paths[t, u] = np.logaddexp(paths[t - 1, u] + blank[t - 1, u], paths[t, u - 1] + label[t, u - 1])
+                elif t > 0:
+                    paths[t, u] = paths[t - 1, u] + blank[t - 1, u]
+                elif u > 0:
+                    paths[t, u] = paths[t, u - 1] + label[t, u - 1]
+        losses[n] = -paths[-1, -1] - blank[-1, -1]
+    return losses
 
 
-def least_mean_squares(signals, rate):
-    """An adaptive filter of sixteen taps that predicts the next sample, after Widrow and Hoff (1960)."""
-    errors = np.zeros_like(signals)
-    for n, signal in enumerate(signals):
-        weights = np.zeros(16, signals.dtype)
-        for t in range(16, len(signal)):
-            recent = signal[t - 16 : t]
-            errors[n, t] = signal[t] - weights @ recent
-            weights += rate[0] * errors[n, t] * recent
-    return errors
+def lattice_boltzmann(density):
+    """A hundred steps of a fluid on the D2Q9 lattice, after Qian, d'Humieres and Lallemand (1992)."""
+    moves = [(0, 0), (1, 0), (0, 1), (-1, 0), (0, -1), (1, 1), (-1, 1), (-1, -1), (1, -1)]
+    shares = [4 / 9] + [1 / 9] * 4 + [1 / 36] * 4
+    f = np.stack([share * density for share in shares])
+    for _ in range(100):
+        for i, (cx, cy) in enumerate(moves):
+            f[i] = np.roll(np.roll(f[i], cx, 0), cy, 1)
+        rho = f.sum(0)
+        ux = sum(f[i] * moves[i][0] for i in range(9)) / rho
+        uy = sum(f[i] * moves[i][1] for i in range(9)) / rho
+        for i, (cx, cy) in enumerate(moves):
+            along = 3 * (cx * ux + cy * uy)
+            f[i] += (shares[i] * rho * (1 + along + 0.5 * along**2 - 1.5 * (ux**2 + uy**2)) - f[i]) / 0.8
+    return f.sum(0)
 
 
-def shrinkage_steps(observed, dictionary):
-    """Sixteen steps of iterative soft thresholding, after Daubechies, Defrise and De Mol (2004)."""
-    code = np.zeros((len(observed), len(dictionary)), observed.dtype)
-    for _ in range(16):
-        code = code + 0.1 * (observed - code @ dictionary) @ dictionary.T
-        code = np.sign(code) * np.maximum(np.abs(code) - 0.01, 0)
-    return code
+def spectral_normalisation(weights):
+    """Divides by the largest singular value, found by power iteration, after Miyato and others (2018)."""
+    u = np.ones(len(weights), weights.dtype)
+    for _ in range(30):
+        v = weights.T @ u
+        v /= np.linalg.norm(v)
+        u = weights @ v
+        u /= np.linalg.norm(u)
+    return weights / (u @ weights @ v)
 
 
-def neighbour_embedding(points, affinities):
-    """Each point's share of the cost of t-SNE, after van der Maaten and Hinton (2008)."""
-    closeness = 1 / (1 + np.sum((points[:, None] - points[None]) ** 2, -1))
-    np.fill_diagonal(closeness, 0)
-    shares = np.maximum(closeness / closeness.sum(), 1e-12)
-    return np.sum(affinities * np.log(affinities / shares), 1)
+def contrastive_loss(first, second):
+    """Each view against its partner and all the others, after Chen, Kornblith, Norouzi and Hinton (2020)."""
+    views, count = np.concatenate([first, second]), len(first)
+    views = views / np.linalg.norm(views, axis=1, keepdims=True)
+    likeness = np.exp(views @ views.T / 0.1)
+    others = likeness[~np.eye(2 * count, dtype=bool)].reshape(2 * count, -1).sum(1)
+    return -np.log(np.concatenate([np.diag(likeness, count), np.diag(likeness, -count)]) / others)
 
 
 def cases():
     rng = np.random.default_rng(0)
     given = {
-        smith_waterman: (rng.normal(size=(32, 100, 100)) - 0.5, [0.7]),
-        kuramoto: (6 * rng.random(200), rng.normal(size=200)),
-        least_mean_squares: (rng.normal(size=(32, 2000)), [0.01]),
-        shrinkage_steps: (rng.normal(size=(256, 128)), rng.normal(size=(512, 128)) / 16),
-        neighbour_embedding: (rng.normal(size=(1500, 2)), (0.01 + rng.random((1500, 1500))) / 1e6),
+        holt_winters: (rng.normal(size=(128, 2000)), [0.15, 0.1, 0.2]),
+        transducer_loss: rng.normal(size=(2, 16, 150, 40)) - 2,
+        lattice_boltzmann: (1 + 0.1 * rng.random((96, 96)),),
+        spectral_normalisation: (rng.normal(size=(512, 1024)) + 0.1,),
+        contrastive_loss: rng.normal(size=(2, 512, 128)),
     }
     return {function: [np.float32(array) for array in arrays] for function, arrays in given.items()}
 

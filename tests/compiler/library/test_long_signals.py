@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from scipy import signal
+from scipy import ndimage, signal
 
 import gradmend
 from gradmend.compiler.ir.graph import ops_in
@@ -51,12 +51,25 @@ def test_a_gap_in_a_long_convolution_stays_where_it_is(route):
     np.testing.assert_allclose(found, smoothed(x, taps), atol=1e-10)
 
 
-def test_machine_code_keeps_the_small_terms_of_a_long_convolution():
+@pytest.mark.parametrize("route", ["native", "tensor", "recorded"])
+def test_a_long_convolution_keeps_its_small_terms(route):
     def summed(p):
         return np.log(np.convolve(p[0], p[0]))
 
     p = np.exp(-0.1 * np.arange(2100.0))[None]
-    np.testing.assert_allclose(oracle.slopes(gradmend.differentiable(summed), p)[0], summed(p), atol=1e-10)
+    np.testing.assert_allclose(oracle.slopes(gradmend.differentiable(summed, route=route), p)[0], summed(p), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (lambda x, taps: np.convolve(x + 1j * x * x, taps, "valid").imag, [(4096 + 299,), (300,)]),
+        (lambda x, taps: signal.convolve2d(x, taps, "same"), [(70, 83), (17, 20)]),
+        (lambda x, taps: ndimage.convolve1d(x, taps, axis=0), [(4003, 2), (301,)]),
+    ],
+)
+def test_a_framework_convolves_long_arrays_in_blocks(function, shapes):
+    oracle.check(gradmend.differentiable(function, route="tensor"), function, normal(*shapes))
 
 
 @pytest.mark.parametrize("side", ["left", "right"])

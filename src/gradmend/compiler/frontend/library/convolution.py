@@ -1,7 +1,7 @@
 """Convolution and correlation, in any number of dimensions."""
 
-from collections.abc import Mapping
-from functools import reduce
+from collections.abc import Callable, Mapping
+from functools import partial, reduce
 from operator import add
 from typing import Any
 
@@ -16,7 +16,7 @@ from gradmend.compiler.frontend.library.indexing import gathered
 from gradmend.compiler.frontend.library.padding import extended, windows
 from gradmend.compiler.frontend.library.products import conjugated, tensordot
 from gradmend.compiler.frontend.library.registry import numpy
-from gradmend.compiler.frontend.library.shapes import at_least, flip
+from gradmend.compiler.frontend.library.shapes import at_least, flip, moveaxis
 from gradmend.compiler.frontend.library.values import Traced, common_dtype, known, select
 from gradmend.compiler.ir.bounds import upper_bound
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most, maximum, minimum, product
@@ -25,7 +25,7 @@ from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most, maximum, minimu
 _FEW_TAPS = 32
 # Past this many taps, a table of windows costs more than three transforms.
 _MANY_TAPS = 256
-_LARGEST_TABLE = 2**22
+_LARGEST_TABLE, _BLOCK = 2**20, 128
 
 
 def _by_slices(x: Traced, kernel: Traced, axes: tuple[int, ...]) -> Traced:
@@ -53,16 +53,39 @@ def circular(a: Traced, b: Traced, least: Mapping[int, Dim]) -> Traced:
     return inverse(forward(a, sizes, axes) * forward(b, sizes, axes), sizes, axes)
 
 
-def slid_by_transform(x: Traced, kernel: Traced, axes: tuple[int, ...]) -> Traced:
-    """A transform would spread one NaN everywhere, so the windows that hold any are counted apart."""
-    widths, is_finite = dict(zip(axes, kernel.shape, strict=True)), isfinite(x)
+def _by_transform(x: Traced, kernel: Traced, axes: tuple[int, ...]) -> Traced:
+    widths = dict(zip(axes, kernel.shape, strict=True))
     kernel = flip(kernel).reshape([widths.get(axis, 1) for axis in range(x.ndim)])
-    result, gaps = circular(select(is_finite, x, 0), kernel, {axis: x.shape[axis] for axis in axes}), ~is_finite
+    result = circular(x, kernel, {axis: x.shape[axis] for axis in axes})
     for axis, width in widths.items():
         result = along(result, axis, slice(width - 1, x.shape[axis]))
+    return result
+
+
+def _by_bands(x: Traced, kernel: Traced, axes: tuple[int, ...]) -> Traced:
+    """A block of results along the last of `axes` is one long window times a banded matrix of the taps."""
+    last, width = axes[-1], kernel.shape[-1]
+    block, count = _BLOCK if at_most(_BLOCK, width) else _FEW_TAPS, x.shape[last] - width + 1
+    x = extended(x, last, 0, block - 1)
+    for axis, other in zip(axes[:-1], kernel.shape, strict=False):
+        x = windows(x, axis, other)
+    band = windows(extended(kernel, -1, block - 1, block - 1), kernel.ndim - 1, block)[..., ::-1]
+    blocks = moveaxis(tensordot(windows(x, last, width + block - 1, block), band, kernel.ndim), -1, last + 1)
+    before, after = blocks.shape[:last], blocks.shape[last + 2 :]
+    return along(blocks.reshape((*before, blocks.shape[last] * block, *after)), last, slice(count))
+
+
+def _around_gaps(slide: Callable[..., Traced], x: Traced, kernel: Traced, axes: tuple[int, ...]) -> Traced:
+    """`slide` would spread a NaN beyond its windows, so those that hold any are counted apart."""
+    is_finite = isfinite(x)
+    gaps = ~is_finite
+    for axis, width in zip(axes, kernel.shape, strict=True):
         before = extended(gaps.cumsum(axis), axis, 1, 0)
         gaps = along(before, axis, slice(width, None)) - along(before, axis, slice(x.shape[axis] + 1 - width))
-    return select(gaps > 0, np.nan, result)
+    return select(gaps > 0, np.nan, slide(select(is_finite, x, 0), kernel, axes))
+
+
+slid_by_transform = partial(_around_gaps, _by_transform)
 
 
 def are_many(*counts: Dim) -> bool:
@@ -75,10 +98,10 @@ def slid(x: Traced, kernel: Traced, axes: tuple[int, ...]) -> Traced:
     if isinstance(taps, int) and taps <= _FEW_TAPS:
         return _by_slices(x, kernel, axes)
     places = product(tuple(x.shape[axis] - width + 1 for axis, width in zip(axes, kernel.shape, strict=True)))
-    # A transform rounds relative to the largest sum, so it is the last resort. Machine code needs no table.
+    # Machine code needs no table of the windows.
     is_too_large = are_many(taps, places) and at_most(_LARGEST_TABLE, taps * places)
     if is_too_large and not engine().is_on_host and common_dtype(x, kernel).kind in "fc":
-        return slid_by_transform(x, kernel, axes)
+        return _around_gaps(_by_bands, x, kernel, axes)
     for axis, width in zip(axes, kernel.shape, strict=True):
         x = windows(x, axis, width)
     return tensordot(x, kernel, kernel.ndim)

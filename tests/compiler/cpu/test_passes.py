@@ -254,3 +254,14 @@ def test_the_adjoint_of_a_complex_array_is_neither_cleared_nor_copied():
     _, backward = scheduled(lambda x: np.abs(np.fft.fft(np.fft.fft(x) * x)), *normal((50, 400)))
     assert backward.count("callout") == 2
     assert not re.search(r", [01]\] = 0\.0", backward)
+
+
+def _several_views(x, w):
+    product, order = x @ w, np.argmax(x, 1)
+    return product.reshape(-1), product, product.T, np.cumsum(x, 1)[:, ::-1], np.cumsum(x, 0), 2 * order + 1
+
+
+def test_a_result_is_made_in_its_output_unless_it_is_moved_on_the_way():
+    check(_several_views, *normal((5, 4), (4, 5)))
+    forward, backward = scheduled(lambda x, w: (x @ w).reshape(-1), *normal((200, 300), (300, 100)))
+    assert "for " not in forward + backward

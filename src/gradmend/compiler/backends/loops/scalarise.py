@@ -32,8 +32,12 @@ from gradmend.compiler.backends.loops.statements import (
     Load,
     Memory,
     Position,
+    Store,
+    flat_position,
     literal,
     made_in,
+    needs,
+    use,
     values_of,
     walk,
 )
@@ -42,7 +46,7 @@ from gradmend.compiler.ir.graph import Branch, Index, Loop, Op, Span, Value, who
 from gradmend.compiler.ir.ops.calls import Routine
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.ops.structural import broadcast_shape, region_shape
-from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most, substitute
+from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most, product, substitute
 from gradmend.compiler.ir.types import BOOL, CASTS, FLOAT64, INT
 
 _RULES = ARRAY_RULES | ALGORITHMS
@@ -158,9 +162,23 @@ class _Scalariser:
         self.b.check(self.b.op("less_equal", 0, self.b.load(self.token)), OUT_OF_MEMORY)
         for n, out in enumerate(graph.outputs):
             if n not in self.returned.values():
-                memory = self.b.alloc(Memory(out.dtype, self._sized(out.shape), interface.first_output + n))
-                self.b.fill(memory, self.arrays[out].at)
+                self._give(self.arrays[out], Memory(out.dtype, self._sized(out.shape), interface.first_output + n))
         return self.b.block
+
+    def _give(self, x: Lazy, output: Memory) -> None:
+        """An array that was made only to be copied to the output, such as a product, is made there."""
+        with self.b.aside() as copying, self.b.loops(output.shape) as at:
+            self.b.store(output, at, x.at(at))
+        match [s for s in walk(copying) if not isinstance(s, For)]:
+            case [Load(out, source, place), Store(value=value)] if value == use(out) and source.shape:
+                layouts = {(flat_position(m, p), product(m.shape)) for m, p in ((source, place), (output, at))}
+                uses = [s for s in walk(self.b.block) if source in needs(s)]
+                is_free = source.is_local and not source.narrow and all(isinstance(s, Store) for s in uses)
+                if is_free and len(layouts) == 1:
+                    source.argument = output.argument
+                    return
+        self.b.alloc(output)
+        self.b.block += copying
 
     def _receive(self, value: Value, place: int) -> Memory:
         memory = self.b.alloc(Memory(value.dtype, self._sized(value.shape), place))

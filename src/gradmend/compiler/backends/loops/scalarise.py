@@ -369,7 +369,11 @@ class _Scalariser:
                 b.store(given, (*at, n), part.at(at))
         types = [((*shape, len(op.results)), dtype)]
         (found,) = b.call(self.interface.callouts.index(op), [given], types, is_differentiable=True)
-        return tuple(Lazy(shape, dtype, lambda at, n=n: b.load(found, (*at, n))) for n in range(len(op.results)))  # type: ignore[misc]
+
+        def one_part(n: int) -> Lazy:
+            return Lazy(shape, dtype, lambda at: b.load(found, (*at, n)))
+
+        return tuple(map(one_part, range(len(op.results))))
 
     def _require(self, op: Op, holds: Lazy, **_: Any) -> None:
         with self.b.loops(holds.shape) as at:

@@ -120,7 +120,7 @@ class Check:
 
 @dataclass(eq=False)
 class Call:
-    """Fills `results` from `operands` by way of Python. Only it reads `operands`, and only it writes `results`.
+    """Fills `results` from `operands` by way of Python. `operands` are its to use up, and only it writes `results`.
 
     A call that has effects, or a gradient that needs its operands, takes and gives a *token* first. Each token is the
     next call's operand, which keeps the calls in order, and names the call's pullback. A negative `number` calls that.

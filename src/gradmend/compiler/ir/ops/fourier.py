@@ -22,16 +22,15 @@ def spectrum_size(size: Dim, parts: int, real_size: Dim | None) -> Dim:
 
 
 def transform(x: np.ndarray, out: np.ndarray, is_transposed: bool) -> None:
-    """Which of the two arrays are complex says which transform it is."""
+    """Which of the two arrays are complex says which transform it is. A complex `x` may be overwritten."""
     options: dict[str, Any] = {"out": out} if _TAKES_OUT else {}
     found: np.ndarray
     if x.dtype.kind == "f":
         found = np.fft.rfft(x, **options)
     elif out.dtype.kind == "f":
         # NumPy counts each frequency but 0 and the highest for its mirror image too.
-        shares = np.ones(x.shape[-1], x.dtype)
-        shares[1 : (out.shape[-1] + 1) // 2] = 0.5
-        found = np.fft.irfft(x * shares, out.shape[-1], norm="forward", **options)
+        x[..., 1 : (out.shape[-1] + 1) // 2] *= 0.5
+        found = np.fft.irfft(x, out.shape[-1], norm="forward", **options)
     else:
         found = np.fft.ifft(x, norm="forward", **options) if is_transposed else np.fft.fft(x, **options)
     if found is not out:

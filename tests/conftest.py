@@ -1,3 +1,4 @@
+import gc
 import os
 import zlib
 
@@ -13,3 +14,9 @@ def pytest_collection_modifyitems(items):
         mark = item.get_closest_marker("sampled")
         if mark and hasattr(item, "callspec") and zlib.crc32(item.name.encode()) % mark.args[0]:
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def earlier_objects_frozen():
+    """With three frameworks loaded, each full collection would take seconds."""
+    gc.freeze()

@@ -52,3 +52,8 @@ def upper_bound(dim: Dim, is_fixed: Callable[[Value], bool]) -> Dim | None:
     if reach is None or not all(map(is_fixed, values_in(atom.b))):
         return None
     return at(floor_divide(reach if rising else -reach, atom.b))
+
+
+def constant_bound(dim: Dim) -> int | None:
+    bound = upper_bound(dim, lambda _: False)
+    return bound if isinstance(bound, int) else None

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from gradmend.compiler.backends.loops.statements import For
-from gradmend.compiler.ir.bounds import upper_bound
+from gradmend.compiler.ir import bounds
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Dim, Shape, evaluate
 
@@ -35,11 +35,8 @@ def guess(dim: Dim, size: int = _TYPICAL_SIZE) -> float:
     return max(float(evaluate(dim, typical, _TERMS)), 0.0)
 
 
-@lru_cache(maxsize=4096)
-def constant_bound(dim: Dim) -> int | None:
-    """Unlike the rest of this module, it is certain."""
-    bound = upper_bound(dim, lambda _: False)
-    return bound if isinstance(bound, int) else None
+# Unlike the rest of this module, it is certain. Bounds no longer change once a graph is captured.
+constant_bound = lru_cache(maxsize=4096)(bounds.constant_bound)
 
 
 def _extent(dim: Dim, size: int = _TYPICAL_SIZE) -> float:

@@ -18,13 +18,14 @@ from gradmend.compiler.frontend.library.products import conjugated, tensordot
 from gradmend.compiler.frontend.library.registry import numpy
 from gradmend.compiler.frontend.library.shapes import at_least, flip, moveaxis
 from gradmend.compiler.frontend.library.values import Traced, common_dtype, known, select
-from gradmend.compiler.ir.bounds import upper_bound
+from gradmend.compiler.ir.bounds import constant_bound
 from gradmend.compiler.ir.sizes import Dim, Shape, Sym, at_most, maximum, minimum, product
 
 # Up to this many taps, shifted slices are added up: they need no index and no copy per tap.
 _FEW_TAPS = 32
 # Past this many taps, a table of windows costs more than three transforms.
 _MANY_TAPS = 256
+# The entries of a table of windows that a framework may be given, and the results of one band in its place.
 _LARGEST_TABLE, _BLOCK = 2**20, 128
 
 
@@ -40,8 +41,8 @@ def _by_slices(x: Traced, kernel: Traced, axes: tuple[int, ...]) -> Traced:
 
 def _quick_length(size: Dim) -> Dim:
     """At least `size`, and with no large prime factor if that is known."""
-    most = upper_bound(size, lambda _: False)
-    if not isinstance(most, int) or not at_most(most, size):
+    most = constant_bound(size)
+    if most is None or not at_most(most, size):
         return size
     return min(odd << max((most - 1) // odd, 0).bit_length() for odd in (1, 3, 5, 9, 15, 25, 27, 45))
 

@@ -25,7 +25,7 @@ from gradmend.compiler.frontend.library.values import (
     require,
     select,
 )
-from gradmend.compiler.ir.bounds import upper_bound
+from gradmend.compiler.ir.bounds import constant_bound
 from gradmend.compiler.ir.sizes import at_most
 
 # Up to this many, comparing with every element is quicker than bisection.
@@ -91,11 +91,11 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Trac
     (size,) = table.shape
     if at_most(size, _FEW):
         return _precedes(table, values[..., None], side).sum(-1)
-    most, count = upper_bound(size, lambda _: False), zeros(values.shape, INT)
+    most, count = constant_bound(size), zeros(values.shape, INT)
     # A table that may turn out empty still needs an entry to look at.
     first = 0 if at_most(1, size) else 1
     table = concatenate([zeros(1, table.dtype), table]) if first else table
-    for bit in reversed(range(most.bit_length() if isinstance(most, int) else _MOST_BITS)):
+    for bit in reversed(range(_MOST_BITS if most is None else most.bit_length())):
         further = minimum(count + 2**bit, size)
         count = select(_precedes(gathered(table, 0, further + (first - 1)), values, side), further, count)
     return count

@@ -115,9 +115,8 @@ def _require(holds: np.ndarray, error: type[Exception], message: str, assumed: b
 
 def _spectrum(*parts: Typed, real_size: Dim | None = None) -> Types:
     *batch, size = parts[0].shape
-    return _like(parts[0], (*batch, fourier.spectrum_size(size, len(parts), real_size))) * (
-        2 if real_size is None else 1
-    )
+    shape = (*batch, fourier.spectrum_size(size, len(parts), real_size))
+    return [(shape, parts[0].dtype)] * (2 if real_size is None else 1)
 
 
 REDUCERS: dict[str, np.ufunc] = {

@@ -21,7 +21,7 @@ from gradmend.compiler.backends.loops.statements import (
     Statement,
     Store,
     has_loop,
-    loop_index,
+    in_strips,
     made_in,
     needs,
     reindexed,
@@ -30,7 +30,7 @@ from gradmend.compiler.backends.loops.statements import (
     with_blocks,
     written_in,
 )
-from gradmend.compiler.ir.sizes import floor_divide, linear_in, minimum, symbol
+from gradmend.compiler.ir.sizes import linear_in
 
 # Rows that go through time together, which fill the lanes and each other's waits.
 _STRIP = 32
@@ -63,10 +63,9 @@ def _rows_outside(time: For) -> For | None:
     unchanged = (s for s in walk(rows.body) if isinstance(s, (Alloc, Check, If)))
     if trips(rows) < 2 * _STRIP or any(rows.index in needs(s) for s in unchanged):
         return None
-    strip = loop_index(strips := floor_divide(rows.count + _STRIP - 1, _STRIP))
-    place = loop_index(count := minimum(rows.count - _STRIP * symbol(strip), _STRIP))
-    body = reindexed(rows.body, rows.index, _STRIP * symbol(strip) + symbol(place))
-    return For(strip, strips, [replace(time, body=[*before, For(place, count, body)])])
+    strips, steps, place = in_strips(rows.count, _STRIP)
+    steps = replace(steps, body=reindexed(rows.body, rows.index, place))
+    return replace(strips, body=[replace(time, body=[*before, steps])])
 
 
 def with_rows_outside(block: Block) -> Block:

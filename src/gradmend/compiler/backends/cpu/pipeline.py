@@ -21,17 +21,9 @@ from gradmend.compiler.backends.loops.reverse.sweep import differentiate
 from gradmend.compiler.backends.loops.scalarise import scalarise
 from gradmend.compiler.backends.loops.schedule.plan import lane_dtype, schedule
 from gradmend.compiler.backends.loops.simplify import simplify
-from gradmend.compiler.backends.loops.statements import (
-    Alloc,
-    Block,
-    For,
-    Product,
-    blocks_of,
-    loaded_in,
-    walk,
-    written_in,
-)
+from gradmend.compiler.backends.loops.statements import Alloc, Block, For, Product
 from gradmend.compiler.backends.loops.sums import find_updates, promote, select_without_branches
+from gradmend.compiler.backends.loops.traversal import blocks_of, loaded_in, walk, written_in
 from gradmend.compiler.backends.loops.winners import separate_winners
 
 # Tried in turn, until the code is short enough to optimise in full.

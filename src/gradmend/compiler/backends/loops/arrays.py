@@ -12,18 +12,8 @@ from gradmend.compiler.backends.cpu.failures import EMPTY_REDUCTION
 from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.estimates import guess, volume
 from gradmend.compiler.backends.loops.products import is_large, strides_of
-from gradmend.compiler.backends.loops.statements import (
-    If,
-    Load,
-    Memory,
-    Position,
-    Scalar,
-    literal,
-    loop_index,
-    typed,
-    values_of,
-    walk,
-)
+from gradmend.compiler.backends.loops.statements import If, Load, Memory, Position, Scalar, literal, loop_index, typed
+from gradmend.compiler.backends.loops.traversal import values_of, walk
 from gradmend.compiler.ir.graph import Index, Span
 from gradmend.compiler.ir.sizes import Dim, Shape, floor_divide, product, remainder, symbol
 from gradmend.compiler.ir.types import BOOL, INT, DType

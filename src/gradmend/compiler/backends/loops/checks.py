@@ -7,20 +7,8 @@ from dataclasses import replace
 
 from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.simplify import in_range
-from gradmend.compiler.backends.loops.statements import (
-    Block,
-    Check,
-    For,
-    Let,
-    Load,
-    Memory,
-    Statement,
-    made_in,
-    needs,
-    rewrite,
-    walk,
-    written_in,
-)
+from gradmend.compiler.backends.loops.statements import Block, Check, For, Let, Load, Memory, Statement
+from gradmend.compiler.backends.loops.traversal import made_in, needs, rewrite, walk, written_in
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import minimum
 

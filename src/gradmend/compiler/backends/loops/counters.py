@@ -5,19 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gradmend.compiler.backends.loops.builder import Builder
-from gradmend.compiler.backends.loops.statements import (
-    Block,
-    For,
-    Let,
-    Load,
-    Statement,
-    Store,
-    as_dim,
-    made_in,
-    rewrite,
-    values_of,
-    walk,
-)
+from gradmend.compiler.backends.loops.statements import Block, For, Let, Load, Statement, Store, as_dim
+from gradmend.compiler.backends.loops.traversal import made_in, rewrite, values_of, walk
 from gradmend.compiler.ir.sizes import Dim, symbol
 
 

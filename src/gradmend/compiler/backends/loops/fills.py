@@ -6,20 +6,8 @@ from collections import Counter
 from dataclasses import replace
 from itertools import pairwise, product
 
-from gradmend.compiler.backends.loops.statements import (
-    Alloc,
-    Block,
-    For,
-    Grow,
-    Load,
-    Memory,
-    Statement,
-    Store,
-    made_in,
-    needs,
-    walk,
-    with_blocks,
-)
+from gradmend.compiler.backends.loops.statements import Alloc, Block, For, Grow, Load, Memory, Statement, Store
+from gradmend.compiler.backends.loops.traversal import made_in, needs, walk, with_blocks
 from gradmend.compiler.ir.sizes import Dim, floor_divide, linear_in, minimum, symbol
 
 

@@ -6,22 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
-from gradmend.compiler.backends.loops.statements import (
-    Block,
-    Call,
-    Let,
-    Load,
-    Memory,
-    Statement,
-    Store,
-    blocks_of,
-    made_by,
-    made_in,
-    needs,
-    walk,
-    written_by,
-    written_in,
-)
+from gradmend.compiler.backends.loops.statements import Block, Call, Let, Load, Memory, Statement, Store
+from gradmend.compiler.backends.loops.traversal import blocks_of, made_by, made_in, needs, walk, written_by, written_in
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.types import CASTS

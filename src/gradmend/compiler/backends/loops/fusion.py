@@ -21,6 +21,8 @@ from gradmend.compiler.backends.loops.statements import (
     Memory,
     Statement,
     Store,
+)
+from gradmend.compiler.backends.loops.traversal import (
     free_in,
     has_loop,
     made_by,

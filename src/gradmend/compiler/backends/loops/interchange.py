@@ -9,19 +9,8 @@ from dataclasses import replace
 
 from gradmend.compiler.backends.loops.estimates import trips
 from gradmend.compiler.backends.loops.products import as_products
-from gradmend.compiler.backends.loops.statements import (
-    Block,
-    For,
-    Let,
-    Load,
-    Statement,
-    Store,
-    loaded_in,
-    made_in,
-    values_of,
-    with_blocks,
-    written_in,
-)
+from gradmend.compiler.backends.loops.statements import Block, For, Let, Load, Statement, Store
+from gradmend.compiler.backends.loops.traversal import loaded_in, made_in, values_of, with_blocks, written_in
 
 _SHORTEST_ROW = 16
 

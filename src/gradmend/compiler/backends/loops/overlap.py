@@ -17,12 +17,9 @@ from gradmend.compiler.backends.loops.statements import (
     Position,
     Product,
     Store,
-    blocks_of,
     flat_position,
-    made_in,
-    values_of,
-    walk,
 )
+from gradmend.compiler.backends.loops.traversal import blocks_of, made_in, values_of, walk
 from gradmend.compiler.ir.bounds import upper_bound
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Dim, Term, at_most, atoms, linear_in

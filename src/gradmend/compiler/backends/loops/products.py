@@ -26,6 +26,8 @@ from gradmend.compiler.backends.loops.statements import (
     Statement,
     Store,
     flat_position,
+)
+from gradmend.compiler.backends.loops.traversal import (
     loaded_in,
     made_in,
     needs,

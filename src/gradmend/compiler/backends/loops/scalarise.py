@@ -35,12 +35,9 @@ from gradmend.compiler.backends.loops.statements import (
     Store,
     flat_position,
     literal,
-    made_in,
-    needs,
     use,
-    values_of,
-    walk,
 )
+from gradmend.compiler.backends.loops.traversal import made_in, needs, values_of, walk
 from gradmend.compiler.ir import graph as ir
 from gradmend.compiler.ir.graph import Branch, Index, Loop, Op, Span, Value, whole
 from gradmend.compiler.ir.ops.calls import Routine

@@ -22,14 +22,9 @@ from gradmend.compiler.backends.loops.statements import (
     Statement,
     Store,
     literal,
-    made_in,
-    rewrite,
     use,
-    values_of,
-    walk,
-    with_blocks,
-    written_in,
 )
+from gradmend.compiler.backends.loops.traversal import made_in, rewrite, values_of, walk, with_blocks, written_in
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Sym, linear_in
 

@@ -11,16 +11,8 @@ from dataclasses import replace
 
 from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.flow import gradient_edges, may_decide_otherwise, reached
-from gradmend.compiler.backends.loops.statements import (
-    Block,
-    Check,
-    For,
-    If,
-    Let,
-    Load,
-    Memory,
-    Statement,
-    Store,
+from gradmend.compiler.backends.loops.statements import Block, Check, For, If, Let, Load, Memory, Statement, Store
+from gradmend.compiler.backends.loops.traversal import (
     blocks_of,
     free_in,
     made_by,

@@ -36,13 +36,9 @@ from gradmend.compiler.backends.loops.statements import (
     Product,
     Store,
     dtype_of,
-    free_in,
-    has_loop,
-    rewrite,
     typed,
-    walk,
-    written_in,
 )
+from gradmend.compiler.backends.loops.traversal import free_in, has_loop, rewrite, walk, written_in
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Dim, remainder, symbol
 from gradmend.compiler.ir.types import INT

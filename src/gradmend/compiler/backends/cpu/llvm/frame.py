@@ -15,7 +15,8 @@ from gradmend.compiler.backends.cpu.llvm.machine import Target
 from gradmend.compiler.backends.cpu.llvm.support import CAPACITY, RESERVE, SLOT_WORDS, START, word
 from gradmend.compiler.backends.loops.schedule import streams
 from gradmend.compiler.backends.loops.schedule.lanes import Lanes
-from gradmend.compiler.backends.loops.statements import Memory, Position, Scalar, dtype_of, flat_position, values_of
+from gradmend.compiler.backends.loops.statements import Memory, Position, Scalar, dtype_of, flat_position
+from gradmend.compiler.backends.loops.traversal import values_of
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import TERMS, Dim, Shape, Sym, evaluate, product
 from gradmend.compiler.ir.types import BOOL, FLOAT32, FLOAT64, INT

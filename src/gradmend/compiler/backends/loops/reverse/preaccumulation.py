@@ -13,18 +13,8 @@ from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.flow import Holder, gradient_edges
 from gradmend.compiler.backends.loops.reverse.partials import pulled_back
 from gradmend.compiler.backends.loops.schedule.costs import in_simple_steps
-from gradmend.compiler.backends.loops.statements import (
-    Block,
-    For,
-    Let,
-    Load,
-    Scalar,
-    Statement,
-    blocks_of,
-    literal,
-    rewrite,
-    walk,
-)
+from gradmend.compiler.backends.loops.statements import Block, For, Let, Load, Scalar, Statement, literal
+from gradmend.compiler.backends.loops.traversal import blocks_of, rewrite, walk
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 

@@ -25,9 +25,11 @@ from gradmend.compiler.backends.loops.statements import (
     Memory,
     Statement,
     Store,
+    in_strips,
+)
+from gradmend.compiler.backends.loops.traversal import (
     blocks_of,
     free_in,
-    in_strips,
     loaded_in,
     made_in,
     reindexed,

@@ -39,13 +39,8 @@ from gradmend.compiler.backends.loops.statements import (
     Scalar,
     Statement,
     Store,
-    blocks_of,
-    free_in,
-    has_loop,
-    made_by,
-    rewrite,
-    values_of,
 )
+from gradmend.compiler.backends.loops.traversal import blocks_of, free_in, has_loop, made_by, rewrite, values_of
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.ops.elementwise import ELEMENTWISE
 from gradmend.compiler.ir.sizes import Dim, symbol

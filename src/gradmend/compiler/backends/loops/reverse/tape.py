@@ -25,11 +25,13 @@ from gradmend.compiler.backends.loops.statements import (
     Position,
     Statement,
     Store,
-    blocks_of,
     flat_position,
+    use,
+)
+from gradmend.compiler.backends.loops.traversal import (
+    blocks_of,
     made_by,
     made_in,
-    use,
     values_of,
     walk,
     written_by,

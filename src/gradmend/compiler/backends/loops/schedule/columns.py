@@ -20,8 +20,10 @@ from gradmend.compiler.backends.loops.statements import (
     Load,
     Statement,
     Store,
-    has_loop,
     in_strips,
+)
+from gradmend.compiler.backends.loops.traversal import (
+    has_loop,
     made_in,
     needs,
     reindexed,

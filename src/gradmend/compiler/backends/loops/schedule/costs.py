@@ -19,12 +19,8 @@ from gradmend.compiler.backends.loops.statements import (
     Statement,
     Store,
     flat_position,
-    has_loop,
-    made_in,
-    needs,
-    walk,
-    written_in,
 )
+from gradmend.compiler.backends.loops.traversal import has_loop, made_in, needs, walk, written_in
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.types import FLOAT64
 

@@ -24,15 +24,10 @@ from gradmend.compiler.backends.loops.statements import (
     Memory,
     Statement,
     Store,
-    blocks_of,
     loop_index,
-    made_by,
-    needs,
-    reindexed,
     use,
-    walk,
-    written_in,
 )
+from gradmend.compiler.backends.loops.traversal import blocks_of, made_by, needs, reindexed, walk, written_in
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Dim, floor_divide, minimum, symbol
 

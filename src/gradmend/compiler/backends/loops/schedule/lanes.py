@@ -14,12 +14,8 @@ from gradmend.compiler.backends.loops.statements import (
     Product,
     Statement,
     Store,
-    blocks_of,
-    made_in,
-    needs,
-    values_of,
-    walk,
 )
+from gradmend.compiler.backends.loops.traversal import blocks_of, made_in, needs, values_of, walk
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Dim, linear_in
 

@@ -21,14 +21,10 @@ from gradmend.compiler.backends.loops.statements import (
     Scalar,
     Statement,
     Store,
-    has_loop,
     literal,
     loop_index,
-    made_in,
-    rewrite,
-    values_of,
-    walk,
 )
+from gradmend.compiler.backends.loops.traversal import has_loop, made_in, rewrite, values_of, walk
 from gradmend.compiler.ir.sizes import Dim, linear_in, maximum, minimum, symbol, terms_of
 
 _FEWEST_VECTORS = 4

@@ -12,22 +12,8 @@ from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.estimates import trips, volume
 from gradmend.compiler.backends.loops.overlap import shared_sums
 from gradmend.compiler.backends.loops.schedule.lanes import Lanes
-from gradmend.compiler.backends.loops.statements import (
-    Block,
-    For,
-    Load,
-    Memory,
-    Product,
-    Statement,
-    Store,
-    blocks_of,
-    literal,
-    made_in,
-    needs,
-    values_of,
-    walk,
-    with_blocks,
-)
+from gradmend.compiler.backends.loops.statements import Block, For, Load, Memory, Product, Statement, Store, literal
+from gradmend.compiler.backends.loops.traversal import blocks_of, made_in, needs, values_of, walk, with_blocks
 from gradmend.compiler.ir.graph import Value
 
 _LEAST_REUSE = 6

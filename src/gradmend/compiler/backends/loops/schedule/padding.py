@@ -19,11 +19,8 @@ from gradmend.compiler.backends.loops.statements import (
     Product,
     Statement,
     Store,
-    needs,
-    rewrite,
-    values_of,
-    walk,
 )
+from gradmend.compiler.backends.loops.traversal import needs, rewrite, values_of, walk
 
 _LARGEST = 512
 

@@ -13,7 +13,8 @@ from gradmend.compiler.backends.loops.schedule.strips import with_strips
 from gradmend.compiler.backends.loops.schedule.threads import Threader
 from gradmend.compiler.backends.loops.schedule.tiles import tiled
 from gradmend.compiler.backends.loops.schedule.vectors import Vectoriser
-from gradmend.compiler.backends.loops.statements import Block, For, Let, Load, blocks_of
+from gradmend.compiler.backends.loops.statements import Block, For, Let, Load
+from gradmend.compiler.backends.loops.traversal import blocks_of
 from gradmend.compiler.ir.types import FLOAT32, FLOAT64, DType
 
 # Where at least this share of the float work is in float32, a vector gets as many lanes as that allows.

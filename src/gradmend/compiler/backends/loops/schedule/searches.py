@@ -10,19 +10,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gradmend.compiler.backends.loops.overlap import shared_sums
-from gradmend.compiler.backends.loops.statements import (
-    For,
-    If,
-    Let,
-    Load,
-    Memory,
-    Store,
-    has_loop,
-    made_in,
-    needs,
-    rewrite,
-    walk,
-)
+from gradmend.compiler.backends.loops.statements import For, If, Let, Load, Memory, Store
+from gradmend.compiler.backends.loops.traversal import has_loop, made_in, needs, rewrite, walk
 from gradmend.compiler.ir.graph import Value
 
 _TESTS: dict[str, Callable[..., bool]] = {

@@ -8,19 +8,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gradmend.compiler.backends.loops.estimates import trips, volume
-from gradmend.compiler.backends.loops.statements import (
-    Block,
-    For,
-    Memory,
-    Statement,
-    Store,
-    flat_position,
-    has_loop,
-    loaded_in,
-    made_in,
-    rewrite,
-    walk,
-)
+from gradmend.compiler.backends.loops.statements import Block, For, Memory, Statement, Store, flat_position
+from gradmend.compiler.backends.loops.traversal import has_loop, loaded_in, made_in, rewrite, walk
 from gradmend.compiler.ir.sizes import linear_in
 
 # In bytes. The machine code tests the true size, of which the guess need only be a part.

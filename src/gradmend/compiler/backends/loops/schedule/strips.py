@@ -27,14 +27,10 @@ from gradmend.compiler.backends.loops.statements import (
     Store,
     as_dim,
     flat_position,
-    has_loop,
     in_strips,
     loop_index,
-    made_in,
-    values_of,
-    walk,
-    with_blocks,
 )
+from gradmend.compiler.backends.loops.traversal import has_loop, made_in, values_of, walk, with_blocks
 from gradmend.compiler.ir.sizes import Dim, linear_in, symbol, terms_of
 
 _STRIP, _SHORTEST_ROW, _WIDEST_REACH = 64, 32, 8

@@ -25,15 +25,10 @@ from gradmend.compiler.backends.loops.statements import (
     Memory,
     Statement,
     Store,
-    blocks_of,
-    has_loop,
     literal,
     loop_index,
-    made_in,
-    rewrite,
-    walk,
-    with_blocks,
 )
+from gradmend.compiler.backends.loops.traversal import blocks_of, has_loop, made_in, rewrite, walk, with_blocks
 from gradmend.compiler.ir.bounds import upper_bound
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import Dim, floor_divide, product, remainder, symbol

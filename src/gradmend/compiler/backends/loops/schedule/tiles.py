@@ -9,19 +9,8 @@ from typing import Any, TypeAlias
 from gradmend.compiler.backends.loops.builder import Builder
 from gradmend.compiler.backends.loops.schedule.lanes import Lanes
 from gradmend.compiler.backends.loops.simplify import Copier, prune
-from gradmend.compiler.backends.loops.statements import (
-    Block,
-    For,
-    Load,
-    Memory,
-    Position,
-    Product,
-    Statement,
-    Store,
-    needs,
-    walk,
-    with_blocks,
-)
+from gradmend.compiler.backends.loops.statements import Block, For, Load, Memory, Position, Product, Statement, Store
+from gradmend.compiler.backends.loops.traversal import needs, walk, with_blocks
 from gradmend.compiler.ir.graph import Value
 from gradmend.compiler.ir.sizes import floor_divide, remainder
 

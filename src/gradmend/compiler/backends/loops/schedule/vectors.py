@@ -19,20 +19,8 @@ from gradmend.compiler.backends.loops.schedule.fission import split_recurrence
 from gradmend.compiler.backends.loops.schedule.lanes import Lanes
 from gradmend.compiler.backends.loops.schedule.packing import Packing
 from gradmend.compiler.backends.loops.schedule.searches import searches_in
-from gradmend.compiler.backends.loops.statements import (
-    Block,
-    For,
-    If,
-    Let,
-    Load,
-    Store,
-    blocks_of,
-    has_loop,
-    values_of,
-    walk,
-    with_blocks,
-    written_in,
-)
+from gradmend.compiler.backends.loops.statements import Block, For, If, Let, Load, Store
+from gradmend.compiler.backends.loops.traversal import blocks_of, has_loop, values_of, walk, with_blocks, written_in
 
 # Lanes must promise this share of the scalar time or less, since the sizes are often guesses.
 _MARGIN = 0.8
